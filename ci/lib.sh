@@ -1,0 +1,115 @@
+# shellcheck shell=bash
+# Functions shared by every script. Sourcing it sets $root (the checkout) and $cache.
+# Progress goes to stderr, so that a script's stdout can be its answer.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+cache=$(realpath -m "${TCP_FI_CACHE:-$root/.cache}")
+export TCP_FI_CACHE=$cache
+mkdir -p "$cache"
+# ip and sshd are not on an ordinary user's PATH.
+[[ :$PATH: == *:/usr/sbin:* ]] || PATH=$PATH:/usr/sbin:/sbin
+# A failure inside $(...) must stop the script too.
+shopt -s inherit_errexit
+
+say() { printf '%s\n' "$*" >&2; }
+
+die() {
+    say "${0##*/}: $*"
+    exit 2
+}
+
+# Prints the comment that opens the running script.
+usage() { sed -n '2,/^[^#]/s/^# \?//p' "$0"; }
+
+# locked NAME CMD...: runs CMD in a subshell while no other script holds the lock NAME.
+locked() {
+    mkdir -p "$cache/locks"
+    (
+        flock 9
+        "${@:2}" 9>&-
+    ) 9>"$cache/locks/$1"
+}
+
+# quietly CMD...: shows CMD's output only if it fails. Not for shell functions: they would lose `set -e`.
+quietly() {
+    local output
+    output=$("$@" 2>&1) && return
+    tail -n 60 <<<"$output" >&2
+    die "failed: $*"
+}
+
+# cached DIR RECIPE CMD...: runs CMD unless it has already filled DIR for the same RECIPE (any text).
+cached() {
+    local stamp
+    stamp=$(sha256sum <<<"$1 $2")
+    stamped "$1" "$stamp" || locked "$(tr / _ <<<"${1#"$cache"/}")" refill "$1" "$stamp" "${@:3}"
+}
+
+stamped() { [[ -f $1/.stamp && $(<"$1/.stamp") == "$2" ]]; }
+
+refill() {
+    ! stamped "$1" "$2" || return 0
+    rm -rf "$1"
+    mkdir -p "$(dirname "$1")"
+    "${@:3}" >&2
+    echo "$2" >"$1/.stamp"
+}
+
+# need_packages NAME...: installs the Debian packages that are missing.
+need_packages() {
+    local name missing=()
+    if ! command -v dpkg-query >/dev/null; then
+        say "note: no dpkg here, so assuming that the equivalents of these are installed: $*"
+        return
+    fi
+    for name; do
+        [[ $(dpkg-query -W -f '${db:Status-Status}' "$name" 2>/dev/null) == installed* ]] || missing+=("$name")
+    done
+    ((${#missing[@]} == 0)) || locked apt install_packages "${missing[@]}"
+}
+
+install_packages() {
+    local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -y -o DPkg::Lock::Timeout=300)
+    if ((EUID != 0)); then
+        command -v sudo >/dev/null || die "run this as root first: apt-get install $*"
+        apt=(sudo "${apt[@]}")
+    fi
+    say "installing $*"
+    # An unrelated source that is out of reach fails the update, but not the install.
+    "${apt[@]}" update >/dev/null 2>&1 || true
+    quietly "${apt[@]}" install --no-install-recommends "$@"
+}
+
+# conda_env NAME SPEC...: prints the prefix of an environment that holds these conda-forge packages.
+conda_env() {
+    local prefix=$cache/conda/$1
+    cached "$prefix" "${*:2}" locked conda create_conda_env "$prefix" "${@:2}"
+    echo "$prefix"
+}
+
+create_conda_env() {
+    local client
+    client=$(type -P micromamba || type -P mamba || type -P conda) ||
+        die "micromamba, mamba or conda must be on PATH to install from conda-forge: ${*:2}"
+    say "installing ${*:2} from conda-forge"
+    quietly "$client" create -y -q -p "$1" --override-channels -c conda-forge "${@:2}"
+}
+
+# isolated CMD...: runs CMD (a program or an exported function) in new PID, network and mount
+# namespaces, with only loopback and an empty /run and /dev/shm. Nothing it starts outlives it.
+isolated() {
+    local user=()
+    need_packages iproute2
+    ((EUID == 0)) || user=(--user --map-root-user)
+    # The shell stays on as process 1, which has to reap orphans and is deaf to most signals.
+    # A container that masks parts of /sys forbids the new sysfs, which only lists interfaces.
+    # shellcheck disable=SC2016
+    setpriv --pdeathsig KILL unshare "${user[@]}" --pid --kill-child --mount-proc --net bash -c '
+        ip link set lo up && mount -t tmpfs tmpfs /run && mount -t tmpfs tmpfs /dev/shm || exit
+        mount -t sysfs sysfs /sys 2>/dev/null
+        "$@"
+        exit' isolated "$@"
+}
+
+# instrumented FILE: whether a program or library was built with AddressSanitizer.
+instrumented() { [[ $(nm --dynamic --undefined-only "$1") == *__asan_init* ]]; }
