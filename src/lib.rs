@@ -1,3 +1,8 @@
 //! A `tcp` provider for libfabric. `docs/architecture.md` describes the layers.
 
+pub mod abi;
 pub mod error;
+pub mod mem;
+pub mod os;
+pub mod sys;
+pub mod table;

@@ -1,0 +1,3 @@
+//! Memory that the application owns, and arithmetic on it.
+
+#![allow(unsafe_code)]

@@ -1,0 +1,3 @@
+//! What the provider needs from the operating system.
+
+#![allow(unsafe_code)]

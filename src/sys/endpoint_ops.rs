@@ -1,0 +1,170 @@
+//! Operation tables of endpoints.
+
+use super::*;
+
+layouts! {
+    struct fi_ops_ep {
+        size: usize,
+        cancel: unsafe extern "C" fn(*mut fid, *mut c_void) -> isize,
+        getopt: unsafe extern "C" fn(*mut fid, c_int, c_int, *mut c_void, *mut usize) -> c_int,
+        setopt: unsafe extern "C" fn(*mut fid, c_int, c_int, *const c_void, usize) -> c_int,
+        tx_ctx: unsafe extern "C" fn(
+            *mut fid_ep, c_int, *mut fi_tx_attr, *mut *mut fid_ep, *mut c_void,
+        ) -> c_int,
+        rx_ctx: unsafe extern "C" fn(
+            *mut fid_ep, c_int, *mut fi_rx_attr, *mut *mut fid_ep, *mut c_void,
+        ) -> c_int,
+        rx_size_left: unsafe extern "C" fn(*mut fid_ep) -> isize,
+        tx_size_left: unsafe extern "C" fn(*mut fid_ep) -> isize,
+        #[since(2, 7)] export_xpu: Unsupported,
+    }
+
+    struct fi_ops_cm {
+        size: usize,
+        setname: unsafe extern "C" fn(*mut fid, *mut c_void, usize) -> c_int,
+        getname: unsafe extern "C" fn(*mut fid, *mut c_void, *mut usize) -> c_int,
+        getpeer: unsafe extern "C" fn(*mut fid_ep, *mut c_void, *mut usize) -> c_int,
+        connect: unsafe extern "C" fn(*mut fid_ep, *const c_void, *const c_void, usize) -> c_int,
+        listen: unsafe extern "C" fn(*mut fid_pep) -> c_int,
+        accept: unsafe extern "C" fn(*mut fid_ep, *const c_void, usize) -> c_int,
+        reject: unsafe extern "C" fn(*mut fid_pep, *mut fid, *const c_void, usize) -> c_int,
+        shutdown: unsafe extern "C" fn(*mut fid_ep, u64) -> c_int,
+        join: unsafe extern "C" fn(
+            *mut fid_ep, *const c_void, u64, *mut *mut c_void, *mut c_void,
+        ) -> c_int,
+    }
+
+    struct fi_ops_msg {
+        size: usize,
+        recv: unsafe extern "C" fn(
+            *mut fid_ep, *mut c_void, usize, *mut c_void, fi_addr_t, *mut c_void,
+        ) -> isize,
+        recvv: unsafe extern "C" fn(
+            *mut fid_ep, *const iovec, *mut *mut c_void, usize, fi_addr_t, *mut c_void,
+        ) -> isize,
+        recvmsg: unsafe extern "C" fn(*mut fid_ep, *const fi_msg, u64) -> isize,
+        send: unsafe extern "C" fn(
+            *mut fid_ep, *const c_void, usize, *mut c_void, fi_addr_t, *mut c_void,
+        ) -> isize,
+        sendv: unsafe extern "C" fn(
+            *mut fid_ep, *const iovec, *mut *mut c_void, usize, fi_addr_t, *mut c_void,
+        ) -> isize,
+        sendmsg: unsafe extern "C" fn(*mut fid_ep, *const fi_msg, u64) -> isize,
+        inject: unsafe extern "C" fn(*mut fid_ep, *const c_void, usize, fi_addr_t) -> isize,
+        senddata: unsafe extern "C" fn(
+            *mut fid_ep, *const c_void, usize, *mut c_void, u64, fi_addr_t, *mut c_void,
+        ) -> isize,
+        injectdata: unsafe extern "C" fn(
+            *mut fid_ep, *const c_void, usize, u64, fi_addr_t,
+        ) -> isize,
+    }
+
+    struct fi_ops_tagged {
+        size: usize,
+        recv: unsafe extern "C" fn(
+            *mut fid_ep, *mut c_void, usize, *mut c_void, fi_addr_t, u64, u64, *mut c_void,
+        ) -> isize,
+        recvv: unsafe extern "C" fn(
+            *mut fid_ep, *const iovec, *mut *mut c_void, usize, fi_addr_t, u64, u64, *mut c_void,
+        ) -> isize,
+        recvmsg: unsafe extern "C" fn(*mut fid_ep, *const fi_msg_tagged, u64) -> isize,
+        send: unsafe extern "C" fn(
+            *mut fid_ep, *const c_void, usize, *mut c_void, fi_addr_t, u64, *mut c_void,
+        ) -> isize,
+        sendv: unsafe extern "C" fn(
+            *mut fid_ep, *const iovec, *mut *mut c_void, usize, fi_addr_t, u64, *mut c_void,
+        ) -> isize,
+        sendmsg: unsafe extern "C" fn(*mut fid_ep, *const fi_msg_tagged, u64) -> isize,
+        inject: unsafe extern "C" fn(*mut fid_ep, *const c_void, usize, fi_addr_t, u64) -> isize,
+        senddata: unsafe extern "C" fn(
+            *mut fid_ep, *const c_void, usize, *mut c_void, u64, fi_addr_t, u64, *mut c_void,
+        ) -> isize,
+        injectdata: unsafe extern "C" fn(
+            *mut fid_ep, *const c_void, usize, u64, fi_addr_t, u64,
+        ) -> isize,
+    }
+
+    struct fi_ops_rma {
+        size: usize,
+        read: unsafe extern "C" fn(
+            *mut fid_ep, *mut c_void, usize, *mut c_void, fi_addr_t, u64, u64, *mut c_void,
+        ) -> isize,
+        readv: unsafe extern "C" fn(
+            *mut fid_ep, *const iovec, *mut *mut c_void, usize, fi_addr_t, u64, u64, *mut c_void,
+        ) -> isize,
+        readmsg: unsafe extern "C" fn(*mut fid_ep, *const fi_msg_rma, u64) -> isize,
+        write: unsafe extern "C" fn(
+            *mut fid_ep, *const c_void, usize, *mut c_void, fi_addr_t, u64, u64, *mut c_void,
+        ) -> isize,
+        writev: unsafe extern "C" fn(
+            *mut fid_ep, *const iovec, *mut *mut c_void, usize, fi_addr_t, u64, u64, *mut c_void,
+        ) -> isize,
+        writemsg: unsafe extern "C" fn(*mut fid_ep, *const fi_msg_rma, u64) -> isize,
+        inject: unsafe extern "C" fn(
+            *mut fid_ep, *const c_void, usize, fi_addr_t, u64, u64,
+        ) -> isize,
+        writedata: unsafe extern "C" fn(
+            *mut fid_ep, *const c_void, usize, *mut c_void, u64, fi_addr_t, u64, u64, *mut c_void,
+        ) -> isize,
+        injectdata: unsafe extern "C" fn(
+            *mut fid_ep, *const c_void, usize, u64, fi_addr_t, u64, u64,
+        ) -> isize,
+    }
+
+    struct fi_ops_atomic {
+        size: usize,
+        write: unsafe extern "C" fn(
+            *mut fid_ep, *const c_void, usize, *mut c_void, fi_addr_t, u64, u64, u32, u32,
+            *mut c_void,
+        ) -> isize,
+        writev: unsafe extern "C" fn(
+            *mut fid_ep, *const fi_ioc, *mut *mut c_void, usize, fi_addr_t, u64, u64, u32, u32,
+            *mut c_void,
+        ) -> isize,
+        writemsg: unsafe extern "C" fn(*mut fid_ep, *const fi_msg_atomic, u64) -> isize,
+        inject: unsafe extern "C" fn(
+            *mut fid_ep, *const c_void, usize, fi_addr_t, u64, u64, u32, u32,
+        ) -> isize,
+        readwrite: unsafe extern "C" fn(
+            *mut fid_ep, *const c_void, usize, *mut c_void, *mut c_void, *mut c_void, fi_addr_t,
+            u64, u64, u32, u32, *mut c_void,
+        ) -> isize,
+        readwritev: unsafe extern "C" fn(
+            *mut fid_ep, *const fi_ioc, *mut *mut c_void, usize, *mut fi_ioc, *mut *mut c_void,
+            usize, fi_addr_t, u64, u64, u32, u32, *mut c_void,
+        ) -> isize,
+        readwritemsg: unsafe extern "C" fn(
+            *mut fid_ep, *const fi_msg_atomic, *mut fi_ioc, *mut *mut c_void, usize, u64,
+        ) -> isize,
+        compwrite: unsafe extern "C" fn(
+            *mut fid_ep, *const c_void, usize, *mut c_void, *const c_void, *mut c_void, *mut c_void,
+            *mut c_void, fi_addr_t, u64, u64, u32, u32, *mut c_void,
+        ) -> isize,
+        compwritev: unsafe extern "C" fn(
+            *mut fid_ep, *const fi_ioc, *mut *mut c_void, usize, *const fi_ioc, *mut *mut c_void,
+            usize, *mut fi_ioc, *mut *mut c_void, usize, fi_addr_t, u64, u64, u32, u32, *mut c_void,
+        ) -> isize,
+        compwritemsg: unsafe extern "C" fn(
+            *mut fid_ep, *const fi_msg_atomic, *const fi_ioc, *mut *mut c_void, usize, *mut fi_ioc,
+            *mut *mut c_void, usize, u64,
+        ) -> isize,
+        writevalid: unsafe extern "C" fn(*mut fid_ep, u32, u32, *mut usize) -> c_int,
+        readwritevalid: unsafe extern "C" fn(*mut fid_ep, u32, u32, *mut usize) -> c_int,
+        compwritevalid: unsafe extern "C" fn(*mut fid_ep, u32, u32, *mut usize) -> c_int,
+    }
+
+    struct fi_ops_collective {
+        size: usize,
+        barrier: Unsupported,
+        broadcast: Unsupported,
+        alltoall: Unsupported,
+        allreduce: Unsupported,
+        allgather: Unsupported,
+        reduce_scatter: Unsupported,
+        reduce: Unsupported,
+        scatter: Unsupported,
+        gather: Unsupported,
+        msg: Unsupported,
+        barrier2: Unsupported,
+    }
+}

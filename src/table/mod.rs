@@ -1,0 +1,1 @@
+//! Tables that a whole domain shares.
