@@ -1,8 +1,10 @@
 //! A `tcp` provider for libfabric. `docs/architecture.md` describes the layers.
 
 pub mod abi;
+pub mod addr;
 pub mod error;
 pub mod mem;
 pub mod os;
+pub mod settings;
 pub mod sys;
 pub mod table;

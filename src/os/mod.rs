@@ -1,3 +1,4 @@
 //! What the provider needs from the operating system.
 
 #![allow(unsafe_code)]
+pub mod shm;

@@ -1,1 +1,2 @@
 //! Tables that a whole domain shares.
+pub mod av;

@@ -1,0 +1,323 @@
+//! The `FI_TCP_*` variables. `docs/configuration.md` describes them for users.
+
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// The largest `TX_SIZE` and `RX_SIZE`.
+pub const MAX_QUEUE_SIZE: usize = 1 << 24;
+/// The largest value of a variable that sizes one allocation.
+const MAX_BUFFER_SIZE: usize = 1 << 30;
+
+/// What the variables amount to.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Settings {
+    pub prov_name: String,
+    pub iface: Option<String>,
+    pub port_range: Option<RangeInclusive<u16>>,
+    pub tx_size: usize,
+    pub rx_size: usize,
+    pub max_inject: usize,
+    pub max_saved_size: usize,
+    pub nodelay: Option<bool>,
+    pub staging_sbuf_size: usize,
+    pub prefetch_rbuf_size: usize,
+    pub disable_auto_progress: bool,
+    pub firewall_addr: bool,
+    pub trace_msg: bool,
+    pub unexpected_bytes: usize,
+    pub connect_timeout: Duration,
+    pub keepalive_timeout: Option<Duration>,
+    pub handshake_timeout: Duration,
+    pub max_handshakes: usize,
+    pub linger: Duration,
+    pub extensions: bool,
+    pub auth_key_file: Option<PathBuf>,
+    /// The core's `FI_AV_REMOVE_CLEANUP`.
+    pub av_remove_cleanup: bool,
+    /// The core's `FI_UNIVERSE_SIZE`.
+    pub universe_size: usize,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            prov_name: "tcp".into(),
+            iface: None,
+            port_range: None,
+            tx_size: 256,
+            rx_size: 256,
+            max_inject: 128,
+            max_saved_size: usize::MAX,
+            nodelay: None,
+            staging_sbuf_size: 64 << 10,
+            prefetch_rbuf_size: 128 << 10,
+            disable_auto_progress: false,
+            firewall_addr: false,
+            trace_msg: false,
+            unexpected_bytes: 256 << 20,
+            connect_timeout: Duration::from_secs(60),
+            keepalive_timeout: Some(Duration::from_secs(120)),
+            handshake_timeout: Duration::from_secs(10),
+            max_handshakes: 1024,
+            linger: Duration::from_secs(5),
+            extensions: true,
+            auth_key_file: None,
+            av_remove_cleanup: false,
+            universe_size: 1024,
+        }
+    }
+}
+
+impl Settings {
+    /// Builds settings from `lookup`, which gives the text of a variable by its name in
+    /// [`VARIABLES`]. A bad value leaves the default and adds a warning.
+    pub fn read(lookup: impl Fn(&str) -> Option<String>) -> (Self, Vec<String>) {
+        let mut draft = Draft {
+            settings: Self::default(),
+            ports: (0, 0),
+            max_rx_size: 16 << 10,
+        };
+        let mut warnings = Vec::new();
+        for variable in VARIABLES {
+            if let Some(text) = lookup(variable.name).filter(|text| !text.is_empty())
+                && let Err(expected) = (variable.set)(&mut draft, &text)
+            {
+                warnings.push(format!(
+                    "FI_TCP_{}={text} is not {expected}; using the default ({})",
+                    variable.name.to_uppercase(),
+                    variable.default,
+                ));
+            }
+        }
+        let mut settings = draft.settings;
+        match draft.ports {
+            (0, 0) => {}
+            (low, high) if low <= high => settings.port_range = Some(low.max(1)..=high),
+            (low, high) => warnings.push(format!(
+                "FI_TCP_PORT_LOW_RANGE={low} is above FI_TCP_PORT_HIGH_RANGE={high}; \
+                 using the default (any port)"
+            )),
+        }
+        let floor = draft.max_rx_size.max(settings.max_inject);
+        settings.max_saved_size = settings.max_saved_size.max(floor);
+        (settings, warnings)
+    }
+}
+
+/// Settings under construction, with the values that only count in combination.
+struct Draft {
+    settings: Settings,
+    ports: (u16, u16),
+    max_rx_size: usize,
+}
+
+/// A value, or a description of what was expected.
+type Parsed<T> = Result<T, String>;
+
+pub struct Variable {
+    /// In lower case and without the prefix, as `fi_param_define` takes it.
+    pub name: &'static str,
+    pub default: &'static str,
+    pub help: &'static str,
+    set: fn(&mut Draft, &str) -> Parsed<()>,
+}
+
+macro_rules! variables {
+    ($($name:ident = $default:literal, $help:literal, $parse:expr $(=> $($field:tt).+)?;)*) => {
+        /// Every variable. The provider's name comes first, since it is the others' prefix.
+        pub const VARIABLES: &[Variable] = &[$(Variable {
+            name: stringify!($name),
+            default: $default,
+            help: $help,
+            set: |_draft, text| {
+                let _value = $parse(text)?;
+                $(_draft.$($field).+ = _value.into();)?
+                Ok(())
+            },
+        },)*];
+    };
+}
+
+variables! {
+    prov_name = "tcp", "Name under which the provider registers",
+        provider_name => settings.prov_name;
+    iface = "all", "The one network interface to offer",
+        text => settings.iface;
+    port_low_range = "0", "Lowest port for a listener that does not name one",
+        port => ports.0;
+    port_high_range = "0", "Highest port for a listener that does not name one; 0 allows any",
+        port => ports.1;
+    tx_size = "256", "Transmit queue size, per peer, unless the application asks for another",
+        within(1, MAX_QUEUE_SIZE) => settings.tx_size;
+    rx_size = "256", "Receive queue size, unless the application asks for another",
+        within(1, MAX_QUEUE_SIZE) => settings.rx_size;
+    max_inject = "128", "Largest injected transfer, in bytes",
+        within(0, MAX_BUFFER_SIZE) => settings.max_inject;
+    max_saved_size = "unlimited",
+        "Largest unexpected message that is buffered, in bytes; larger ones go by rendezvous",
+        limit => settings.max_saved_size;
+    max_rx_size = "16384", "Floor of FI_TCP_MAX_SAVED_SIZE, in bytes",
+        limit => max_rx_size;
+    unexpected_bytes = "268435456", "Memory for unexpected messages in each domain, in bytes",
+        limit => settings.unexpected_bytes;
+    nodelay = "on, except for bulk traffic", "Forces TCP_NODELAY on (1) or off (0)",
+        nodelay => settings.nodelay;
+    staging_sbuf_size = "65536",
+        "Bytes of a burst that are held back for one write; 0 never holds a message",
+        within(0, MAX_BUFFER_SIZE) => settings.staging_sbuf_size;
+    prefetch_rbuf_size = "131072",
+        "Read-ahead buffer of a domain, in bytes; 0 reads no further than the current frame",
+        within(0, MAX_BUFFER_SIZE) => settings.prefetch_rbuf_size;
+    disable_auto_progress = "0", "1 never starts a progress thread",
+        boolean => settings.disable_auto_progress;
+    firewall_addr = "0", "1 tells RDM peers not to dial this process",
+        boolean => settings.firewall_addr;
+    trace_msg = "0", "1 logs every frame header at the trace level",
+        boolean => settings.trace_msg;
+    connect_timeout = "60000", "Milliseconds of redialling before queued operations fail",
+        milliseconds(1) => settings.connect_timeout;
+    keepalive_timeout = "120000",
+        "Milliseconds after which a vanished host is declared dead; 0 never",
+        optional_timeout => settings.keepalive_timeout;
+    handshake_timeout = "10000", "Milliseconds that an accepted socket has for its handshake",
+        milliseconds(1) => settings.handshake_timeout;
+    max_handshakes = "1024", "Pending handshakes per listener; beyond it the oldest is dropped",
+        within(1, MAX_QUEUE_SIZE) => settings.max_handshakes;
+    linger = "5000", "Milliseconds that closing waits for accepted data to leave",
+        milliseconds(0) => settings.linger;
+    extensions = "1", "0 keeps to the C provider's protocol and capabilities",
+        boolean => settings.extensions;
+    auth_key_file = "none", "File that holds the key with which peers authenticate each other",
+        path => settings.auth_key_file;
+    max_saved = "ignored", "Accepted for compatibility; see FI_TCP_UNEXPECTED_BYTES", limit;
+    zerocopy_size = "ignored", "Accepted for compatibility; MSG_ZEROCOPY is not used", limit;
+    io_uring = "ignored", "Accepted for compatibility; io_uring is not used", boolean;
+}
+
+fn text(text: &str) -> Parsed<String> {
+    Ok(text.into())
+}
+
+fn path(text: &str) -> Parsed<PathBuf> {
+    Ok(text.into())
+}
+
+fn provider_name(text: &str) -> Parsed<String> {
+    let plain = text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    let valid = plain && text.len() < crate::sys::FI_NAME_MAX;
+    valid
+        .then(|| text.into())
+        .ok_or("a short name of letters, digits and underscores".into())
+}
+
+fn boolean(text: &str) -> Parsed<bool> {
+    match text.trim().to_ascii_lowercase().as_str() {
+        "1" | "on" | "yes" | "true" => Ok(true),
+        "0" | "off" | "no" | "false" => Ok(false),
+        _ => Err("0 or 1".into()),
+    }
+}
+
+/// The C provider spells its default as -1.
+fn nodelay(text: &str) -> Parsed<Option<bool>> {
+    match text.trim() {
+        "-1" => Ok(None),
+        text => boolean(text).map(Some),
+    }
+}
+
+/// Decimal, hexadecimal or octal, as libfabric reads numbers.
+fn number(text: &str) -> Option<usize> {
+    match text.trim().as_bytes() {
+        [b'0', b'x' | b'X', ..] => usize::from_str_radix(&text.trim()[2..], 16).ok(),
+        [b'0', ..] => usize::from_str_radix(text.trim(), 8).ok(),
+        _ => text.trim().parse().ok(),
+    }
+}
+
+fn within(low: usize, high: usize) -> impl Fn(&str) -> Parsed<usize> {
+    move |text| {
+        number(text)
+            .filter(|value| (low..=high).contains(value))
+            .ok_or_else(|| format!("a number from {low} to {high}"))
+    }
+}
+
+fn limit(text: &str) -> Parsed<usize> {
+    match text.trim() {
+        "-1" => Ok(usize::MAX),
+        text => number(text).ok_or("a number, or -1 for no limit".into()),
+    }
+}
+
+/// Capped rather than refused, as in the C provider.
+fn port(text: &str) -> Parsed<u16> {
+    let value = number(text).ok_or("a port number")?;
+    Ok(u16::try_from(value).unwrap_or(u16::MAX))
+}
+
+fn milliseconds(least: usize) -> impl Fn(&str) -> Parsed<Duration> {
+    move |text| within(least, i32::MAX as usize)(text).map(|ms| Duration::from_millis(ms as u64))
+}
+
+fn optional_timeout(text: &str) -> Parsed<Option<Duration>> {
+    milliseconds(0)(text).map(|time| Some(time).filter(|time| !time.is_zero()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(pairs: &[(&str, &str)]) -> (Settings, Vec<String>) {
+        Settings::read(|name| pairs.iter().find(|p| p.0 == name).map(|p| p.1.into()))
+    }
+
+    #[test]
+    fn numeric_defaults_are_the_real_ones() {
+        for variable in VARIABLES.iter().filter(|v| number(v.default).is_some()) {
+            let read = read(&[(variable.name, variable.default)]);
+            assert_eq!(read, (Settings::default(), vec![]), "{}", variable.name);
+        }
+    }
+
+    #[test]
+    fn a_bad_value_is_named_and_leaves_the_default() {
+        let free_text = ["iface", "auth_key_file"];
+        for variable in VARIABLES.iter().filter(|v| !free_text.contains(&v.name)) {
+            for bad in ["12 apples", "-7"] {
+                let (settings, warnings) = read(&[(variable.name, bad)]);
+                assert_eq!(settings, Settings::default());
+                let name = format!("FI_TCP_{}={bad} ", variable.name.to_uppercase());
+                assert!(matches!(&warnings[..], [text] if text.starts_with(&name)));
+            }
+        }
+        assert_eq!(read(&[("tx_size", "0")]).0.tx_size, 256);
+    }
+
+    #[test]
+    fn values_take_effect() {
+        let (settings, warnings) = read(&[
+            ("tx_size", "0x400"),
+            ("nodelay", "Off"),
+            ("keepalive_timeout", "0"),
+            ("linger", "250"),
+            ("max_saved_size", "100"),
+            ("max_inject", "20000"),
+        ]);
+        assert_eq!(warnings, [""; 0]);
+        assert_eq!(settings.tx_size, 1024);
+        assert_eq!(settings.nodelay, Some(false));
+        assert_eq!(settings.keepalive_timeout, None);
+        assert_eq!(settings.linger, Duration::from_millis(250));
+        assert_eq!(settings.max_saved_size, 20000);
+    }
+
+    #[test]
+    fn port_ranges_are_capped_or_refused() {
+        let range = |low, high| read(&[("port_low_range", low), ("port_high_range", high)]);
+        assert_eq!(range("5000", "70000").0.port_range, Some(5000..=65535));
+        let (settings, warnings) = range("6000", "5000");
+        assert_eq!((settings.port_range, warnings.len()), (None, 1));
+    }
+}
