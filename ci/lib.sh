@@ -113,3 +113,38 @@ isolated() {
 
 # instrumented FILE: whether a program or library was built with AddressSanitizer.
 instrumented() { [[ $(nm --dynamic --undefined-only "$1") == *__asan_init* ]]; }
+
+# tally PASSED FAILED [SKIPPED]: prints the line that ends a suite, and fails if a test did.
+tally() {
+    echo "$1 passed, $2 failed${3:+, $3 skipped}"
+    (($2 == 0))
+}
+
+# run_checks [PATTERN]: runs the functions named check_NAME whose NAME matches, each with `set -e`
+# and an empty directory in $scratch, and shows the output of those that fail.
+run_checks() {
+    local name scratch status passed=0 failed=0
+    for name in $(compgen -A function check_ | cut -d _ -f 2- | grep -E -- "${1:-}"); do
+        scratch=$(mktemp -d)
+        # Inside a condition, the shell would ignore `set -e`.
+        set +e
+        (
+            set -eE
+            trap 'say "failed: $BASH_COMMAND"' ERR
+            "check_$name"
+        ) >"$scratch.log" 2>&1
+        status=$?
+        set -e
+        if ((status == 0)); then
+            echo "pass $name"
+            passed=$((passed + 1))
+        else
+            echo "FAIL $name"
+            sed 's/^/    /' "$scratch.log"
+            failed=$((failed + 1))
+        fi
+        rm -rf "$scratch" "$scratch.log"
+    done
+    ((passed + failed)) || die "no check matches $1"
+    tally "$passed" "$failed"
+}
