@@ -1,0 +1,16 @@
+# Used by bench/run, which sets OUT and the prefixes HEADERS (libfabric 2.1) and MPI.
+CFLAGS = -O2 -g -Wall -Wextra -Werror -D_GNU_SOURCE -pthread
+COMMON = src/options.c src/pair.c $(wildcard src/*.h) Makefile
+COMPILE = $(CC) $(CFLAGS) -o $@ $(filter %.c,$^)
+
+$(OUT)/client: src/client.c src/link.c src/traffic.c src/scale.c $(COMMON)
+	$(COMPILE) -I$(HEADERS)/include -L$(HEADERS)/lib -lfabric
+
+$(OUT)/socket: src/socket.c src/writer.c $(COMMON)
+	$(COMPILE) -luring
+
+$(OUT)/mpi: src/mpi.c $(COMMON)
+	$(COMPILE) -I$(MPI)/include -L$(MPI)/lib -Wl,-rpath,$(MPI)/lib -lmpi
+
+$(OUT)/witness.so: ../tests/mpi/witness.c Makefile
+	$(COMPILE) -I$(HEADERS)/include -DPROVIDER_ONLY -shared -fPIC

@@ -1,0 +1,136 @@
+"""Runs the chosen workloads in alternating rounds. bench/run prepares what it needs."""
+
+import argparse
+import os
+import platform
+import re
+import sys
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import report
+from programs import HOST_VERSION, Client, Mpi, RunFailed, Setup, prepare_machine
+from workloads import Workload, all_workloads
+
+SWEEPS = ["rdm/pingpong", "rdm/stream"]
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="bench/run", allow_abbrev=False)
+    add = parser.add_argument
+    add("patterns", nargs="*", metavar="PATTERN", help="shell pattern for the start of a name")
+    add("--list", action="store_true", help="name the workloads; socket/ and flush/ run on request")
+    add("--quick", action="store_true", help="3 rounds of 0.06 s, without the bare socket and UCX")
+    add("--rounds", type=int, help="runs of each contender (default 5)")
+    add("--seconds", type=float, help="measured time of a run (default 0.12)")
+    add("--cpus", type=int, nargs=2, help="the two cores (default: the first two allowed)")
+    add("--env", action="append", default=[], metavar="NAME=VALUE", help="set for our provider")
+    add("--option", action="append", default=[], metavar="NAME=VALUE", help="given to the client")
+    add("--noise", action="store_true", help="measure each baseline against itself")
+    add("--profile", type=Path, metavar="FILE", help="run one workload once under perf record")
+    add("--plot", type=Path, metavar="FILE", help="draw ratio against size, as .svg or .png")
+    add("--verbose", action="store_true", help="print each command")
+    arguments = parser.parse_intermixed_args()
+    if arguments.rounds is None:
+        arguments.rounds = 3 if arguments.quick else 5
+    if arguments.seconds is None:
+        arguments.seconds = 2 if arguments.profile else 0.06 if arguments.quick else 0.12
+    if arguments.rounds < 1 or arguments.seconds <= 0:
+        parser.error("--rounds and --seconds must be positive")
+    if any("=" not in setting for setting in arguments.env + arguments.option):
+        parser.error("--env and --option take NAME=VALUE")
+    if arguments.plot and arguments.quick:
+        parser.error("--plot needs the bare socket, which --quick leaves out")
+    if arguments.plot and arguments.patterns:
+        arguments.patterns += SWEEPS
+    return arguments
+
+
+def matches(workload: Workload, pattern: str) -> bool:
+    if workload.experiment and not pattern.startswith(workload.name.split("/")[0]):
+        return False
+    return fnmatchcase(workload.name, f"{pattern}*")
+
+
+def select(patterns: list[str]) -> list[Workload]:
+    workloads = all_workloads()
+    for pattern in patterns:
+        if not any(matches(workload, pattern) for workload in workloads):
+            sys.exit(f"no workload matches {pattern}; --list names them")
+    return [w for w in workloads if any(matches(w, pattern) for pattern in patterns or [""])]
+
+
+def measure(workload: Workload, setup: Setup, rounds: int, references: bool) -> report.Runs:
+    contenders = {"subject": workload.subject, "baseline": workload.baseline}
+    if references:
+        contenders |= workload.references
+    runs: report.Runs = {name: [] for name in contenders}
+    for turn in range(rounds):
+        # Reversing every other round cancels a drift in the machine's speed.
+        for name in reversed(contenders) if turn % 2 else contenders:
+            runs[name].append(contenders[name].run(setup))
+    return runs
+
+
+def describe(setup: Setup, rounds: int) -> str:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return (
+        f"{model[1] if model else platform.machine()}, cores {setup.cpus[0]} and {setup.cpus[1]}, "
+        f"Linux {platform.release()}, libfabric {HOST_VERSION}. "
+        f"Medians of {rounds} alternating runs of {setup.seconds:g} s.\n"
+        "Ratios are over the baseline, which is the C provider unless named; above 1 is better."
+    )
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    if arguments.list:
+        for workload in select(arguments.patterns) if arguments.patterns else all_workloads():
+            print(workload.name)
+        return 0
+    workloads = select(arguments.patterns)
+    if arguments.noise:
+        workloads = [replace(workload, subject=workload.baseline) for workload in workloads]
+    cpus = arguments.cpus or sorted(os.sched_getaffinity(0))
+    if len(cpus) < 2:
+        sys.exit("the benchmark needs two cores")
+    setup = Setup(
+        seconds=arguments.seconds,
+        cpus=(cpus[0], cpus[1]),
+        profile=arguments.profile,
+        verbose=arguments.verbose,
+        our_environment=dict(setting.split("=", 1) for setting in arguments.env),
+        client_options=arguments.option,
+    )
+    prepare_machine()
+    if arguments.profile:
+        if len(workloads) != 1 or not isinstance(workloads[0].subject, Client | Mpi):
+            sys.exit("--profile takes one workload, of the libfabric client or of MPI")
+        print(workloads[0].subject.run(setup))
+        return 0
+
+    print(describe(setup, arguments.rounds), report.header(), sep="\n\n", flush=True)
+    results = {}
+    for workload in workloads:
+        try:
+            runs = measure(workload, setup, arguments.rounds, not arguments.quick)
+        except RunFailed as error:
+            print(report.table_line(workload.name, "**failed**"), flush=True)
+            print(f"{workload.name}: {error}", file=sys.stderr)
+            continue
+        results[workload.name] = runs
+        for row in workload.rows:
+            print(report.line(workload, runs, row), flush=True)
+    if len(results) < len(workloads):
+        return 1
+    if arguments.plot:
+        # Only a plot needs matplotlib.
+        from plot import draw
+
+        draw(results, arguments.plot)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,206 @@
+"""What is measured, against what, and the target of each figure."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from programs import Client, Fabtest, Mpi, Program, Provider, Socket, Ucx
+
+KIB = 1024
+MIB = 1024 * KIB
+SWEEP_SIZES = (8, 128, KIB, 4 * KIB, 16 * KIB, 128 * KIB, MIB)
+
+OURS = Provider(ours=True)
+C = Provider(ours=False)
+RXM = Provider(ours=False, name="tcp;ofi_rxm")
+# By default the C provider stops reading a peer after 64 unexpected messages.
+C_BUFFERING = Provider(ours=False, variables={"FI_TCP_MAX_SAVED": "1000000"})
+
+
+@dataclass(frozen=True)
+class Row:
+    """One figure of a workload. Its target is a least ratio, a greatest value of ours, or none."""
+
+    figure: str
+    ratio: float | None = 1.0
+    limit: float | None = None
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    rows: tuple[Row, ...]
+    subject: Program
+    baseline: Program
+    baseline_name: str = "C"
+    references: dict[str, Program] = field(default_factory=dict)
+    # An experiment runs only when a pattern names its group.
+    experiment: bool = False
+
+
+def size_name(size: int) -> str:
+    if size >= MIB:
+        return f"{size // MIB}MiB"
+    return f"{size // KIB}KiB" if size >= KIB else f"{size}B"
+
+
+def window_for(size: int) -> int:
+    return 16 if size >= MIB else 64
+
+
+def stream(size: int) -> str:
+    return f"size={size} window={window_for(size)} reply_size=8"
+
+
+def throughput(size: int) -> str:
+    return "rate" if size < KIB else "bandwidth"
+
+
+def at_most(figure: str, limit: float) -> Row:
+    return Row(figure, ratio=None, limit=limit)
+
+
+def client(name: str, options: str, *rows: Row, c: Provider = C, veth: bool = False, **references: Program) -> Workload:
+    ours, theirs = Client(OURS, options, veth), Client(c, options, veth)
+    return Workload(name, rows, ours, theirs, "rxm" if c is RXM else "C", references)
+
+
+def latency_and_streams(group: str, options: str, *sizes: int) -> Iterator[Workload]:
+    yield client(f"{group}/pingpong/8B", options, Row("latency"))
+    for size in sizes:
+        name = f"{group}/stream/{size_name(size)}"
+        yield client(name, f"{options} {stream(size)}", Row(throughput(size)))
+
+
+def tagged() -> Iterator[Workload]:
+    for size in SWEEP_SIZES:
+        options = f"size={size}"
+        references: dict[str, Program] = {"socket": Socket(options)}
+        if size == 8:
+            references["ucx"] = Ucx(size, 1)
+        row = Row("latency", 1.1 if size == 8 else 1.0)
+        name = f"rdm/pingpong/{size_name(size)}"
+        yield replace(client(name, options, row), references=references)
+    targets = {8: 3.0, 4 * KIB: 2.5, MIB: 1.0}
+    for size in SWEEP_SIZES:
+        references = {"socket": Socket(f"{stream(size)} write=more")}
+        if size in targets:
+            references["ucx"] = Ucx(size, window_for(size))
+        row = Row(throughput(size), targets.get(size, 1.0))
+        name = f"rdm/stream/{size_name(size)}"
+        yield replace(client(name, stream(size), row), references=references)
+    batch = Socket(f"{stream(8)} write=batch")
+    yield client("rdm/more/8B", f"{stream(8)} more=1", Row("rate", 15), socket=batch)
+    yield from latency_and_streams("inject", "op=inject", 8)
+
+
+def request_response() -> Iterator[Workload]:
+    for requests, replies in ((2, 1), (3, 1), (2, 2), (3, 3)):
+        options = f"window={requests} replies={replies}"
+        yield client(f"request/{requests}+{replies}", options, Row("round"))
+    for sender in ("asleep", "spinning"):
+        for window in (1, 64):
+            options = f"test=held_{sender} op=inject window={window}"
+            yield client(f"held/{sender}/{window}", options, at_most("delay", 1000))
+
+
+def one_sided() -> Iterator[Workload]:
+    for op in ("write", "read"):
+        yield client(f"rma/{op}/single/8B", f"op={op}", Row("round"))
+        for size in (8, MIB):
+            name = f"rma/{op}/stream/{size_name(size)}"
+            yield client(name, f"op={op} {stream(size)}", Row(throughput(size)))
+    for op in ("add", "fetch_add", "compare_swap"):
+        yield client(f"atomic/{op}/single", f"op={op}", Row("round"), c=RXM)
+    yield client("atomic/add/stream", f"op=add {stream(8)}", Row("rate"), c=RXM)
+
+
+def modes() -> Iterator[Workload]:
+    yield from latency_and_streams("msg", "ep=msg op=msg", 8, MIB)
+    yield from latency_and_streams("delivery", "delivery=1", 8)
+    yield from latency_and_streams("wait/sread", "wait=sread", 8)
+    yield from latency_and_streams("wait/fd", "wait=fd")
+    yield from latency_and_streams("auto/spin", "progress=auto", 8, MIB)
+    yield from latency_and_streams("auto/sread", "progress=auto wait=sread")
+    for model in ("safe", "completion", "domain"):
+        yield from latency_and_streams(f"threads/{model}", f"threads={model}", 8)
+    # The C provider refuses these two models, so a program would ask it for FI_THREAD_SAFE.
+    for model in ("fid", "endpoint"):
+        workload = client(f"threads/{model}/pingpong/8B", f"threads={model}", Row("latency"))
+        yield replace(workload, baseline=Client(C, "threads=safe"), baseline_name="C, safe")
+
+
+def veth() -> Iterator[Workload]:
+    yield client("veth/pingpong/8B", "", Row("latency"), veth=True, socket=Socket("", veth=True))
+    for size in (4 * KIB, MIB):
+        name, bare = f"veth/stream/{size_name(size)}", Socket(f"{stream(size)} write=more", True)
+        yield client(name, stream(size), Row("bandwidth"), veth=True, socket=bare)
+
+
+def other_programs() -> Iterator[Workload]:
+    for command, size, figure in (
+        ("fi_rdm_tagged_pingpong", 8, "latency"),
+        ("fi_msg_pingpong", 8, "latency"),
+        ("fi_rdm_tagged_bw", 8, "rate"),
+        ("fi_rdm_tagged_bw", MIB, "bandwidth"),
+        ("fi_msg_bw", 4 * KIB, "bandwidth"),
+        ("fi_rma_bw -e rdm -o write", 4 * KIB, "bandwidth"),
+    ):
+        name = f"fabtests/{command.split()[0]}/{size_name(size)}"
+        yield Workload(name, (Row(figure),), Fabtest(OURS, command, size), Fabtest(C, command, size))
+    for name, options, figure in (
+        ("pingpong/8B", "", "latency"),
+        ("stream/8B", stream(8), "rate"),
+        ("stream/1MiB", stream(MIB), "bandwidth"),
+        ("allreduce/8B", "test=allreduce", "round"),
+        ("allreduce/1MiB", f"test=allreduce size={MIB}", "round"),
+    ):
+        yield Workload(f"mpi/{name}", (Row(figure),), Mpi(OURS, options), Mpi(C, options))
+
+
+def growth(name: str, options: str, count: int, *figures: str) -> Workload:
+    """Ours against itself at a tenth of the count. Linear growth gives a ratio near 1."""
+    large, small = (Client(OURS, f"{options} count={n}") for n in (count, count // 10))
+    rows = tuple(Row(figure, 0.5) for figure in figures)
+    return Workload(f"growth/{name}/{count}", rows, large, small, f"ours at {count // 10}")
+
+
+def scale() -> Iterator[Workload]:
+    yield client("memory", "test=footprint", at_most("resident", 1024), Row("private", None))
+    rows = (at_most("peer_memory", 2048), at_most("slowdown", 1.1), Row("latency"))
+    yield client("peers/1000", "test=peers count=1000", *rows)
+    yield growth("peers", "test=peers", 1000, "peer_time", "peer_memory")
+    variants = {"exact": "", "masked": "masked=1", "wildcard": "masked=1 any_source=1"}
+    # The C provider's time is quadratic: 10,000 unexpected messages would take many seconds.
+    for test, c, count, target in (("posted", C, 10_000, 15), ("unexpected", C_BUFFERING, 2000, 1)):
+        options = f"test={test} rx_size=65536"
+        yield client(f"match/{test}/{count}", f"{options} count={count}", Row("rate", target), c=c)
+        for variant, extra in variants.items():
+            yield growth(f"{test}/{variant}", f"{options} {extra}", 100_000, "rate", "entry_memory")
+
+
+def socket_experiments() -> Iterator[Workload]:
+    def trial(name: str, options: str, change: str, figure: str) -> Workload:
+        subject, plain = Socket(f"{options} {change}"), Socket(options)
+        return Workload(name, (Row(figure, None),), subject, plain, "plain socket", experiment=True)
+
+    for size in (8, 4 * KIB, 128 * KIB, MIB):
+        for write in ("more", "batch", "zerocopy"):
+            name = f"socket/{write}/{size_name(size)}"
+            yield trial(name, stream(size), f"write={write}", throughput(size))
+    for buffers in (64 * KIB, 256 * KIB, MIB, 4 * MIB):
+        name = f"socket/buffers/{size_name(buffers)}"
+        yield trial(name, stream(MIB), f"buffers={buffers}", "bandwidth")
+    for write in ("cork", "nagle", "timer", "uring"):
+        for name, options, figure in (
+            ("pingpong", "", "latency"),
+            ("request", "window=3", "round"),
+            ("stream", stream(8), "rate"),
+            ("asleep", "test=held_asleep window=64", "delay"),
+            ("spinning", "test=held_spinning window=64", "delay"),
+        ):
+            yield trial(f"flush/{write}/{name}", options, f"write={write}", figure)
+
+
+def all_workloads() -> list[Workload]:
+    groups = (tagged, request_response, one_sided, modes, veth, other_programs, scale)
+    return [workload for group in (*groups, socket_experiments) for workload in group()]
