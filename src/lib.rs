@@ -3,6 +3,7 @@
 pub mod abi;
 pub mod addr;
 pub mod error;
+pub mod info;
 pub mod mem;
 pub mod os;
 pub mod settings;

@@ -2,4 +2,10 @@
 
 #![allow(unsafe_code)]
 
+pub mod guard;
+pub mod host;
+pub mod info;
+pub mod log;
+pub mod params;
+pub mod provider;
 pub mod unsupported;

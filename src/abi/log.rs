@@ -1,0 +1,106 @@
+//! Passes `tracing` events to `fi_log`, so that `FI_LOG_LEVEL` and `FI_LOG_SUBSYS` apply.
+
+use std::ffi::{CString, c_int};
+use std::fmt::{self, Write};
+
+use tracing::field::Field;
+use tracing::subscriber::Interest;
+use tracing::{Event, Level, Metadata, Subscriber, span};
+
+use super::{host, provider};
+use crate::sys::*;
+
+/// Has no state, since a global subscriber is never freed.
+struct Bridge;
+
+pub(super) fn install() {
+    // This fails only if it has been done before.
+    let _ = tracing::subscriber::set_global_default(Bridge);
+}
+
+fn level(metadata: &Metadata<'_>) -> u32 {
+    match *metadata.level() {
+        Level::ERROR | Level::WARN => FI_LOG_WARN,
+        Level::INFO => FI_LOG_INFO,
+        Level::DEBUG => FI_LOG_DEBUG,
+        _ => FI_LOG_TRACE,
+    }
+}
+
+/// The subsystem of the innermost module that belongs to one.
+fn subsystem(metadata: &Metadata<'_>) -> u32 {
+    let of_module = |module| match module {
+        "fabric" => Some(FI_LOG_FABRIC),
+        "domain" => Some(FI_LOG_DOMAIN),
+        "av" => Some(FI_LOG_AV),
+        "cq" => Some(FI_LOG_CQ),
+        "eq" => Some(FI_LOG_EQ),
+        "mr" => Some(FI_LOG_MR),
+        "cntr" | "counter" => Some(FI_LOG_CNTR),
+        "proto" | "wire" => Some(FI_LOG_EP_DATA),
+        "engine" | "object" => Some(FI_LOG_EP_CTRL),
+        _ => None,
+    };
+    let mut modules = metadata.target().rsplit("::");
+    modules.find_map(of_module).unwrap_or(FI_LOG_CORE)
+}
+
+/// `text` as a C string, with any NUL made visible.
+pub fn c_string(text: &str) -> CString {
+    CString::new(text.replace('\0', "\\0")).unwrap_or_default()
+}
+
+impl Subscriber for Bridge {
+    /// An application can import its own logger at any time, so no answer is cached.
+    fn register_callsite(&self, _: &'static Metadata<'static>) -> Interest {
+        Interest::sometimes()
+    }
+
+    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
+        let Some(provider) = provider::registered().filter(|_| metadata.is_event()) else {
+            return false;
+        };
+        // SAFETY: the provider is a static, and the host has not cleaned it up.
+        unsafe { (host::get().fi_log_enabled)(provider, level(metadata), subsystem(metadata)) != 0 }
+    }
+
+    fn event(&self, event: &Event<'_>) {
+        let metadata = event.metadata();
+        let mut text = String::new();
+        event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
+            let _ = match field.name() {
+                "message" => write!(text, "{value:?}"),
+                name => write!(text, " {name}={value:?}"),
+            };
+        });
+        let text = c_string(&text.replace('\n', " "));
+        let module = c_string(metadata.target().rsplit("::").next().unwrap_or_default());
+        let Some(provider) = provider::registered() else {
+            return;
+        };
+        // SAFETY: as in `enabled`; the format takes the one C string that follows it.
+        unsafe {
+            (host::get().fi_log)(
+                provider,
+                level(metadata),
+                subsystem(metadata),
+                module.as_ptr(),
+                metadata.line().unwrap_or(0) as c_int,
+                c"%s\n".as_ptr(),
+                text.as_ptr(),
+            );
+        }
+    }
+
+    fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {
+        span::Id::from_u64(1)
+    }
+
+    fn record(&self, _: &span::Id, _: &span::Record<'_>) {}
+
+    fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
+
+    fn enter(&self, _: &span::Id) {}
+
+    fn exit(&self, _: &span::Id) {}
+}

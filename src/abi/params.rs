@@ -1,0 +1,82 @@
+//! Defines the variables with the host, and reads them through it.
+
+use std::ffi::{CStr, c_char, c_int};
+use std::ptr;
+use std::sync::{Arc, OnceLock};
+
+use super::info::read_string;
+use super::log::c_string;
+use super::{host, provider};
+use crate::settings::{Settings, VARIABLES, Variable};
+use crate::sys::{FI_PARAM_STRING, fi_provider};
+
+static SETTINGS: OnceLock<Arc<Settings>> = OnceLock::new();
+
+/// The settings, as read when the provider was loaded.
+pub fn settings() -> Arc<Settings> {
+    SETTINGS.get().cloned().unwrap_or_default()
+}
+
+/// The present value of `FI_TCP_IFACE`, which programs set between calls of `fi_getinfo`.
+pub(super) fn iface() -> Option<String> {
+    text(provider::registered()?, "iface").filter(|name| !name.is_empty())
+}
+
+/// Defines and reads every variable. `rename` gets the provider's name as soon as that is known,
+/// because the host derives the names of the other variables from it.
+pub(super) fn load(provider: *mut fi_provider, rename: impl FnOnce(&str)) {
+    let (name, others) = VARIABLES.split_at(1);
+    define(provider, name);
+    rename(&Settings::read(|name| text(provider, name)).0.prov_name);
+    define(provider, others);
+
+    let (mut settings, warnings) = Settings::read(|name| text(provider, name));
+    for warning in warnings {
+        tracing::warn!("{warning}");
+    }
+    // SAFETY: the core defines this one as a size.
+    if let Some(size) = unsafe { get(ptr::null_mut(), c"universe_size", 0usize) } {
+        settings.universe_size = size;
+    }
+    // SAFETY: the core defines this one as a boolean, which is an `int`.
+    if let Some(on) = unsafe { get::<c_int>(ptr::null_mut(), c"av_remove_cleanup", 0) } {
+        settings.av_remove_cleanup = on != 0;
+    }
+    SETTINGS.get_or_init(|| Arc::new(settings));
+}
+
+/// All are strings to the host, whose own parser reads a bad number as 0 without a word.
+fn define(provider: *mut fi_provider, variables: &[Variable]) {
+    for variable in variables {
+        let name = c_string(variable.name);
+        let help = c_string(&format!(
+            "{} (default: {})",
+            variable.help, variable.default
+        ));
+        // SAFETY: the host copies both strings, and the format takes the one that follows it.
+        unsafe {
+            let define = host::get().fi_param_define;
+            define(
+                provider,
+                name.as_ptr(),
+                FI_PARAM_STRING,
+                c"%s".as_ptr(),
+                help.as_ptr(),
+            );
+        }
+    }
+}
+
+fn text(provider: *mut fi_provider, name: &str) -> Option<String> {
+    // SAFETY: `define` makes every variable a string, which the host lends as a C string.
+    unsafe { read_string(get(provider, &c_string(name), ptr::null::<c_char>())?) }
+}
+
+/// # Safety
+/// `T` is the C type of the variable, if that is defined.
+unsafe fn get<T>(provider: *mut fi_provider, name: &CStr, mut value: T) -> Option<T> {
+    // SAFETY: the host writes one `T`.
+    let status =
+        unsafe { (host::get().fi_param_get)(provider, name.as_ptr(), (&raw mut value).cast()) };
+    (status == 0).then_some(value)
+}

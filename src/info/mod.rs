@@ -1,0 +1,87 @@
+//! `fi_getinfo` on plain values: what is offered, which hints it meets, and what comes back.
+
+mod attrs;
+mod auth;
+mod hints;
+mod offer;
+mod place;
+mod shape;
+#[cfg(test)]
+mod tests;
+
+pub use attrs::*;
+pub use auth::AuthKey;
+pub use offer::{
+    CM_DATA_SIZE, IOV_LIMIT, MAX_CONTEXTS, MAX_ORDER_WAR_SIZE, PROVIDER_VERSION, RX_OP_FLAGS,
+    TX_OP_FLAGS,
+};
+
+use crate::error::{Errno, Result};
+use crate::settings::Settings;
+use offer::Kind;
+
+/// The arguments of `fi_getinfo`.
+#[derive(Default)]
+pub struct Query {
+    pub api_version: u32,
+    pub node: Option<String>,
+    pub service: Option<String>,
+    pub flags: u64,
+    pub hints: Option<Info>,
+}
+
+/// Every entry that answers `query`, best first.
+pub fn getinfo(query: &Query, settings: &Settings) -> Result<Vec<Info>> {
+    let shapes = shapes(query, settings);
+    if shapes.is_empty() {
+        return Err(Errno::NODATA);
+    }
+    let places = place::find(query, settings.iface.as_deref())?;
+    let everywhere = |shape| places.iter().map(move |place| place.apply(shape, query));
+    Ok(shapes.iter().flat_map(everywhere).collect())
+}
+
+/// One entry, still without addresses, for each kind of endpoint that meets the hints.
+fn shapes(query: &Query, settings: &Settings) -> Vec<Info> {
+    let meets = |kind: Kind, extensions| {
+        query.hints.as_ref().map_or(Ok(()), |asked| {
+            hints::select(kind, asked, query.api_version)?;
+            hints::within(&kind.offer(settings, extensions), asked)
+        })
+    };
+    // What the C provider would answer comes first, so that programs choose what they chose with
+    // it. For anything more they got `tcp;ofi_rxm`, so RDM leads the rest.
+    let (mut kinds, rest): (Vec<_>, Vec<_>) = Kind::ALL
+        .into_iter()
+        .filter(|&kind| {
+            meets(kind, settings.extensions)
+                .inspect_err(|unmet| tracing::info!("{kind:?} endpoints do not offer {unmet}"))
+                .is_ok()
+        })
+        .partition(|&kind| meets(kind, false).is_ok());
+    kinds.extend(rest.iter().filter(|&&kind| kind == Kind::Rdm));
+    kinds.extend(rest.iter().filter(|&&kind| kind != Kind::Rdm));
+    let shape = |kind| shape::result(kind, query, settings);
+    kinds.into_iter().map(shape).collect()
+}
+
+/// Checks the `fi_info` with which an application opens a domain or an endpoint, and returns it
+/// with what it leaves at zero filled in.
+///
+/// Applications edit what `fi_getinfo` gave them, so this refuses only what cannot be provided.
+pub fn check(info: &Info, settings: &Settings) -> Result<Info> {
+    let kind = Kind::of(info);
+    let offer = kind.offer(settings, settings.extensions);
+    match hints::within(&offer, info).and_then(|()| hints::has_keys(info)) {
+        Ok(()) => Ok(shape::complete(info, offer, settings)),
+        Err(unmet) => {
+            let remedy = if settings.extensions {
+                ""
+            } else {
+                " with FI_TCP_EXTENSIONS=0"
+            };
+            tracing::warn!("{kind:?} endpoints do not offer {unmet}{remedy}");
+            Err(Errno::INVAL)
+        }
+    }
+}
