@@ -1,0 +1,135 @@
+"""Traffic that mpi4py's own tests lack: large, deep and contended. For any number of ranks from 2.
+
+Usage: load.py [messages] [unexpected] [one-sided]
+"""
+
+import sys
+from typing import TypeAlias
+
+import numpy as np
+from mpi4py import MPI
+from numpy.typing import NDArray
+
+WORLD = MPI.COMM_WORLD
+RANK, SIZE = WORLD.rank, WORLD.size
+NEXT, PREVIOUS = (RANK + 1) % SIZE, (RANK - 1) % SIZE
+WORD = 8
+WORDS_PER_MIB = (1 << 20) // WORD
+
+Words: TypeAlias = NDArray[np.int64]
+
+
+def pattern(rank: int, serial: int, words: int) -> Words:
+    return np.arange(words, dtype=np.int64) * 31 + (rank << 40) + (serial << 20)
+
+
+def zeros(words: int) -> Words:
+    return np.zeros(words, dtype=np.int64)
+
+
+def check(what: str, got: Words, wanted: Words) -> None:
+    if not np.array_equal(got, wanted):
+        print(f"rank {RANK}: wrong data in {what}", file=sys.stderr, flush=True)
+        WORLD.Abort(1)
+
+
+def ring() -> None:
+    for words in (0, *(3**power for power in range(14))):
+        got = zeros(words)
+        WORLD.Sendrecv(pattern(RANK, 0, words), NEXT, recvbuf=got, source=PREVIOUS)
+        check("ring", got, pattern(PREVIOUS, 0, words))
+
+
+def in_reverse(count: int, words: int) -> None:
+    """Everything is sent before a barrier, and received after it in reverse."""
+    sends = [WORLD.Isend(pattern(RANK, tag, words), NEXT, tag) for tag in range(count)]
+    WORLD.Barrier()
+    for tag in reversed(range(count)):
+        got = zeros(words)
+        WORLD.Recv(got, PREVIOUS, tag)
+        check("unexpected", got, pattern(PREVIOUS, tag, words))
+    MPI.Request.Waitall(sends)
+
+
+def collectives() -> None:
+    words = WORDS_PER_MIB // 4
+    got = zeros(SIZE * words)
+    WORLD.Alltoall(np.concatenate([pattern(RANK, to, words) for to in range(SIZE)]), got)
+    check("alltoall", got, np.concatenate([pattern(by, RANK, words) for by in range(SIZE)]))
+    WORLD.Allreduce(pattern(RANK, 0, got.size), got)
+    check("allreduce", got, np.sum([pattern(by, 0, got.size) for by in range(SIZE)], axis=0))
+
+
+def window(memory: Words) -> MPI.Win:
+    # Without these hints MPICH emulates atomics with messages, whatever the provider offers.
+    info = MPI.Info.Create({"disable_shm_accumulate": "true", "accumulate_ordering": "none"})
+    info["which_accumulate_ops"] = "sum,no_op,cswap"
+    win = MPI.Win.Create(memory, WORD, info, WORLD)
+    info.Free()
+    win.Lock_all()
+    return win
+
+
+def close(win: MPI.Win) -> None:
+    win.Unlock_all()
+    win.Free()
+
+
+def put_and_get() -> None:
+    """After a flush, a third party must see the data."""
+    memory = zeros(4 * WORDS_PER_MIB)
+    win = window(memory)
+    for serial, words in enumerate((1, 16, 1000, memory.size, memory.size)):
+        data, got = pattern(RANK, serial, words), zeros(words)
+        win.Put(data, NEXT)
+        win.Flush(NEXT)
+        WORLD.Barrier()
+        win.Get(got, PREVIOUS)
+        win.Flush(PREVIOUS)
+        check("put and get", got, pattern((PREVIOUS - 1) % SIZE, serial, words))
+        WORLD.Barrier()
+    close(win)
+
+
+def atomics(rounds: int = 200) -> None:
+    """All ranks race for tickets and slots on rank 0, and add to a vector there."""
+    memory = zeros(1 + 2 * rounds)
+    win = window(memory)
+    one, zero, mine = np.ones(1, np.int64), zeros(1), np.full(1, RANK + 1, np.int64)
+    tickets, found, vector = zeros(rounds), zeros(rounds), pattern(0, 1, rounds)
+    for turn in range(rounds):
+        win.Fetch_and_op(one, tickets[turn : turn + 1], 0)
+        win.Compare_and_swap(mine, zero, found[turn : turn + 1], 0, 1 + turn)
+        if turn % 20 == 0:
+            win.Accumulate(vector, 0, 1 + rounds)
+            win.Flush(0)
+    close(win)
+    check("tickets", np.sort(np.concatenate(WORLD.allgather(tickets))), np.arange(SIZE * rounds))
+    winners = WORLD.allreduce((found == 0) * (RANK + 1))
+    check("one winner", WORLD.allreduce((found == 0) * 1), np.ones(rounds, np.int64))
+    if RANK == 0:
+        check("slots", memory[1 : 1 + rounds], winners)
+        check("sums", memory[1 + rounds :], vector * SIZE * (rounds // 20))
+
+
+def messages() -> None:
+    ring()
+    collectives()
+
+
+def unexpected() -> None:
+    in_reverse(2000, 4)
+    in_reverse(20, WORDS_PER_MIB)
+
+
+def one_sided() -> None:
+    put_and_get()
+    atomics()
+
+
+if __name__ == "__main__":
+    for part in sys.argv[1:]:
+        {"messages": messages, "unexpected": unexpected, "one-sided": one_sided}[part]()
+    WORLD.Barrier()
+    if RANK == 0:
+        print(f"verified on {SIZE} ranks")
