@@ -40,9 +40,7 @@ pub fn result(kind: Kind, query: &Query, settings: &Settings) -> Info {
         offer.caps &= !FI_TAGGED | asked.all_caps();
     }
     let mut info = complete(asked, offer, settings);
-    if asked.caps != 0 {
-        info.caps |= (asked.tx.caps & TX_CAPS) | (asked.rx.caps & RX_CAPS);
-    }
+    info.caps |= info.tx.caps | info.rx.caps;
 
     if info.caps & FI_TAGGED == 0 && kind == Kind::Msg {
         info.ep.mem_tag_format = 0;
