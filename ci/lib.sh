@@ -111,8 +111,8 @@ isolated() {
         exit' isolated "$@"
 }
 
-# instrumented FILE: whether a program or library was built with AddressSanitizer.
-instrumented() { [[ $(nm --dynamic --undefined-only "$1") == *__asan_init* ]]; }
+# instrumented FILE [asan|tsan]: whether a program or library was built with that sanitizer.
+instrumented() { [[ $(nm --dynamic --undefined-only "$1") == *__${2:-asan}_init* ]]; }
 
 # tally PASSED FAILED [SKIPPED]: prints the line that ends a suite, and fails if a test did.
 tally() {

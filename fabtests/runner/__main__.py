@@ -17,7 +17,7 @@ from pathlib import Path
 from . import SetupError, report
 from .catalog import SETS, Skip, Test, read_skips, skip_for, tests_of
 from .launch import launch
-from .setup import Setup, build_preload, find_fabtests, find_providers, find_sshd
+from .setup import Setup, build_preload, find_fabtests, find_host, find_providers, find_sshd, linked_libraries
 from .verdict import Result, judge
 
 EPILOG = """sets:
@@ -41,6 +41,7 @@ def parse_arguments() -> argparse.Namespace:
     add("-k", "--match", metavar="REGEX", default="", help="run only the tests whose name matches")
     for side in ("server", "client"):
         add(f"--{side}", metavar="PROVIDER", default="rust", help="rust (default), c, or a directory with a build")
+    add("--host", choices=("2.1", "2.6"), default="2.1", help="the libfabric that loads it (default: 2.1)")
     add("--asan", action="store_true", help="check every process with AddressSanitizer and LeakSanitizer")
     add("--unpatched", action="store_true", help="build fabtests without fabtests/patches/")
     add("--ssh", action="store_true", help="start each server through an sshd on loopback")
@@ -54,6 +55,8 @@ def parse_arguments() -> argparse.Namespace:
         parser.error(f"no such set: {', '.join(sorted(unknown))}")
     if args.timeout < 1 or (args.jobs is not None and args.jobs < 1):
         parser.error("--jobs and --timeout must be at least 1")
+    if args.asan and args.host != "2.1":
+        parser.error("only libfabric 2.1 is built with AddressSanitizer")
     try:
         args.match = re.compile(args.match)
     except re.error as error:
@@ -108,12 +111,15 @@ def main() -> int:
         return 0
 
     providers = find_providers({"server": args.server, "client": args.client}, args.asan)
+    if args.host != "2.1":
+        os.environ["LD_LIBRARY_PATH"] = f"{find_host(args.host)}/lib"
     sshd = find_sshd() if args.ssh else None
     logs = log_directory(args.logs)
     results: list[Result] = []
     # LD_PRELOAD cannot name a path with a space, which the logs' may have.
     with tempfile.TemporaryDirectory() as scratch:
         setup = Setup(fabtests, providers, build_preload(fabtests, args.asan, Path(scratch)), sshd, args.timeout)
+        print(f"libfabric: {linked_libraries(fabtests)['libfabric']}")
         for side, provider in providers.items():
             print(f"{side}: {provider / 'libtcp_fi.so' if provider else 'the C provider'}", flush=True)
         for tests in sets:

@@ -35,9 +35,13 @@ def shell(function: str, *args: str) -> str:
     return output("bash", "-ec", 'source "$0"; "$@"', ROOT / "ci/lib.sh", function, *args)
 
 
+def find_host(name: str) -> str:
+    return output(ROOT / "ci/host", name)
+
+
 def find_fabtests(installed: str | None, asan: bool, unpatched: bool) -> Path:
     if not installed:
-        host = output(ROOT / "ci/host", "2.1-asan" if asan else "2.1")
+        host = find_host("2.1-asan" if asan else "2.1")
         return Path(output(ROOT / "fabtests/build", host, *["--unpatched"] * unpatched))
     prefix = Path(installed).resolve()
     if unpatched:
@@ -58,9 +62,13 @@ def find_providers(choices: dict[str, str], asan: bool) -> dict[str, Path | None
     return {side: known[choice] for side, choice in choices.items()}
 
 
+def linked_libraries(fabtests: Path) -> dict[str, str]:
+    return dict(re.findall(r"(lib\w+)\.so\S* => (/.*) \(", output("ldd", fabtests / "bin/fi_rdm")))
+
+
 def build_preload(fabtests: Path, asan: bool, directory: Path) -> list[Path]:
     """Builds the witness. A sanitizer's runtime has to be loaded ahead of it."""
-    libraries = dict(re.findall(r"(lib\w+)\.so\S* => (/.*) \(", output("ldd", fabtests / "bin/fi_rdm")))
+    libraries = linked_libraries(fabtests)
     if "libfabric" not in libraries:
         raise SetupError(f"the programs in {fabtests} do not find their libfabric")
     if asan and "libasan" not in libraries:
@@ -71,7 +79,7 @@ def build_preload(fabtests: Path, asan: bool, directory: Path) -> list[Path]:
         shell("need_packages", "libfabric-dev")
     witness = directory / "witness.so"
     flags = ["-shared", "-fPIC", "-O1", "-fno-omit-frame-pointer", "-Wall", "-Wextra", "-Werror"]
-    output("gcc", *flags, "-isystem", include, "-o", witness, HERE / "witness.c", libfabric)
+    output("gcc", *flags, "-isystem", include, "-o", witness, HERE / "witness.c", HERE / "backoff.c", libfabric)
     return [Path(libraries["libasan"]), witness] if "libasan" in libraries else [witness]
 
 

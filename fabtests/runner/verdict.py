@@ -12,7 +12,10 @@ from .setup import Setup
 
 RUST_MAJOR = 1000
 # These only ask fi_getinfo, so the proof for them is which provider was there to be asked.
-OPENS_NO_FABRIC = re.compile("^fi_getinfo_test|g00n13s")
+OPENS_NO_FABRIC = "fi_getinfo_test|fi_setopt_test|g00n13s"
+# The C provider reports no counters, and then this test stops there too.
+OPENS_NO_C_FABRIC = OPENS_NO_FABRIC + "|fi_cntr_test"
+NOTRUN = {errno.ENODATA, errno.ENOSYS}
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ def wrong_provider(test: Test, expected: Path | None, witness: str, passed: bool
         elif kind == "fabric" and name != test.provider:
             return f"wrong provider: {name} answered"
     needed = [["loaded", "tcp"]]
-    if passed and not OPENS_NO_FABRIC.search(test.name):
+    if passed and not re.search(OPENS_NO_FABRIC if expected else OPENS_NO_C_FABRIC, test.name):
         needed += [["fabric", "tcp"], ["fabric", test.provider]]
     for record in needed:
         if record not in [seen[:2] for seen in records]:
@@ -75,8 +78,7 @@ def process_problems(test: Test, setup: Setup, directory: Path, expect_notrun: b
     if not status:
         return [*problems, Problem(side, "did not finish", tail)]
 
-    negative = "g00n13s" in test.name
-    good = {errno.ENODATA, errno.ENOSYS} if expect_notrun else {errno.ENODATA} if negative else {0}
+    good = NOTRUN if expect_notrun else {errno.ENODATA} if "g00n13s" in test.name else {0}
     if int(status) not in good and not problems:
         problems.append(Problem(side, f"exit status {status}", tail))
     # The tests print these and carry on.
@@ -92,6 +94,9 @@ def process_problems(test: Test, setup: Setup, directory: Path, expect_notrun: b
 def judge(test: Test, setup: Setup, skip: Skip | None, logs: Path) -> Result:
     # runfabtests.sh overlooks the status of all multinode clients but the last.
     sides = {"unit": ["server"], "multinode": ["server", "client", "client-2"]}.get(test.group, ["server", "client"])
+    if skip:
+        # One refusal is enough: the other side may fail or wait for want of a peer.
+        sides = [side for side in sides if read(logs / side / "status").strip() in map(str, NOTRUN)] or sides
     problems = [problem for side in sides for problem in process_problems(test, setup, logs / side, bool(skip))]
 
     log = read(logs / "runfabtests.log")
@@ -103,11 +108,11 @@ def judge(test: Test, setup: Setup, skip: Skip | None, logs: Path) -> Result:
         problems.insert(0, Problem("runfabtests.sh", "Notrun, and not listed in fabtests/skips.txt"))
     elif result == "Pass" and skip:
         problems.insert(0, Problem("runfabtests.sh", "Pass, but listed in fabtests/skips.txt"))
-    elif result == "Fail" and not problems:
+    elif result == "Fail" and not problems and not skip:
         failures = re.findall(r"^Ending test.*result: (?!Success).*$", read(logs / "client/output"), re.MULTILINE)
         problems.append(Problem("runfabtests.sh", f"Fail {counts}", "\n".join(failures)))
-    elif counts.startswith("[0/"):
-        problems.append(Problem("runfabtests.sh", f"no configuration ran {counts}"))
+    elif not skip and not re.fullmatch(r"(\[([1-9]\d*)/\2\])?", counts):
+        problems.append(Problem("runfabtests.sh", f"not every configuration ran {counts}"))
 
     if problems:
         return Result(test, "failed", counts, problems, logs)
