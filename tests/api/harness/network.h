@@ -1,0 +1,15 @@
+/* Hosts on a bridge, each a network namespace inside the case's own. */
+#pragma once
+
+#include "harness.h"
+
+/* Makes hosts 1 to `count`. The case itself is host 0, which holds the bridge. */
+void network_open(int count);
+/* A string that lasts as long as the process. */
+const char *host_address(int host);
+/* Sockets and threads that this thread makes from now on belong to `host`. */
+void host_enter(int host);
+/* Pulls the host's cable, or plugs it in again. */
+void host_link(int host, bool up);
+/* Drops the packets arriving at `host` that match an nftables expression; NULL drops none. */
+void host_drop(int host, const char *match);

@@ -1,0 +1,22 @@
+/* What this process consumes. */
+#pragma once
+
+#include "harness.h"
+
+/* Bytes that are allocated and not yet freed, whoever did it. */
+int64_t heap_bytes(void);
+/* Processor time of all threads. */
+int64_t cpu_ms(void);
+/* How often any thread has gone to sleep. */
+long sleeps(void);
+/* Established TCP sockets in this network namespace. A loopback connection has two. */
+int count_connected_sockets(void);
+
+void check_at_most_at(const char *at, const char *text, long long seen, long long limit);
+#define CHECK_AT_MOST(seen, limit) check_at_most_at(HERE, #seen, seen, limit)
+
+/* Zeroed memory, or filled from `seed`. The caller frees it. */
+void *zeroed(size_t len);
+void *patterned(size_t len, uint64_t seed);
+/* The value of a variable that tests/api/run sets from an option. */
+long option_value(const char *name, long otherwise);

@@ -1,0 +1,268 @@
+/* Frames that break the protocol close their own connection and harm nothing else. */
+#include "plain.h"
+#include "transfer.h"
+#include "usage.h"
+
+#define REGION 4096
+#define KEY 1
+
+/* A node with a region, a bystander that it talks to, and a plain socket as another peer. */
+struct scene {
+	struct node bystander, node;
+	struct fid_ep *first;
+	char *region;
+	int fd, port;
+};
+
+static void scene_open(struct scene *s, enum fi_ep_type type)
+{
+	pair_open(&s->bystander, &s->node, OPTS(.type = type, .caps = FI_TAGGED | FI_ATOMIC));
+	s->first = s->node.ep;
+	s->region = patterned(REGION, 1);
+	s->port = 7000;
+	node_mr(&s->node, s->region, REGION, KEY);
+	ping(&s->bystander, &s->node);
+}
+
+static void scene_join(struct scene *s)
+{
+	s->fd = plain_join(&s->node, ++s->port);
+}
+
+static void scene_leave(struct scene *s)
+{
+	close(s->fd);
+	if (s->node.eq) {
+		CHECK(expect_event(s->node.eq, FI_SHUTDOWN).fid == &s->node.ep->fid);
+		CLOSE(s->node.ep);
+		s->node.ep = s->first;
+	}
+}
+
+static void scene_close(struct scene *s)
+{
+	ping(&s->node, &s->bystander);
+	pair_close(&s->bystander, &s->node);
+	free(s->region);
+}
+
+/* An RDM peer goes by the port that it listens on, and an MSG peer by that of its socket. */
+static void expect_dropped(struct scene *s)
+{
+	char name[32];
+
+	UNTIL(plain_ended(s->fd));
+	snprintf(name, sizeof name, "127.0.0.1:%d", s->node.eq ? plain_port(s->fd) : s->port);
+	if (!log_count(name))
+		FAIL("no warning names %s", name);
+	scene_leave(s);
+}
+
+TEST_BOTH(each_violation_closes_only_its_connection)
+{
+	const struct frame frames[] = {
+		FRAME(8, 16, 0),
+		FRAME(64, 16, 0),
+		FRAME(255, 16, 0),
+		FRAME(OP_MESSAGE, 8, 8),
+		FRAME(OP_MESSAGE, 0, 0),
+		FRAME(OP_MESSAGE, 128, 0),
+		FRAME(OP_MESSAGE, 16, -1),
+		FRAME(OP_MESSAGE, 16, -16),
+		FRAME(OP_MESSAGE, 16, 8, .flags = FRAME_CQ_DATA),
+		FRAME(OP_MESSAGE, 16, 0, .op_data = OP_DATA_ACK),
+		FRAME(OP_MESSAGE, 16, 8, .op_data = OP_DATA_ACK),
+		FRAME(OP_TAGGED, 16, 8),
+		FRAME(OP_TAGGED, 24, 8, .flags = FRAME_CQ_DATA),
+		FRAME(OP_READ, 40, 0, .segments = 2, .words = { 0, 8, KEY }),
+		FRAME(OP_READ, 112, 0, .segments = 5),
+		FRAME(OP_READ, 40, 8, .segments = 1, .words = { 0, 8, KEY }),
+		FRAME(OP_READ, 40, 0, .segments = 1, .words = { 0, 8, KEY + 1 }),
+		FRAME(OP_READ, 40, 0, .segments = 1, .words = { 0, REGION + 1, KEY }),
+		FRAME(OP_READ, 40, 0, .segments = 1, .words = { -8ULL, 16, KEY }),
+		FRAME(OP_READ, 40, 0, .segments = 1, .words = { 8, -8ULL, KEY }),
+		FRAME(OP_RESPONSE, 16, 8),
+		FRAME(OP_WRITE, 16, 8),
+		FRAME(OP_WRITE, 40, 8, .segments = 255, .words = { 0, 8, KEY }),
+		FRAME(OP_WRITE, 40, 8, .segments = 1, .words = { 0, 16, KEY }),
+		FRAME(OP_WRITE, 40, 16, .segments = 1, .words = { 0, 8, KEY }),
+		FRAME(OP_WRITE, 40, 8, .segments = 1, .words = { REGION - 7, 8, KEY }),
+		FRAME(OP_WRITE, 40, 8, .segments = 1, .words = { 1ULL << 32, 8, KEY }),
+		FRAME(OP_WRITE, 40, 8, .segments = 1, .words = { 0, 8, KEY + (1ULL << 32) }),
+		FRAME(OP_WRITE, 40, 8, .segments = 1, .words = { 0, 8 + (1ULL << 32), KEY }),
+		FRAME(OP_WRITE, 64, 8, .segments = 2, .words = { 0, 16, KEY, 16, -8ULL, KEY }),
+		FRAME(OP_WRITE, 64, 16, .segments = 2, .words = { 0, 8, KEY, 0, 8, KEY + 1 }),
+		FRAME(OP_RTS, 24, 0, .op_data = 1),
+		FRAME(OP_RTS, 32, 8, .op_data = 1, .words = { 0, 8 }),
+		FRAME(OP_CTS, 16, 0, .op_data = 1),
+		FRAME(OP_CTS, 16, 0, .op_data = 255),
+		FRAME(OP_DATA, 16, 8, .op_data = 1),
+	};
+	const char payload[16] = { 0 };
+	struct scene s;
+
+	scene_open(&s, type);
+	for (size_t i = 0; i < COUNT(frames); i++) {
+		uint64_t len = frames[i].size - frames[i].header_size;
+
+		fprintf(stderr, "frame %zu\n", i);
+		scene_join(&s);
+		plain_frame(s.fd, frames[i]);
+		plain_put(s.fd, payload, len <= sizeof payload ? len : 0);
+		expect_dropped(&s);
+		CHECK(filled(s.region, REGION, 1));
+		ping(&s.bystander, &s.node);
+	}
+	scene_close(&s);
+}
+
+static fi_addr_t plain_peer(struct scene *s)
+{
+	union address name = address_of("127.0.0.1", s->port);
+
+	return s->node.av ? node_insert(&s->node, &name) : 0;
+}
+
+TEST_BOTH(a_response_of_the_wrong_length_fails_the_read)
+{
+	const size_t lens[] = { 0, 7, 9, 64, 8 + (1ULL << 32) };
+	char *buf = patterned(64, 2), request[40], payload[64] = { 0 };
+	struct scene s;
+
+	scene_open(&s, type);
+	for (size_t i = 0; i < COUNT(lens); i++) {
+		scene_join(&s);
+		fi_addr_t peer = plain_peer(&s);
+
+		post_on(s.node.ep, peer, READ, buf, 8);
+		plain_get(s.fd, request, sizeof request);
+		plain_frame(s.fd, FRAME(OP_RESPONSE, 16, lens[i]));
+		plain_put(s.fd, payload, lens[i] < sizeof payload ? lens[i] : sizeof payload);
+		CHECK(cq_next(s.node.txcq).err);
+		expect_dropped(&s);
+		CHECK(filled(buf, 64, 2));
+	}
+	scene_close(&s);
+	free(buf);
+}
+
+TEST(rendezvous_data_of_the_wrong_length_fails_the_receive)
+{
+	char *buf = patterned(64, 2), payload[64] = { 0 };
+	struct frame cts;
+	struct scene s;
+
+	scene_open(&s, FI_EP_RDM);
+	scene_join(&s);
+	post(&s.node, TRECV, buf, 8, .tag = 5);
+	plain_frame(s.fd, FRAME(OP_RTS, 32, 0, .op_data = 9, .words = { 5, 8 }));
+	plain_get(s.fd, &cts, 16);
+	CHECK(cts.op == OP_CTS && cts.op_data == 9);
+	plain_frame(s.fd, FRAME(OP_DATA, 16, 64, .op_data = 9));
+	plain_put(s.fd, payload, sizeof payload);
+	CHECK(cq_next(s.node.rxcq).err);
+	expect_dropped(&s);
+	CHECK(filled(buf, 64, 2));
+	scene_close(&s);
+	free(buf);
+}
+
+TEST_BOTH(an_announced_size_is_not_allocated)
+{
+	const uint64_t sizes[] = { 1ULL << 30, 1ULL << 40, 1ULL << 62, -25ULL };
+	struct scene s;
+	int64_t before;
+
+	setenv("FI_TCP_UNEXPECTED_BYTES", "1048576", 1);
+	scene_open(&s, type);
+	before = heap_bytes();
+	for (size_t i = 0; i < COUNT(sizes); i++) {
+		scene_join(&s);
+		plain_frame(s.fd, FRAME(OP_RTS, 32, 0, .op_data = 1, .words = { 1, sizes[i] }));
+		plain_frame(s.fd, FRAME(OP_TAGGED, 24, sizes[i]));
+		drive_ms(10);
+		CHECK_AT_MOST(heap_bytes() - before, 2 * MIB);
+		scene_leave(&s);
+	}
+	scene_close(&s);
+}
+
+/* Sends the frame until the provider stops reading or drops the connection, or for 24 MiB. */
+static void flood_with(enum fi_ep_type type, struct frame frame)
+{
+	const size_t len = 2048 * frame.size;
+	char *batch = zeroed(len);
+	size_t sent = 0;
+	struct scene s;
+	int64_t before;
+
+	setenv("FI_TCP_UNEXPECTED_BYTES", "1048576", 1);
+	scene_open(&s, type);
+	scene_join(&s);
+	for (size_t at = 0; at < len; at += frame.size)
+		memcpy(batch + at, &frame, frame.size);
+	before = heap_bytes();
+	for (int stalls = 0; sent < 24 * MIB && stalls < 10;) {
+		ssize_t done = send(s.fd, batch + sent % len, len - sent % len, MSG_DONTWAIT | MSG_NOSIGNAL);
+
+		stalls = done < 0 ? stalls + 1 : 0;
+		sent += done < 0 ? 0 : done;
+		stalls ? drive_ms(5) : drive();
+	}
+	CHECK_AT_MOST(heap_bytes() - before, 16 * MIB);
+	scene_leave(&s);
+	scene_close(&s);
+	free(batch);
+}
+
+TEST_BOTH(read_requests_whose_answers_are_never_taken)
+{
+	flood_with(type, FRAME(OP_READ, 40, 0, .segments = 1, .words = { 0, REGION, KEY }));
+}
+
+TEST(writes_whose_acks_are_never_taken)
+{
+	flood_with(FI_EP_RDM, FRAME(OP_WRITE, 40, 0, .flags = FRAME_WANTS_ACK, .segments = 1,
+				    .words = { 0, 0, KEY }));
+}
+
+TEST(empty_messages_without_end)
+{
+	flood_with(FI_EP_RDM, FRAME(OP_TAGGED, 24, 0));
+}
+
+TEST(rendezvous_requests_without_end)
+{
+	flood_with(FI_EP_RDM, FRAME(OP_RTS, 32, 0, .op_data = 1, .words = { 0, 8 }));
+}
+
+/* The sanitizer is the judge of memory accesses; the region is its own allocation. */
+TEST_BOTH(valid_frames_with_random_damage)
+{
+	const struct frame valid[] = {
+		FRAME(OP_TAGGED, 32, 16, .flags = FRAME_CQ_DATA | FRAME_WANTS_ACK, .words = { 1, 2 }),
+		FRAME(OP_MESSAGE, 16, 24),
+		FRAME(OP_READ, 64, 0, .segments = 2, .words = { 0, 8, KEY, REGION - 8, 8, KEY }),
+		FRAME(OP_WRITE, 40, 8, .segments = 1, .words = { REGION - 8, 8, KEY }),
+		FRAME(OP_RTS, 32, 0, .op_data = 1, .words = { 2, 8 }),
+		FRAME(OP_DATA, 16, 8, .op_data = 1),
+	};
+	uint64_t state = option_value("TEST_SEED", 1);
+	struct scene s;
+
+	scene_open(&s, type);
+	for (int round = 0; round < 300; round++) {
+		scene_join(&s);
+		for (int i = 0; i < 4; i++) {
+			struct frame frame = valid[next_random(&state) % COUNT(valid)];
+			size_t len = frame.size;
+
+			((uint8_t *)&frame)[next_random(&state) % frame.header_size] ^=
+				1 << next_random(&state) % 12;
+			plain_put(s.fd, &frame, len);
+		}
+		drive();
+		scene_leave(&s);
+	}
+	scene_close(&s);
+}
