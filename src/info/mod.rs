@@ -49,18 +49,17 @@ fn shapes(query: &Query, settings: &Settings) -> Vec<Info> {
             hints::within(&kind.offer(settings, extensions), asked)
         })
     };
-    // What the C provider would answer comes first, so that programs choose what they chose with
-    // it. For anything more they got `tcp;ofi_rxm`, so RDM leads the rest.
-    let (mut kinds, rest): (Vec<_>, Vec<_>) = Kind::ALL
-        .into_iter()
-        .filter(|&kind| {
-            meets(kind, settings.extensions)
-                .inspect_err(|unmet| tracing::info!("{kind:?} endpoints do not offer {unmet}"))
-                .is_ok()
-        })
-        .partition(|&kind| meets(kind, false).is_ok());
-    kinds.extend(rest.iter().filter(|&&kind| kind == Kind::Rdm));
-    kinds.extend(rest.iter().filter(|&&kind| kind != Kind::Rdm));
+    let mut kinds = Kind::ALL.to_vec();
+    kinds.retain(|&kind| {
+        meets(kind, settings.extensions)
+            .inspect_err(|unmet| tracing::info!("{kind:?} endpoints do not offer {unmet}"))
+            .is_ok()
+    });
+    // A program that leaves the type open must still get RDM where the C provider has no MSG entry.
+    // Listing those last is not enough: the core may move RDM entries behind them.
+    if kinds.contains(&Kind::Rdm) {
+        kinds.retain(|&kind| kind == Kind::Rdm || meets(kind, false).is_ok());
+    }
     let shape = |kind| shape::result(kind, query, settings);
     kinds.into_iter().map(shape).collect()
 }

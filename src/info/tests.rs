@@ -39,12 +39,16 @@ fn types(list: &[Info]) -> Vec<u32> {
 }
 
 #[test]
-fn what_the_c_provider_would_answer_comes_first() {
+fn an_open_type_gets_msg_only_where_the_c_provider_has_it() {
     let order = |caps| types(&ask(hints(FI_EP_UNSPEC, caps)));
     assert_eq!(order(FI_MSG), [FI_EP_MSG, FI_EP_RDM]);
-    assert_eq!(order(FI_TAGGED), [FI_EP_RDM, FI_EP_MSG]);
-    assert_eq!(order(FI_ATOMIC), [FI_EP_RDM, FI_EP_MSG]);
+    assert_eq!(order(FI_TAGGED), [FI_EP_RDM]);
+    assert_eq!(order(FI_ATOMIC), [FI_EP_RDM]);
     assert_eq!(order(FI_HMEM), []);
+    assert_eq!(
+        types(&ask(hints(FI_EP_MSG, FI_TAGGED | FI_ATOMIC))),
+        [FI_EP_MSG]
+    );
 }
 
 #[test]

@@ -380,15 +380,15 @@ static void answer(struct peer *parent)
 			 TEXT_SIZE);
 }
 
-/* With extensions, more entries may follow those of the C provider, and each may offer more. */
+/* With extensions, each entry may offer more, and RDM ones follow if a context is shared. */
 static void compare_with_c(bool extensions)
 {
 	static char theirs[TEXT_SIZE];
 	struct peer peer;
 
 	add_interfaces();
-	/* Where there are layered entries, some hosts reorder the others. */
-	setenv("FI_PROVIDER", "^ofi_rxm,ofi_rxd,ofi_mrail", 1);
+	/* Hosts differ in where they put RDM entries among layered ones. */
+	setenv("FI_PROVIDER", "^ofi_rxm,ofi_rxd", 1);
 	setenv("FI_TCP_EXTENSIONS", extensions ? "1" : "0", 1);
 	peer = peer_start(answer, .provider = PROVIDER_C, .arg = extensions);
 	for (size_t i = 0; i < COUNT(compared); i++) {
