@@ -24,7 +24,9 @@ TEST_BOTH(modes)
 		{ API_VERSION, FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT, 0 },
 		{ API_VERSION, BASIC, BASIC },
 		{ API_VERSION, SCALABLE, SCALABLE },
-		{ FI_VERSION(1, 4), 0, SCALABLE },
+		/* As the C provider does, or the two could not address each other's memory. */
+		{ FI_VERSION(1, 4), 0, BASIC },
+		{ FI_VERSION(1, 4), SCALABLE, SCALABLE },
 		{ FI_VERSION(1, 4), BASIC, BASIC },
 	};
 

@@ -4,12 +4,14 @@
 #include <stddef.h>
 #include <sys/mman.h>
 
-static void work(struct node *a, struct node *b, uint64_t key, uint64_t *region)
+static void work(struct node *a, struct node *b, uint64_t *region)
 {
 	uint64_t word = *region + 1;
 
 	ping(a, b);
-	post(a, WRITE, &word, 8, .key = key, .flags = FI_DELIVERY_COMPLETE);
+	/* The only mode bit that may be set is FI_MR_BASIC, for virtual addresses. */
+	post(a, WRITE, &word, 8, .key = fi_mr_key(b->mr[0]), .offset = b->info->domain_attr->mr_mode & 1 ? (uintptr_t)region : 0,
+	     .flags = FI_DELIVERY_COMPLETE);
 	expect(a->txcq, &word);
 	CHECK_EQ(*region, word);
 }
@@ -26,7 +28,7 @@ TEST_BOTH(every_version_works)
 		pair_open(&a, &b, OPTS(.type = type, .version = version));
 		CHECK_EQ(a.info->fabric_attr->api_version, version);
 		node_mr(&b, &region, 8, 1);
-		work(&a, &b, 1, &region);
+		work(&a, &b, &region);
 		pair_close(&a, &b);
 	}
 	CHECK(region >= 18);
@@ -74,7 +76,7 @@ static void short_structures(enum fi_ep_type type, uint32_t version)
 	}
 	pair_join(&a, &b);
 	OK(fi_mr_regattr(b.domain, oldest ? THROUGH(&attr, context) : THROUGH(&attr, auth_key), 0, b.mr));
-	work(&a, &b, 1, &region);
+	work(&a, &b, &region);
 	pair_close(&a, &b);
 }
 
