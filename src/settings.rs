@@ -314,6 +314,33 @@ mod tests {
     }
 
     #[test]
+    fn the_documented_variables_are_the_defined_ones() {
+        let mut defined: Vec<_> = VARIABLES
+            .iter()
+            .map(|v| (v.name.to_uppercase(), v.default))
+            .collect();
+        defined.sort();
+        for (text, [before, between, after]) in [
+            (
+                include_str!("../docs/configuration.md"),
+                ["| `FI_TCP_", "` | ", " |"],
+            ),
+            (
+                include_str!("../man/fi_tcp_rust.7"),
+                ["\\fIFI_TCP_", "\\fP (", ")"],
+            ),
+        ] {
+            let entry = |line: &'static str| {
+                let (name, rest) = line.strip_prefix(before)?.split_once(between)?;
+                Some((name.to_owned(), rest.split_once(after)?.0))
+            };
+            let mut documented: Vec<_> = text.lines().filter_map(entry).collect();
+            documented.sort();
+            assert_eq!(documented, defined);
+        }
+    }
+
+    #[test]
     fn port_ranges_are_capped_or_refused() {
         let range = |low, high| read(&[("port_low_range", low), ("port_high_range", high)]);
         assert_eq!(range("5000", "70000").0.port_range, Some(5000..=65535));

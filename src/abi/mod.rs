@@ -2,10 +2,12 @@
 
 #![allow(unsafe_code)]
 
+pub mod ext;
 pub mod guard;
 pub mod host;
 pub mod info;
 pub mod log;
 pub mod params;
 pub mod provider;
+pub mod stats;
 pub mod unsupported;

@@ -19,7 +19,7 @@ pub fn settings() -> Arc<Settings> {
 
 /// The present value of `FI_TCP_IFACE`, which programs set between calls of `fi_getinfo`.
 pub(super) fn iface() -> Option<String> {
-    text(provider::registered()?, "iface").filter(|name| !name.is_empty())
+    own_text("iface")
 }
 
 /// Defines and reads every variable. `rename` gets the provider's name as soon as that is known,
@@ -27,10 +27,10 @@ pub(super) fn iface() -> Option<String> {
 pub(super) fn load(provider: *mut fi_provider, rename: impl FnOnce(&str)) {
     let (name, others) = VARIABLES.split_at(1);
     define(provider, name);
-    rename(&Settings::read(|name| text(provider, name)).0.prov_name);
+    rename(&Settings::read(own_text).0.prov_name);
     define(provider, others);
 
-    let (mut settings, warnings) = Settings::read(|name| text(provider, name));
+    let (mut settings, warnings) = Settings::read(own_text);
     for warning in warnings {
         tracing::warn!("{warning}");
     }
@@ -67,9 +67,19 @@ fn define(provider: *mut fi_provider, variables: &[Variable]) {
     }
 }
 
-fn text(provider: *mut fi_provider, name: &str) -> Option<String> {
+/// The value of one of [`VARIABLES`], if it is set.
+///
+/// # Safety
+/// `provider` is what `fi_prov_ini` returns.
+pub unsafe fn text(provider: *mut fi_provider, name: &str) -> Option<String> {
     // SAFETY: `define` makes every variable a string, which the host lends as a C string.
-    unsafe { read_string(get(provider, &c_string(name), ptr::null::<c_char>())?) }
+    let text = unsafe { read_string(get(provider, &c_string(name), ptr::null::<c_char>())?) };
+    text.filter(|text| !text.is_empty())
+}
+
+fn own_text(name: &str) -> Option<String> {
+    // SAFETY: it is this library's provider.
+    unsafe { text(provider::registered()?, name) }
 }
 
 /// # Safety

@@ -1,6 +1,7 @@
 //! Checks every layout and constant against real headers, by compiling static assertions.
 //!
 //! `TCP_FI_HEADERS` lists include directories, separated by colons; the default is the system's.
+//! `CC` names the compiler for the target.
 
 use std::io::Write;
 use std::process::{Command, Stdio};
@@ -65,7 +66,7 @@ fn layout_assertions(layout: &Layout) -> String {
 
 /// The compiler's complaints, if it has any.
 fn complaints(include: &str, assertions: &str) -> Option<String> {
-    let mut compiler = Command::new("cc")
+    let mut compiler = Command::new(std::env::var("CC").unwrap_or("cc".into()))
         .args(["-fsyntax-only", "-w", "-I", include, "-x", "c", "-"])
         .stdin(Stdio::piped())
         .stderr(Stdio::piped())

@@ -1,0 +1,200 @@
+//! Loading libfabric, and asking it for the provider.
+
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::{env, mem, ptr};
+
+use tcp_fi::abi::info::{self, read_string};
+use tcp_fi::abi::{host, log::c_string};
+use tcp_fi::error::{Errno, Result};
+use tcp_fi::info::Info;
+use tcp_fi::settings::{Settings, VARIABLES};
+use tcp_fi::sys::*;
+
+use super::checked;
+
+type GetInfo = unsafe extern "C" fn(
+    u32,
+    *const c_char,
+    *const c_char,
+    u64,
+    *const fi_info,
+    *mut *mut fi_info,
+) -> c_int;
+type OpenFabric =
+    unsafe extern "C" fn(*mut fi_fabric_attr, *mut *mut fid_fabric, *mut c_void) -> c_int;
+
+pub struct Library {
+    pub version: u32,
+    pub path: PathBuf,
+    /// The provider's name.
+    pub provider: String,
+    getinfo: GetInfo,
+    open_fabric: OpenFabric,
+}
+
+/// One result of `fi_getinfo`, with the list that owns it.
+pub struct Entry {
+    pub info: Info,
+    /// Whether a program that takes the first result gets a utility provider instead.
+    pub follows_layered: bool,
+    pub(super) raw: *mut fi_info,
+    _list: List,
+}
+
+struct List(*mut fi_info);
+
+impl Drop for List {
+    fn drop(&mut self) {
+        // SAFETY: the list is from the host, or null.
+        unsafe { (host::get().fi_freeinfo)(self.0) }
+    }
+}
+
+impl Library {
+    /// Must be called before any thread starts.
+    pub fn load() -> std::result::Result<Self, String> {
+        let provider = Settings::read(|name| {
+            env::var("FI_TCP_PROV_NAME")
+                .ok()
+                .filter(|_| name == "prov_name")
+        });
+        let provider = provider.0.prov_name;
+        if env::var_os("FI_LOG_LEVEL").is_none() {
+            // The provider's warnings name causes that no error code can.
+            // SAFETY: there is no other thread yet.
+            unsafe {
+                env::set_var("FI_LOG_LEVEL", "warn");
+                env::set_var("FI_LOG_PROV", &provider);
+            }
+        }
+        let library = Path::new("libfabric.so.1");
+        let (getinfo, open_fabric) = (
+            symbol(library, c"fi_getinfo")?,
+            symbol(library, c"fi_fabric")?,
+        );
+        host::find().ok_or("libfabric.so.1 lacks a function that providers need")?;
+        Ok(Self {
+            version: host::version(),
+            path: file_of(getinfo),
+            provider,
+            // SAFETY: this is its type in libfabric's headers.
+            getinfo: unsafe { mem::transmute::<*mut c_void, GetInfo>(getinfo) },
+            // SAFETY: likewise.
+            open_fabric: unsafe { mem::transmute::<*mut c_void, OpenFabric>(open_fabric) },
+        })
+    }
+
+    /// The provider's first unlayered entry: for tagged RDM endpoints if `rdm`, else of any kind.
+    pub fn find(
+        &self,
+        node: Option<&str>,
+        port: Option<u16>,
+        flags: u64,
+        rdm: bool,
+    ) -> Result<Entry> {
+        let (node, service) = (
+            node.map(c_string),
+            port.map(|port| c_string(&port.to_string())),
+        );
+        let pointer = |text: &Option<CString>| text.as_ref().map_or(ptr::null(), |c| c.as_ptr());
+        let mut list = List(ptr::null_mut());
+        // SAFETY: the hints are the host's own zeroed structures, and the strings outlive the call.
+        // Every result has its attributes and a provider name.
+        unsafe {
+            let hints = List((host::get().fi_dupinfo)(ptr::null()));
+            let asked = hints.0.as_mut().ok_or(Errno::NOMEM)?;
+            (*asked.fabric_attr).prov_name = libc::strdup(c_string(&self.provider).as_ptr());
+            if rdm {
+                (asked.caps, (*asked.ep_attr).r#type) = (FI_TAGGED, FI_EP_RDM);
+            }
+            let (node, service) = (pointer(&node), pointer(&service));
+            checked((self.getinfo)(
+                self.version,
+                node,
+                service,
+                flags,
+                asked,
+                &mut list.0,
+            ))?;
+            let mut raw = list.0;
+            while !raw.is_null() {
+                let name = read_string((*(*raw).fabric_attr).prov_name);
+                if name.is_some_and(|name| !name.contains(';')) {
+                    return Ok(Entry {
+                        info: info::read(raw, self.version)?,
+                        follows_layered: raw != list.0,
+                        raw,
+                        _list: list,
+                    });
+                }
+                raw = (*raw).next;
+            }
+        }
+        Err(Errno::NODATA)
+    }
+
+    /// The caller closes it.
+    pub(super) fn fabric(&self, entry: &Entry) -> Result<*mut fid_fabric> {
+        let mut fabric = ptr::null_mut();
+        // SAFETY: the attributes are from `fi_getinfo`.
+        checked(unsafe {
+            (self.open_fabric)((*entry.raw).fabric_attr, &mut fabric, ptr::null_mut())
+        })?;
+        Ok(fabric)
+    }
+
+    /// The file whose code serves `entry`.
+    pub fn provider_file(&self, entry: &Entry) -> Result<PathBuf> {
+        let fabric = self.fabric(entry)?;
+        // SAFETY: the fabric is open until the last line.
+        unsafe {
+            let close = (*(*fabric).fid.ops).close;
+            checked(close(fabric.cast()))?;
+            Ok(file_of(close as *const c_void))
+        }
+    }
+
+    /// The variables that are set for the provider in `file`, in the environment or in
+    /// `libfabric.conf`.
+    pub fn variables(&self, file: &Path) -> Vec<(&'static str, String)> {
+        let Ok(entry_point) = symbol(file, c"fi_prov_ini") else {
+            return Vec::new();
+        };
+        // SAFETY: called again, it just returns the registered provider.
+        let provider = unsafe {
+            mem::transmute::<*mut c_void, extern "C" fn() -> *mut fi_provider>(entry_point)()
+        };
+        // SAFETY: the provider is this project's.
+        let given = |name| Some((name, unsafe { tcp_fi::abi::params::text(provider, name) }?));
+        VARIABLES.iter().filter_map(|v| given(v.name)).collect()
+    }
+}
+
+/// Loads `file` as libfabric would. The error is the loader's.
+pub fn try_provider(file: &Path) -> std::result::Result<(), String> {
+    symbol(file, c"fi_prov_ini").map(drop)
+}
+
+/// Loads `library` for good, and looks `name` up in it.
+fn symbol(library: &Path, name: &CStr) -> std::result::Result<*mut c_void, String> {
+    let library = CString::new(library.as_os_str().as_bytes()).map_err(|e| e.to_string())?;
+    // SAFETY: the names are C strings, and the library is one that libfabric programs load anyway.
+    unsafe {
+        let handle = libc::dlopen(library.as_ptr(), libc::RTLD_NOW);
+        let address = (!handle.is_null()).then(|| libc::dlsym(handle, name.as_ptr()));
+        let address = address.filter(|address| !address.is_null());
+        address.ok_or_else(|| read_string(libc::dlerror()).unwrap_or_default())
+    }
+}
+
+fn file_of(address: *const c_void) -> PathBuf {
+    // SAFETY: `Dl_info` holds only pointers, which stay null if the address is unknown.
+    let name = unsafe {
+        let mut found: libc::Dl_info = mem::zeroed();
+        libc::dladdr(address, &mut found);
+        PathBuf::from(read_string(found.dli_fname).unwrap_or_default())
+    };
+    name.canonicalize().unwrap_or(name)
+}

@@ -1,0 +1,174 @@
+//! What went wrong, and what to do about it.
+
+use std::fmt::Display;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::{env, fs, io};
+
+use tcp_fi::error::Errno;
+use tcp_fi::sys::FI_VERSION;
+
+use crate::fabric::{self, Library};
+
+pub struct Failure {
+    pub cause: String,
+    pub remedy: String,
+}
+
+fn failure(cause: impl Display, remedy: impl Display) -> Failure {
+    Failure {
+        cause: cause.to_string(),
+        remedy: remedy.to_string(),
+    }
+}
+
+pub trait Explain<T> {
+    /// Gives an error of the provider its context and remedy.
+    fn explain(self, what: &str) -> Result<T, Failure>;
+}
+
+impl<T> Explain<T> for Result<T, Errno> {
+    fn explain(self, what: &str) -> Result<T, Failure> {
+        self.map_err(|error| {
+            let remedy = match error {
+                Errno::ACCES => {
+                    "give both nodes the same key in FI_TCP_AUTH_KEY_FILE, or neither; \
+                     listen only on a port that this user may bind"
+                }
+                Errno::ADDRINUSE => "choose another port with --port",
+                Errno::ADDRNOTAVAIL => {
+                    "name an address of this node, bring the interface up, \
+                     or widen FI_TCP_PORT_LOW_RANGE and FI_TCP_PORT_HIGH_RANGE"
+                }
+                Errno::TIMEDOUT | Errno::CONNRESET | Errno::CONNREFUSED => {
+                    "make sure that the other side is a running fi_tcp_check, that no firewall \
+                     or MTU mismatch drops packets, or raise --timeout"
+                }
+                _ => "run again with FI_LOG_LEVEL=info to see the provider's log",
+            };
+            failure(format_args!("{what}: {error}"), remedy)
+        })
+    }
+}
+
+pub fn no_libfabric(error: String) -> Failure {
+    failure(
+        error,
+        "install libfabric, or add its directory to LD_LIBRARY_PATH",
+    )
+}
+
+pub fn bad_key_file(path: &Path, error: &io::Error) -> Failure {
+    failure(
+        format_args!("FI_TCP_AUTH_KEY_FILE={}: {error}", path.display()),
+        "name a file that holds the key and that this user can read, or unset the variable",
+    )
+}
+
+pub fn unknown_host(host: &str) -> Failure {
+    failure(
+        format_args!("cannot find an address for {host}"),
+        "give a host name or an IP address alone; the port goes in --port",
+    )
+}
+
+pub fn unreachable(address: SocketAddr, error: impl Display) -> Failure {
+    let port = address.port();
+    failure(
+        format_args!("cannot reach {address}: {error}"),
+        format_args!(
+            "run `fi_tcp_check --listen --port {port}` there, and check routes and firewalls"
+        ),
+    )
+}
+
+pub fn no_provider(library: &Library) -> Failure {
+    let name = &library.provider;
+    let filter = env::var("FI_PROVIDER").unwrap_or_default();
+    let mut listed = filter.trim_start_matches('^').split([',', ';']);
+    if !filter.is_empty() && listed.any(|p| p.eq_ignore_ascii_case(name)) == filter.starts_with('^')
+    {
+        return failure(
+            format_args!("FI_PROVIDER={filter} excludes {name}"),
+            format_args!("export FI_PROVIDER={name}"),
+        );
+    }
+    wrong_provider(library, &format!("no provider named {name} answers"))
+}
+
+/// Retraces libfabric's search for the library, which fails without a word.
+pub fn wrong_provider(library: &Library, symptom: &str) -> Failure {
+    let path = env::var("FI_PROVIDER_PATH").unwrap_or_default();
+    let because = |cause: String, remedy: String| failure(format!("{symptom}: {cause}"), remedy);
+    let elements = path.trim_start_matches('@').split(':');
+    let (files, dirs): (Vec<_>, Vec<_>) = elements
+        .filter(|element| !element.is_empty())
+        .partition(|element| element.starts_with('+'));
+    let mut found: Vec<_> = files.iter().map(|file| PathBuf::from(&file[1..])).collect();
+    if let Some(file) = found
+        .first()
+        .filter(|_| library.version < FI_VERSION(1, 21))
+    {
+        let cause = "libfabric before 1.21 ignores + in FI_PROVIDER_PATH";
+        return because(cause.into(), use_directory_of(file));
+    }
+    let mut dirs: Vec<_> = dirs.into_iter().map(PathBuf::from).collect();
+    if dirs.is_empty() {
+        dirs.push(library.path.with_file_name("libfabric"));
+    }
+    found.extend(dirs.iter().flat_map(|dir| libraries_in(dir)));
+
+    let Some(file) = found.first() else {
+        let searched = dirs.iter().map(|dir| dir.display().to_string());
+        let searched = searched.collect::<Vec<_>>().join(" or ");
+        let install = format!(
+            "install the provider: make install PROVIDERDIR={}",
+            dirs[0].display()
+        );
+        let remedy = beside_this_program().map_or(install, |file| use_directory_of(&file));
+        return because(
+            format!("there is no readable libtcp-fi.so in {searched}"),
+            remedy,
+        );
+    };
+    match fabric::try_provider(file) {
+        Err(error) if error.contains("__asan") => because(
+            format!("{} is an instrumented build", file.display()),
+            "preload AddressSanitizer (LD_PRELOAD=libasan.so.8), or use the plain build".into(),
+        ),
+        Err(error) => because(
+            format!("the library does not load: {error}"),
+            "install it again, built for this machine and readable by this user".into(),
+        ),
+        Ok(()) => because(
+            format!("libfabric passed over {}", file.display()),
+            use_directory_of(file),
+        ),
+    }
+}
+
+fn use_directory_of(file: &Path) -> String {
+    let dir = file.parent().unwrap_or(file);
+    format!("export FI_PROVIDER_PATH=@{}", dir.display())
+}
+
+fn entries(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = fs::read_dir(dir).into_iter().flatten().flatten();
+    entries.map(|entry| entry.path())
+}
+
+/// The installed name, or the one that cargo gives.
+fn libraries_in(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    entries(dir).filter(|file| file.ends_with("libtcp-fi.so") || file.ends_with("libtcp_fi.so"))
+}
+
+/// The library that was built or installed with this program.
+fn beside_this_program() -> Option<PathBuf> {
+    let program = env::current_exe().ok()?;
+    let bin = program.parent()?;
+    let prefix = bin.parent()?;
+    let libs = [prefix.join("lib"), prefix.join("lib64")].into_iter();
+    let libs = libs.chain(entries(&prefix.join("lib")));
+    let mut dirs = std::iter::once(bin.into()).chain(libs.map(|lib| lib.join("libfabric")));
+    dirs.find_map(|dir: PathBuf| libraries_in(&dir).next())
+}
