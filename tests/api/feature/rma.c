@@ -117,3 +117,29 @@ TEST_BOTH(cq_data_takes_no_receive)
 	expect(b.rxcq, &got);
 	pair_close(&a, &b);
 }
+
+TEST_BOTH(a_short_read_is_not_overtaken)
+{
+	const uint64_t orders = FI_ORDER_WAR | FI_ORDER_SAR;
+	static char large[16 * MIB];
+	struct node a, b;
+	size_t len;
+
+	open_rma(&a, &b, type);
+	node_mr(&b, large, sizeof large, 1);
+	len = a.info->ep_attr->max_order_war_size;
+	CHECK(len && (a.info->tx_attr->msg_order & orders) == orders);
+	fill(region, len, 1);
+	ping(&a, &b);
+	/* The response waits behind a large one while a write and a message change its bytes. */
+	post(&b, RECV, region + len - 1, 1);
+	post(&a, READ, large, sizeof large, .key = 1);
+	post(&a, READ, local, len, .key = KEY);
+	post(&a, WRITE, "later", 5, .key = KEY, .form = BY_INJECT);
+	post(&a, SEND, "!", 1, .form = BY_INJECT);
+	expect(b.rxcq, region + len - 1);
+	expect(a.txcq, large);
+	expect(a.txcq, local);
+	CHECK(filled(local, len, 1) && !memcmp(region, "later", 5));
+	pair_close(&a, &b);
+}
