@@ -15,7 +15,7 @@ PATTERNS = (
 
 def draw(results: dict[str, Runs], file: Path) -> None:
     rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "bench"})
-    figure = Figure(figsize=(7.5, 4.2), layout="constrained")
+    figure = Figure(figsize=(7.5, 4.6), layout="constrained")
     axes = figure.subplots()
     for pattern, measure, title, colour in PATTERNS:
         sweep = [results[f"rdm/{pattern}/{size_name(size)}"] for size in SWEEP_SIZES]
@@ -34,5 +34,5 @@ def draw(results: dict[str, Runs], file: Path) -> None:
     axes.set_ylabel("Speed relative to the C provider")
     axes.set_title("RDM tagged messages on loopback: median and range")
     axes.grid(alpha=0.25)
-    axes.legend(frameon=False)
+    figure.legend(loc="outside lower center", ncols=3, frameon=False)
     figure.savefig(file, dpi=130)

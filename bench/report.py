@@ -82,8 +82,8 @@ def line(workload: Workload, runs: Runs, row: Row) -> str:
         UNITS[row.figure],
         number(value(runs, "subject", row.figure)),
         baseline,
-        f"{number(ours.median)}x",
-        f"{number(ours.low)} to {number(ours.high)}",
+        "" if row.limit else f"{number(ours.median)}x",
+        "" if row.limit else f"{number(ours.low)} to {number(ours.high)}",
         target + (" **missed**" if missed(runs, row) else ""),
         *references,
     )

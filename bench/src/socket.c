@@ -1,6 +1,7 @@
 /* The client's rounds on a bare TCP socket: no header, no matching, no completions. */
 #include <arpa/inet.h>
 #include <errno.h>
+#include <sys/param.h>
 #include <sys/socket.h>
 
 #include "options.h"
@@ -23,12 +24,14 @@ static void send_messages(int count, size_t size)
 		writer_send(out, size, i == count);
 }
 
+/* Goes through the whole buffer, as a provider does, so that the cache treats both alike. */
 static void receive(size_t bytes)
 {
-	while (bytes) {
-		ssize_t got = recv(fd, in, bytes < read_size ? bytes : read_size, MSG_DONTWAIT);
+	for (size_t done = 0; done < bytes;) {
+		size_t offset = done % read_size;
+		ssize_t got = recv(fd, in + offset, MIN(bytes - done, read_size - offset), MSG_DONTWAIT);
 		if (got > 0)
-			bytes -= got;
+			done += got;
 		else if (!got || errno != EAGAIN)
 			fail("recv: %m");
 	}
