@@ -114,6 +114,14 @@ isolated() {
 # instrumented FILE [asan|tsan]: whether a program or library was built with that sanitizer.
 instrumented() { [[ $(nm --dynamic --undefined-only "$1") == *__${2:-asan}_init* ]]; }
 
+# Prints GCC's flags for a program that loads the tsan build. GCC's own runtime is too old for
+# what rustc emits, so these link rustc's in its place.
+tsan_flags() {
+    mkdir -p "$cache/tsan"
+    ln -sf "$(rustc --print target-libdir)"/librustc-*_rt.tsan.a "$cache/tsan/libtsan.a"
+    echo "-fsanitize=thread -static-libtsan -L$cache/tsan"
+}
+
 # tally PASSED FAILED [SKIPPED]: prints the line that ends a suite, and fails if a test did.
 tally() {
     echo "$1 passed, $2 failed${3:+, $3 skipped}"

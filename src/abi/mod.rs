@@ -8,6 +8,8 @@ pub mod host;
 pub mod info;
 pub mod log;
 pub mod params;
+#[cfg(plant)]
+mod plant;
 pub mod provider;
 pub mod stats;
 pub mod unsupported;

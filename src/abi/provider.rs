@@ -73,6 +73,8 @@ unsafe extern "C" fn getinfo(
     list: *mut *mut fi_info,
 ) -> c_int {
     guard::call(|| {
+        #[cfg(plant)]
+        super::plant::misbehave();
         // SAFETY: the strings are null or C strings, and the core has made the hints host-sized.
         let query = unsafe {
             let hints = (!hints.is_null()).then(|| info::read(hints, host::version()));
