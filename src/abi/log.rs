@@ -30,7 +30,6 @@ fn level(metadata: &Metadata<'_>) -> u32 {
 /// The subsystem of the innermost module that belongs to one.
 fn subsystem(metadata: &Metadata<'_>) -> u32 {
     let of_module = |module| match module {
-        "fabric" => Some(FI_LOG_FABRIC),
         "domain" => Some(FI_LOG_DOMAIN),
         "av" => Some(FI_LOG_AV),
         "cq" => Some(FI_LOG_CQ),
@@ -42,7 +41,7 @@ fn subsystem(metadata: &Metadata<'_>) -> u32 {
         _ => None,
     };
     let mut modules = metadata.target().rsplit("::");
-    modules.find_map(of_module).unwrap_or(FI_LOG_CORE)
+    modules.find_map(of_module).unwrap_or(FI_LOG_FABRIC)
 }
 
 /// `text` as a C string, with any NUL made visible.

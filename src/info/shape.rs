@@ -64,10 +64,11 @@ pub fn result(kind: Kind, query: &Query, settings: &Settings) -> Info {
     if query.hints.is_none() {
         (info.tx.op_flags, info.rx.op_flags) = (FI_COMPLETION, FI_COMPLETION);
     }
-    // No mode bit is needed, so only the two modes that are not bits come back.
+    // No mode bit is needed, so only the two modes that are not bits come back. Peers must
+    // agree on the mode, so an old program that leaves it open gets what the C provider gives.
     info.domain.mr_mode = match domain.mr_mode {
         mode @ (FI_MR_BASIC | FI_MR_SCALABLE) => mode,
-        _ if query.api_version < FI_VERSION(1, 5) => FI_MR_SCALABLE,
+        _ if query.api_version < FI_VERSION(1, 5) => FI_MR_BASIC,
         _ => 0,
     };
     info

@@ -60,7 +60,7 @@ fn without_hints_any_entry_with_tags_describes_rdm() {
     for info in &list {
         assert_eq!(info.caps & !list[2].caps, 0);
         assert_eq!(info.all_caps() & (FI_SOURCE_ERR | FI_AV_USER_ID), 0);
-        assert_eq!(info.domain.mr_mode, FI_MR_SCALABLE);
+        assert_eq!(info.domain.mr_mode, FI_MR_BASIC);
     }
 }
 
@@ -88,8 +88,8 @@ fn scalable_endpoints_show_only_when_asked_for() {
 fn registration_modes_follow_the_api_version() {
     let bits = !(FI_MR_BASIC | FI_MR_SCALABLE);
     for (minor, mode, expected) in [
-        (4, FI_MR_UNSPEC, Some(FI_MR_SCALABLE)),
-        (4, FI_MR_BASIC, Some(FI_MR_BASIC)),
+        (4, FI_MR_UNSPEC, Some(FI_MR_BASIC)),
+        (4, FI_MR_SCALABLE, Some(FI_MR_SCALABLE)),
         (4, bits, None),
         (5, bits, Some(0)),
         (5, FI_MR_BASIC, Some(FI_MR_BASIC)),

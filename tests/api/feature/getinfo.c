@@ -315,7 +315,7 @@ TEST(every_api_version_is_answered)
 			CHECK(info->next);
 		check_provider(info);
 		CHECK_EQ(info->fabric_attr->api_version, versions[i]);
-		CHECK_EQ(info->domain_attr->mr_mode, i < 2 ? 2 /* scalable */ : 0);
+		CHECK_EQ(info->domain_attr->mr_mode, i < 2 ? 1 /* basic */ : 0);
 		fi_freeinfo(list);
 	}
 }

@@ -62,11 +62,12 @@ impl Library {
         });
         let provider = provider.0.prov_name;
         if env::var_os("FI_LOG_LEVEL").is_none() {
-            // The provider's warnings name causes that no error code can.
+            // The provider's warnings name causes that no error code can. The core's are noise.
             // SAFETY: there is no other thread yet.
             unsafe {
                 env::set_var("FI_LOG_LEVEL", "warn");
                 env::set_var("FI_LOG_PROV", &provider);
+                env::set_var("FI_LOG_SUBSYS", "^core");
             }
         }
         let library = Path::new("libfabric.so.1");
