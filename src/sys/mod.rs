@@ -62,7 +62,7 @@ mod endpoint_ops;
 mod info;
 mod objects;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod transfers;
 
 pub use constants::*;

@@ -39,7 +39,7 @@ const PRELUDE: &str = "
 #endif
 ";
 
-fn assertion(when: &str, claim: &str) -> String {
+pub fn assertion(when: &str, claim: &str) -> String {
     format!("#if {when}\n_Static_assert({claim}, \"{claim}\");\n#endif\n")
 }
 
@@ -79,7 +79,7 @@ fn complaints(include: &str, assertions: &str) -> Option<String> {
     (!output.status.success()).then(|| String::from_utf8_lossy(&output.stderr).into_owned())
 }
 
-fn check(assertions: &str) {
+pub fn check(assertions: &str) {
     let includes = std::env::var("TCP_FI_HEADERS").unwrap_or("/usr/include".into());
     for include in includes.split(':') {
         let header = format!("{include}/rdma/fabric.h");

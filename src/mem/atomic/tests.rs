@@ -20,6 +20,19 @@ fn short_floats_have_their_own_encodings() {
 }
 
 #[test]
+fn long_double_is_that_of_the_c_compiler() {
+    use crate::sys::tests::{assertion, check};
+    use rustc_apfloat::Float;
+
+    fn precision<F: Float>(_: Soft<F>) -> usize {
+        F::PRECISION
+    }
+    let (digits, size) = (precision(LongDouble::of(true)), LongDouble::SIZE);
+    let claim = format!("__LDBL_MANT_DIG__ == {digits} && sizeof(long double) == {size}");
+    check(&assertion("1", &claim));
+}
+
+#[test]
 fn unknown_types_and_operations_are_refused() {
     assert_eq!(Atomic::new(FI_FLOAT8_E5M2 + 1, FI_SUM), None);
     assert_eq!(Atomic::new(FI_INT8, FI_DIFF + 1), None);
