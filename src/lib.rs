@@ -2,10 +2,16 @@
 
 pub mod abi;
 pub mod addr;
+pub mod engine;
 pub mod error;
 pub mod info;
+pub mod lock;
 pub mod mem;
+pub mod net;
 pub mod os;
+pub mod proto;
+pub mod queue;
 pub mod settings;
 pub mod sys;
 pub mod table;
+pub mod wire;

@@ -1,4 +1,14 @@
-//! Memory that the application owns, and arithmetic on it.
+//! Memory that the application owns, buffers of our own, and arithmetic on them.
 
 #![allow(unsafe_code)]
+
 pub mod atomic;
+mod buffer;
+mod pool;
+mod region;
+mod vector;
+
+pub use buffer::{IOV_LIMIT, Sink, Source};
+pub use pool::Pool;
+pub use region::Memory;
+pub use vector::{Gather, Scatter, Target};

@@ -2,5 +2,9 @@
 
 #![allow(unsafe_code)]
 pub mod iface;
+pub mod poller;
+pub mod process;
 pub mod resolve;
 pub mod shm;
+pub mod socket;
+pub mod wait;

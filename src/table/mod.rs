@@ -1,2 +1,3 @@
 //! Tables that a whole domain shares.
 pub mod av;
+pub mod mr;

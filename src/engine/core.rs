@@ -1,0 +1,248 @@
+//! One turn of the engine: events, ready connections and timers.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::mem::take;
+use std::sync::Arc;
+use std::time::Duration;
+
+use slab::Slab;
+
+use super::conn::Conns;
+use super::endpoint::Endpoint;
+use super::listen::{Greeting, Listening};
+use crate::net::{Event, Net, Time};
+use crate::proto::list::{Arena, List};
+use crate::proto::{LinkId, Shared};
+use crate::settings::Settings;
+use crate::table::mr::MrTable;
+
+/// After this many reads in a row from one connection, it is read without asking the poller.
+const HOT_STREAK: u32 = 2;
+/// How long the other sockets wait meanwhile, if that connection is idle or busy.
+const POLL_WHEN_IDLE: Duration = Duration::from_micros(10);
+const POLL_WHEN_BUSY: Duration = Duration::from_micros(100);
+
+/// Whose socket or timer it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Token {
+    Conn(usize),
+    Listener(usize),
+    Greeting(usize),
+}
+
+impl From<Token> for u64 {
+    fn from(token: Token) -> Self {
+        match token {
+            Token::Conn(key) => (key as u64) << 2,
+            Token::Listener(key) => (key as u64) << 2 | 1,
+            Token::Greeting(key) => (key as u64) << 2 | 2,
+        }
+    }
+}
+
+impl From<u64> for Token {
+    fn from(bits: u64) -> Self {
+        let key = (bits >> 2) as usize;
+        match bits & 3 {
+            0 => Self::Conn(key),
+            1 => Self::Listener(key),
+            _ => Self::Greeting(key),
+        }
+    }
+}
+
+pub(super) struct Timers {
+    net: Arc<dyn Net>,
+    all: BTreeSet<(Time, Token)>,
+    /// When the network will wake sleepers. It may be too early, but never too late.
+    alarm: Option<Time>,
+}
+
+impl Timers {
+    /// Moves the timer that its owner keeps in `slot`.
+    pub fn set(&mut self, slot: &mut Option<Time>, token: Token, time: Option<Time>) {
+        if let Some(old) = std::mem::replace(slot, time) {
+            self.all.remove(&(old, token));
+        }
+        if let Some(time) = time {
+            self.all.insert((time, token));
+            self.wake_by(time);
+        }
+    }
+
+    fn wake_by(&mut self, time: Time) {
+        if self.alarm.is_none_or(|alarm| time < alarm) {
+            self.alarm = Some(time);
+            self.net.wake_at(time);
+        }
+    }
+
+    fn pop_due(&mut self, now: Time) -> Option<Token> {
+        self.alarm = self.alarm.filter(|&alarm| alarm > now);
+        let &(time, _) = self.all.first()?;
+        if time > now {
+            self.wake_by(time);
+            return None;
+        }
+        self.all.pop_first().map(|(_, token)| token)
+    }
+}
+
+pub struct Core {
+    pub(super) net: Arc<dyn Net>,
+    pub(super) shared: Shared,
+    pub(super) conns: Conns,
+    pub(super) endpoints: Slab<Endpoint>,
+    pub(super) listeners: Slab<Listening>,
+    /// Accepted connections in their handshake, oldest first.
+    pub(super) greetings: Arena<Greeting>,
+    pub(super) greeting_order: List,
+    pub(super) timers: Timers,
+    /// Connections with work that their sockets will not announce again.
+    pub(super) ready: VecDeque<LinkId>,
+    /// Connections whose output waits for more, and since when the first one has.
+    pub(super) held: Vec<LinkId>,
+    pub(super) held_since: Time,
+    /// Somebody will flush what is held, even if the application never calls again.
+    pub may_hold: bool,
+    /// Connections that must make progress even if the application makes no call.
+    pub(super) unattended: usize,
+    /// The connection that was read last, and how often in a row.
+    pub(super) hot: Option<(LinkId, u32)>,
+    pub(super) turns: u64,
+    /// When the last turn began.
+    pub(super) turned: Time,
+    pub(super) polled: Time,
+    pub(super) senders: Vec<LinkId>,
+    events: Vec<Event>,
+}
+
+impl Core {
+    pub fn new(net: Arc<dyn Net>, settings: Arc<Settings>, regions: Arc<MrTable>) -> Self {
+        Self {
+            shared: Shared::new(settings, regions),
+            conns: Conns::default(),
+            endpoints: Slab::new(),
+            listeners: Slab::new(),
+            greetings: Arena::default(),
+            greeting_order: List::default(),
+            timers: Timers {
+                net: net.clone(),
+                all: BTreeSet::new(),
+                alarm: None,
+            },
+            ready: VecDeque::new(),
+            held: Vec::new(),
+            held_since: Time::ZERO,
+            may_hold: false,
+            unattended: 0,
+            hot: None,
+            turns: 0,
+            turned: Time::ZERO,
+            polled: Time::ZERO,
+            senders: Vec::new(),
+            events: Vec::new(),
+            net,
+        }
+    }
+
+    /// Makes progress with as few system calls as it can.
+    pub fn turn(&mut self) {
+        self.begin_turn();
+        let mut patience = Duration::ZERO;
+        if let Some((id, streak)) = self.hot.filter(|&(_, streak)| streak >= HOT_STREAK) {
+            self.read_now(id);
+            patience = if self.hot == Some((id, streak)) {
+                POLL_WHEN_IDLE
+            } else {
+                POLL_WHEN_BUSY
+            };
+        }
+        self.end_turn(self.turned.saturating_sub(self.polled) >= patience);
+    }
+
+    /// Makes progress on everything that is ready.
+    pub fn full_turn(&mut self) {
+        self.begin_turn();
+        self.end_turn(true);
+    }
+
+    fn begin_turn(&mut self) {
+        self.turns += 1;
+        self.turned = self.net.now();
+        self.flush_held();
+    }
+
+    fn end_turn(&mut self, poll: bool) {
+        let mut events = take(&mut self.events);
+        if poll {
+            self.polled = self.turned;
+            self.net.poll(&mut events);
+        }
+        // Nothing closes until all events are noted, so each token still means what it meant.
+        for event in &events {
+            if let Token::Conn(key) = event.token.into() {
+                self.note(key, event);
+            }
+        }
+        for _ in 0..self.ready.len() {
+            if let Some(id) = self.ready.pop_front()
+                && let Some(conn) = self.conns.get_mut(id)
+            {
+                conn.is_ready = false;
+                self.service(id);
+            }
+        }
+        for event in events.drain(..) {
+            match event.token.into() {
+                Token::Conn(_) => {}
+                Token::Listener(key) => self.accept_all(key),
+                Token::Greeting(key) => self.greet(key),
+            }
+        }
+        self.events = events;
+        // Timers come last: what has arrived while nobody looked is not late.
+        while poll && let Some(token) = self.timers.pop_due(self.turned) {
+            match token {
+                Token::Conn(key) => self.conn_timer(key),
+                Token::Listener(key) => self.accept_all(key),
+                Token::Greeting(key) => self.expire_greeting(key),
+            }
+        }
+        self.resume_woken();
+    }
+
+    /// Lets links read on that were stalled.
+    #[inline]
+    pub fn resume_woken(&mut self) {
+        while let Some(id) = self.shared.woken.pop() {
+            self.service(id);
+        }
+    }
+
+    /// Whether a turn has something to do although no event is pending.
+    pub fn has_work(&self) -> bool {
+        !self.ready.is_empty()
+    }
+
+    pub(super) fn wake_sleepers(&mut self) {
+        self.timers.alarm = None;
+        self.timers.wake_by(self.turned);
+    }
+
+    /// Whether connections are all that is left.
+    pub fn is_lingering(&self) -> bool {
+        self.endpoints.is_empty() && !self.conns.is_empty()
+    }
+
+    /// Whether everything has been given back.
+    pub fn is_empty(&self) -> bool {
+        self.conns.is_empty()
+            && self.endpoints.is_empty()
+            && self.listeners.is_empty()
+            && self.greetings.items.is_empty()
+            && self.timers.all.is_empty()
+            && self.unattended == 0
+            && self.shared.is_empty()
+    }
+}

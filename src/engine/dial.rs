@@ -1,0 +1,217 @@
+//! Making a connection: attempts, their pace and the answer.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use super::conn::token;
+use super::core::Core;
+use super::endpoint::{CmEvent, Options};
+use crate::error::Errno;
+use crate::net::{Stream, Time, Watched};
+use crate::proto::handshake::Connector;
+use crate::proto::{Fault, LinkId};
+use crate::wire::hello::{Hello, Kind, RdmData};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(2);
+const LAST_PAUSE: Duration = Duration::from_millis(500);
+
+pub(super) struct Dial {
+    from: Option<SocketAddr>,
+    to: SocketAddr,
+    request: Hello,
+    options: Options,
+    /// RDM endpoints keep trying; MSG endpoints report a refusal.
+    persistent: bool,
+    /// The current attempt, and when the peer's host took it.
+    attempt: Option<(Connector, Option<Time>)>,
+    deadline: Time,
+    pause: Duration,
+    pub last_fault: Option<Fault>,
+}
+
+impl Dial {
+    pub fn is_connected(&self) -> bool {
+        self.attempt
+            .as_ref()
+            .is_some_and(|(connector, _)| connector.is_connected())
+    }
+
+    pub fn restart_clock(&mut self, deadline: Time) {
+        self.deadline = deadline;
+    }
+}
+
+impl Core {
+    /// Makes a new connection one that dials, without starting an attempt.
+    pub(super) fn prepare_dial(
+        &mut self,
+        id: LinkId,
+        from: Option<SocketAddr>,
+        to: SocketAddr,
+        data: &[u8],
+    ) {
+        let deadline = self.net.now() + self.shared.settings.connect_timeout;
+        if let Some(conn) = self.conns.get_mut(id)
+            && let Some(endpoint) = conn.endpoint.map(|key| &self.endpoints[key])
+        {
+            conn.dial = Some(Box::new(Dial {
+                from,
+                to,
+                request: Hello::new(Kind::Request, conn.link.offer(), data),
+                options: endpoint.options.clone(),
+                persistent: endpoint.is_rdm(),
+                attempt: None,
+                deadline,
+                pause: FIRST_PAUSE,
+                last_fault: None,
+            }));
+        }
+    }
+
+    /// Starts the next attempt, or gives up on one that has had no answer in time.
+    pub(super) fn redial(&mut self, id: LinkId) {
+        let Some(dial) = self.conns.get_mut(id).and_then(|conn| conn.dial.as_ref()) else {
+            return;
+        };
+        if dial.attempt.is_none() {
+            let stream = self.net.dial(dial.from, dial.to);
+            self.attempt(id, stream);
+        } else if self.net.now() >= dial.deadline {
+            self.attempt_failed(id, Errno::TIMEDOUT.into());
+        } else {
+            let deadline = dial.deadline;
+            self.schedule(id, Some(deadline));
+        }
+    }
+
+    pub(super) fn attempt(&mut self, id: LinkId, stream: std::io::Result<Box<dyn Stream>>) {
+        let mut stream =
+            match stream.and_then(|stream| Watched::new(stream, &self.net, token(id).into())) {
+                Ok(stream) => stream,
+                Err(error) => return self.attempt_failed(id, error.into()),
+            };
+        if let Some(conn) = self.conns.get_mut(id)
+            && let Some(dial) = &mut conn.dial
+        {
+            stream.tune(dial.options.tuning);
+            dial.attempt = Some((
+                Connector::new(dial.request.clone(), dial.options.key.clone()),
+                None,
+            ));
+            // Even the last attempt gets the time for an answer.
+            let deadline = dial.deadline.max(self.net.now() + LAST_PAUSE);
+            conn.set_stream(Some(stream));
+            self.schedule(id, Some(deadline));
+            self.advance_dial(id);
+        }
+    }
+
+    pub(super) fn advance_dial(&mut self, id: LinkId) {
+        let Some(conn) = self.conns.get_mut(id) else {
+            return;
+        };
+        let (Some(dial), Some(stream)) = (&mut conn.dial, &mut conn.stream) else {
+            return;
+        };
+        let Some((connector, since)) = &mut dial.attempt else {
+            return;
+        };
+        match connector.advance(&mut **stream, &*self.net) {
+            Ok(None) if connector.is_connected() && since.is_none() => {
+                // A peer that is there but does not poll is waited for.
+                let now = *since.insert(self.net.now());
+                self.schedule(
+                    id,
+                    self.shared
+                        .settings
+                        .keepalive_timeout
+                        .map(|limit| now + limit / 4),
+                );
+            }
+            Ok(None) => {}
+            Ok(Some(answer)) if answer.kind == Kind::Response => self.dialled(id, &answer),
+            // The peer keeps the connection that it has dialled, or has not seen the old one end.
+            Ok(Some(_)) if dial.persistent => self.attempt_failed(id, Errno::CONNREFUSED.into()),
+            Ok(Some(rejection)) => {
+                self.close_conn_with(id, Errno::CONNREFUSED.into(), &rejection.payload)
+            }
+            Err(fault) => self.attempt_failed(id, fault),
+        }
+    }
+
+    fn attempt_failed(&mut self, id: LinkId, fault: Fault) {
+        let Some(conn) = self.conns.get_mut(id) else {
+            return;
+        };
+        let Some(dial) = &mut conn.dial else {
+            return;
+        };
+        let now = self.net.now();
+        let (connector, since) = dial
+            .attempt
+            .as_ref()
+            .map_or((None, None), |(connector, since)| (Some(connector), *since));
+        dial.deadline += since.map_or(Duration::ZERO, |since| now.saturating_sub(since));
+        let dropped = fault.errno() == Errno::CONNRESET;
+        let retry = match fault {
+            Fault::Unauthenticated(_) => false,
+            Fault::Failed(Errno::TIMEDOUT) if since.is_some() => false,
+            _ if dial.persistent => conn.link.queued() > 0,
+            // The listener has dropped us for being slow, before its application heard of us.
+            _ => dropped && connector.is_some_and(|connector| !connector.has_asked()),
+        };
+        if !retry || now >= dial.deadline {
+            return self.close_conn(
+                id,
+                if dropped {
+                    Errno::CONNREFUSED.into()
+                } else {
+                    fault
+                },
+            );
+        }
+        tracing::debug!("an attempt to connect to {} has failed: {fault}", dial.to);
+        let next = dial.deadline.min(now + dial.pause);
+        dial.pause = (dial.pause * 2).min(LAST_PAUSE);
+        (dial.attempt, dial.last_fault) = (None, Some(fault));
+        conn.set_stream(None);
+        self.schedule(id, Some(next));
+    }
+
+    fn dialled(&mut self, id: LinkId, response: &Hello) {
+        let Some(conn) = self.conns.get_mut(id) else {
+            return;
+        };
+        let mut rendezvous = false;
+        if conn.dial.as_ref().is_some_and(|dial| dial.persistent) {
+            match RdmData::decode(&response.payload) {
+                Ok(data) => {
+                    (conn.incarnation, rendezvous) =
+                        (data.incarnation, data.version == RdmData::NEGOTIATED)
+                }
+                Err(violation) => return self.close_conn(id, violation.into()),
+            }
+        }
+        if let Some(endpoint) = conn.endpoint {
+            self.endpoints[endpoint].notify(CmEvent::Connected(&response.payload));
+        }
+        self.open(id, response, rendezvous);
+    }
+
+    /// The handshake is over; `hello` is the peer's part of it.
+    pub(super) fn open(&mut self, id: LinkId, hello: &Hello, rendezvous: bool) {
+        if let Some(conn) = self.conns.get_mut(id) {
+            conn.dial = None;
+            conn.link.open(hello, rendezvous, &mut self.shared);
+            (conn.readable, conn.writable) = (true, true);
+            tracing::info!(
+                "connected with {}, extensions: {}",
+                conn.link.peer(),
+                conn.link.is_extended()
+            );
+        }
+        self.schedule(id, None);
+        self.update_attention(id);
+        self.service(id);
+    }
+}

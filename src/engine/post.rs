@@ -1,0 +1,160 @@
+//! Posting operations, and coalescing the frames of a burst into few writes.
+
+use std::mem::take;
+use std::time::Duration;
+
+use super::core::Core;
+use super::endpoint::EndpointId;
+use crate::error::{Errno, Result};
+use crate::net::Time;
+use crate::proto::{LinkId, Receive, Transmit};
+use crate::sys::{FI_MORE, FI_PEEK};
+
+/// Frames further apart than this are not a burst.
+const BURST_GAP: Duration = Duration::from_micros(50);
+/// This many frames leave at once, so that short exchanges lose nothing.
+const PROMPT_FRAMES: u32 = 3;
+/// After a burst of more than this, only the first frame of the next one does.
+const LONG_BURST: u32 = 8;
+const HEADER_ESTIMATE: usize = 32;
+/// A transmit looks for news that is older than this, so as not to write to a peer that has gone.
+const STALE: Duration = Duration::from_millis(1);
+
+/// The frames that were posted to one connection since the last turn.
+#[derive(Default)]
+pub(super) struct Burst {
+    turn: u64,
+    last: Time,
+    frames: u32,
+    frames_before: u32,
+    held_bytes: usize,
+    /// The last frame had `FI_MORE`.
+    hinted: bool,
+    listed: bool,
+}
+
+impl Burst {
+    pub fn flushed(&mut self) {
+        self.held_bytes = 0;
+    }
+
+    /// Adds a frame, and tells whether it had better wait for more.
+    #[inline]
+    fn add(&mut self, len: usize, more: bool, turn: u64, now: Time) -> bool {
+        if self.turn != turn || now.saturating_sub(self.last) > BURST_GAP {
+            self.frames_before = take(&mut self.frames);
+        }
+        (self.turn, self.last, self.frames) = (turn, now, self.frames.saturating_add(1));
+        self.held_bytes = self.held_bytes.saturating_add(len + HEADER_ESTIMATE);
+        let prompt = if self.frames_before > LONG_BURST {
+            1
+        } else {
+            PROMPT_FRAMES
+        };
+        let ends_hinted = std::mem::replace(&mut self.hinted, more);
+        more || (self.frames > prompt && !ends_hinted)
+    }
+}
+
+impl Core {
+    /// Only a `bounded` transmit can find its queue full.
+    #[inline]
+    pub fn transmit(
+        &mut self,
+        EndpointId(endpoint): EndpointId,
+        dest: u64,
+        transmit: Transmit,
+        bounded: bool,
+    ) -> Result<()> {
+        let now = self.net.now();
+        if now.saturating_sub(self.polled) > STALE {
+            self.full_turn();
+        }
+        let limit = if bounded {
+            self.endpoints[endpoint].options.tx_size
+        } else {
+            usize::MAX
+        };
+        let mut id = self.route(endpoint, dest)?;
+        if self
+            .conns
+            .get_mut(id)
+            .is_some_and(|conn| conn.link.queued() >= limit)
+        {
+            self.turn();
+            id = self.route(endpoint, dest)?;
+        }
+        let conn = self
+            .conns
+            .get_mut(id)
+            .filter(|conn| conn.link.queued() < limit)
+            .ok_or(Errno::AGAIN)?;
+        if conn.is_open() && !conn.link.can_carry(&transmit) {
+            return Err(Errno::OPNOTSUPP);
+        }
+        let (len, more) = (transmit.body.len(), transmit.report.flags & FI_MORE != 0);
+        conn.link.post(transmit, &mut self.shared)?;
+        let Some(dial) = &mut conn.dial else {
+            self.send_or_hold(id, len, more, now);
+            return Ok(());
+        };
+        if conn.link.queued() == 1 {
+            dial.restart_clock(now + self.shared.settings.connect_timeout);
+        }
+        let is_new = conn.stream.is_none() && conn.timer.is_none();
+        self.update_attention(id);
+        if is_new {
+            self.redial(id);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn receive(&mut self, inbox: usize, receive: Receive) -> Result<()> {
+        if receive.report.flags & FI_PEEK != 0 {
+            self.turn();
+        }
+        let result = self
+            .shared
+            .post_receive(inbox, receive, &mut self.conns, &mut self.senders);
+        while let Some(id) = self.senders.pop() {
+            self.send_or_hold(id, 0, false, self.net.now());
+        }
+        result
+    }
+
+    #[inline]
+    fn send_or_hold(&mut self, id: LinkId, len: usize, more: bool, now: Time) {
+        let Some(conn) = self.conns.get_mut(id).filter(|conn| conn.writable) else {
+            return;
+        };
+        let burst = &mut conn.burst;
+        if burst.add(len, more, self.turns, now)
+            && burst.held_bytes < self.shared.settings.staging_sbuf_size
+            && self.may_hold
+        {
+            if !std::mem::replace(&mut burst.listed, true) {
+                if self.held.is_empty() {
+                    self.held_since = now;
+                }
+                self.held.push(id);
+            }
+        } else {
+            self.flush(id);
+            // The time in the system call is no pause of the application's.
+            if let Some(conn) = self.conns.get_mut(id) {
+                conn.burst.last = self.net.now();
+            }
+        }
+    }
+
+    #[inline]
+    pub fn flush_held(&mut self) {
+        while let Some(id) = self.held.pop() {
+            if let Some(conn) = self.conns.get_mut(id) {
+                conn.burst.listed = false;
+                self.flush(id);
+            }
+        }
+    }
+}

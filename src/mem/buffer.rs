@@ -1,0 +1,215 @@
+//! The application's buffers.
+//!
+//! They never become slices: such memory may be uninitialised, overlap or change under us.
+
+use std::ptr;
+use std::sync::atomic::AtomicU8;
+
+use libc::iovec;
+
+use crate::error::{Errno, Result};
+
+/// The most pieces in one buffer.
+pub const IOV_LIMIT: usize = 4;
+
+/// What is left of a buffer: `pieces[first..end]`, none of them empty.
+#[derive(Debug)]
+pub(super) struct Pieces {
+    pieces: [iovec; IOV_LIMIT],
+    first: u8,
+    end: u8,
+    len: usize,
+}
+
+// SAFETY: the constructors' callers lend the memory to the provider, not to one thread.
+unsafe impl Send for Pieces {}
+
+impl Default for Pieces {
+    fn default() -> Self {
+        Self {
+            pieces: [piece(ptr::null_mut(), 0); IOV_LIMIT],
+            first: 0,
+            end: 0,
+            len: 0,
+        }
+    }
+}
+
+pub(super) fn piece(base: *mut u8, len: usize) -> iovec {
+    iovec {
+        iov_base: base.cast(),
+        iov_len: len,
+    }
+}
+
+impl Pieces {
+    #[inline]
+    fn new<'a>(mut pieces: impl Iterator<Item = &'a iovec>) -> Result<Self> {
+        let mut all = Self::default();
+        pieces.try_for_each(|&piece| all.push(piece))?;
+        Ok(all)
+    }
+
+    #[inline]
+    pub(super) fn push(&mut self, piece: iovec) -> Result<()> {
+        if piece.iov_len == 0 {
+            return Ok(());
+        }
+        let base = piece.iov_base as usize;
+        if base == 0 || base.checked_add(piece.iov_len).is_none() {
+            return Err(Errno::INVAL);
+        }
+        let len = self.len.checked_add(piece.iov_len);
+        self.len = len
+            .filter(|&len| isize::try_from(len).is_ok())
+            .ok_or(Errno::MSGSIZE)?;
+        *self
+            .pieces
+            .get_mut(usize::from(self.end))
+            .ok_or(Errno::INVAL)? = piece;
+        self.end += 1;
+        Ok(())
+    }
+
+    /// The pieces that make up the first `limit` bytes.
+    #[inline]
+    pub(super) fn front(&self, mut limit: usize) -> impl Iterator<Item = iovec> {
+        self.pieces[self.first.into()..self.end.into()]
+            .iter()
+            .map_while(move |whole| {
+                let len = whole.iov_len.min(limit);
+                limit -= len;
+                (len > 0).then(|| piece(whole.iov_base.cast(), len))
+            })
+    }
+
+    #[inline]
+    fn advance(&mut self, count: usize) {
+        let mut count = count.min(self.len);
+        self.len -= count;
+        while count > 0 {
+            let next = &mut self.pieces[usize::from(self.first)];
+            let step = count.min(next.iov_len);
+            *next = piece(
+                next.iov_base.cast::<u8>().wrapping_add(step),
+                next.iov_len - step,
+            );
+            self.first += u8::from(next.iov_len == 0);
+            count -= step;
+        }
+    }
+
+    fn of_cells(cells: &'static [AtomicU8]) -> Self {
+        Self::new([piece(cells.as_ptr().cast_mut().cast(), cells.len())].iter()).unwrap_or_default()
+    }
+}
+
+/// Bytes to be sent. Dropping it ends the loan.
+#[derive(Debug, Default)]
+pub struct Source(pub(super) Pieces);
+
+impl Source {
+    /// # Safety
+    /// The pieces must stay readable for as long as the result lives.
+    #[inline]
+    pub unsafe fn new(pieces: &[iovec]) -> Result<Self> {
+        Pieces::new(pieces.iter()).map(Self)
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.len == 0
+    }
+
+    #[inline]
+    pub fn advance(&mut self, count: usize) {
+        self.0.advance(count);
+    }
+
+    #[inline]
+    pub fn append_to(&self, bytes: &mut Vec<u8>) {
+        bytes.reserve(self.len());
+        for piece in self.0.front(usize::MAX) {
+            // SAFETY: the piece is readable, and there is room for all of them.
+            unsafe {
+                let end = bytes.as_mut_ptr().add(bytes.len());
+                ptr::copy_nonoverlapping(piece.iov_base.cast(), end, piece.iov_len);
+                bytes.set_len(bytes.len() + piece.iov_len);
+            }
+        }
+    }
+}
+
+/// Room for bytes to be received. Dropping it ends the loan.
+#[derive(Debug, Default)]
+pub struct Sink(pub(super) Pieces);
+
+impl Sink {
+    /// # Safety
+    /// The pieces must stay writable for as long as the result, or any part split from it, lives.
+    #[inline]
+    pub unsafe fn new(pieces: &[iovec]) -> Result<Self> {
+        // Programs that expect only empty messages post null buffers of any length.
+        Pieces::new(pieces.iter().filter(|piece| !piece.iov_base.is_null())).map(Self)
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.len == 0
+    }
+
+    /// Where the next byte would go, for completions to report.
+    pub fn address(&self) -> usize {
+        self.0
+            .front(1)
+            .next()
+            .map_or(0, |piece| piece.iov_base as usize)
+    }
+
+    pub(super) fn advance(&mut self, count: usize) {
+        self.0.advance(count);
+    }
+
+    /// Stores as much of `bytes` as fits.
+    #[inline]
+    pub fn write(&mut self, bytes: &[u8]) {
+        let mut done = 0;
+        for piece in self.0.front(bytes.len()) {
+            let part = &bytes[done..done + piece.iov_len];
+            // SAFETY: the piece is writable, and a slice of ours is not the application's memory.
+            unsafe { ptr::copy_nonoverlapping(part.as_ptr(), piece.iov_base.cast(), part.len()) };
+            done += part.len();
+        }
+        self.0.advance(done);
+    }
+
+    /// Takes up to `len` bytes off the front.
+    pub fn split(&mut self, len: usize) -> Self {
+        let mut front = Pieces::default();
+        for piece in self.0.front(len) {
+            front.pieces[usize::from(front.end)] = piece;
+            front.end += 1;
+            front.len += piece.iov_len;
+        }
+        self.0.advance(len);
+        Self(front)
+    }
+}
+
+impl From<&'static [AtomicU8]> for Source {
+    fn from(cells: &'static [AtomicU8]) -> Self {
+        Self(Pieces::of_cells(cells))
+    }
+}
+
+impl From<&'static [AtomicU8]> for Sink {
+    fn from(cells: &'static [AtomicU8]) -> Self {
+        Self(Pieces::of_cells(cells))
+    }
+}

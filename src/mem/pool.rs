@@ -1,0 +1,78 @@
+//! Reuse of the provider's own byte buffers.
+
+use crate::error::Result;
+
+const SMALLEST: usize = 64;
+const LARGEST: usize = 8 << 20;
+/// Sizes per doubling. Rounding up wastes at most a quarter.
+const STEPS: usize = 4;
+
+#[derive(Debug)]
+pub struct Pool {
+    classes: Vec<Vec<Vec<u8>>>,
+    idle: usize,
+    idle_limit: usize,
+}
+
+/// The class that serves `len` bytes, and its capacity.
+fn class(len: usize) -> (usize, usize) {
+    let last = len.max(SMALLEST) - 1;
+    let shift = last.ilog2() - STEPS.ilog2();
+    let steps = last >> shift;
+    (shift as usize * STEPS + steps, (steps + 1) << shift)
+}
+
+impl Pool {
+    /// Keeps at most `idle_limit` bytes that nobody uses.
+    pub fn new(idle_limit: usize) -> Self {
+        Self {
+            classes: vec![Vec::new(); class(LARGEST).0 + 1],
+            idle: 0,
+            idle_limit,
+        }
+    }
+
+    /// An empty buffer with room for `len` bytes.
+    #[inline]
+    pub fn take(&mut self, mut len: usize) -> Result<Vec<u8>> {
+        if (1..=LARGEST).contains(&len) {
+            let (index, capacity) = class(len);
+            if let Some(bytes) = self.classes[index].pop() {
+                self.idle -= capacity;
+                return Ok(bytes);
+            }
+            len = capacity;
+        }
+        let mut bytes = Vec::new();
+        bytes.try_reserve_exact(len)?;
+        Ok(bytes)
+    }
+
+    #[inline]
+    pub fn give(&mut self, mut bytes: Vec<u8>) {
+        let len = bytes.capacity();
+        if len <= LARGEST && self.idle + len <= self.idle_limit && class(len).1 == len {
+            bytes.clear();
+            self.idle += len;
+            self.classes[class(len).0].push(bytes);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    proptest::proptest! {
+        #[test]
+        fn a_buffer_fits_wastes_little_and_comes_back(len in 1..=LARGEST) {
+            let mut pool = Pool::new(LARGEST);
+            let bytes = pool.take(len).unwrap();
+            assert!((len..=SMALLEST.max(len + len / STEPS)).contains(&bytes.capacity()));
+            let address = bytes.as_ptr();
+            pool.give(bytes);
+            assert_eq!(pool.idle, class(len).1);
+            assert_eq!(pool.take(len).unwrap().as_ptr(), address);
+        }
+    }
+}

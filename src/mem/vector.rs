@@ -1,0 +1,216 @@
+//! The two sides of one vectored system call.
+
+use arrayvec::ArrayVec;
+use libc::iovec;
+
+use super::buffer::{IOV_LIMIT, Sink, Source, piece};
+
+/// Up to here, copying is cheaper than another piece for the kernel to walk.
+const COPY_LIMIT: usize = 1024;
+const GATHER_PIECES: usize = 128;
+/// The scratch size at which a gather counts as full.
+const SCRATCH_LIMIT: usize = 64 << 10;
+
+/// What one write sends: short parts copied together, long ones in place.
+pub struct Gather<'a> {
+    scratch: &'a mut Vec<u8>,
+    /// A null base stands for the next bytes of `scratch`, which may still move.
+    pieces: ArrayVec<iovec, GATHER_PIECES>,
+    /// How much of `scratch` the pieces cover.
+    covered: usize,
+    borrowed: usize,
+}
+
+impl<'a> Gather<'a> {
+    pub fn new(scratch: &'a mut Vec<u8>) -> Self {
+        scratch.clear();
+        Self {
+            scratch,
+            pieces: ArrayVec::new(),
+            covered: 0,
+            borrowed: 0,
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.scratch.len() + self.borrowed
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Whether one more header and payload may be added.
+    pub fn has_room(&self) -> bool {
+        self.pieces.remaining_capacity() >= IOV_LIMIT + 2 && self.scratch.len() < SCRATCH_LIMIT
+    }
+
+    #[inline]
+    pub fn copy(&mut self, bytes: &[u8]) {
+        self.scratch.extend_from_slice(bytes);
+    }
+
+    #[inline]
+    pub fn push_bytes(&mut self, bytes: &'a [u8]) {
+        if bytes.len() <= COPY_LIMIT {
+            self.copy(bytes);
+        } else {
+            self.borrow(piece(bytes.as_ptr().cast_mut(), bytes.len()));
+        }
+    }
+
+    #[inline]
+    pub fn push_source(&mut self, source: &'a Source) {
+        if source.len() <= COPY_LIMIT {
+            source.append_to(self.scratch);
+        } else {
+            source
+                .0
+                .front(usize::MAX)
+                .for_each(|piece| self.borrow(piece));
+        }
+    }
+
+    fn borrow(&mut self, piece: iovec) {
+        self.cover();
+        self.borrowed += piece.iov_len;
+        self.pieces.push(piece);
+    }
+
+    fn cover(&mut self) {
+        let len = self.scratch.len() - self.covered;
+        if len > 0 {
+            self.pieces.push(piece(std::ptr::null_mut(), len));
+            self.covered += len;
+        }
+    }
+
+    /// Calls `send` with the pieces, which are readable during the call.
+    #[inline]
+    pub fn finish<T>(&mut self, send: impl FnOnce(&[iovec]) -> T) -> T {
+        self.cover();
+        let mut next = self.scratch.as_mut_ptr();
+        for piece in self
+            .pieces
+            .iter_mut()
+            .filter(|piece| piece.iov_base.is_null())
+        {
+            piece.iov_base = next.cast();
+            next = next.wrapping_add(piece.iov_len);
+        }
+        let result = send(&self.pieces);
+        self.pieces.clear();
+        self.scratch.clear();
+        (self.covered, self.borrowed) = (0, 0);
+        result
+    }
+
+    /// Sends up to `limit` bytes into memory, for streams that are not sockets.
+    pub fn finish_into(&mut self, bytes: &mut Vec<u8>, limit: usize) -> usize {
+        let start = bytes.len();
+        self.finish(|pieces| {
+            for whole in pieces {
+                let len = whole.iov_len.min(limit - (bytes.len() - start));
+                // SAFETY: the piece is readable until this closure returns.
+                let source = unsafe { Source::new(&[piece(whole.iov_base.cast(), len)]) };
+                source.unwrap_or_default().append_to(bytes);
+            }
+        });
+        bytes.len() - start
+    }
+}
+
+/// Where a payload goes.
+pub enum Target<'a> {
+    /// Bytes that do not fit are dropped.
+    Sink(&'a mut Sink),
+    Bytes(&'a mut Vec<u8>),
+    Nowhere,
+}
+
+impl Target<'_> {
+    #[inline]
+    pub fn write(&mut self, bytes: &[u8]) {
+        match self {
+            Self::Sink(sink) => sink.write(bytes),
+            Self::Bytes(vec) => vec.extend_from_slice(bytes),
+            Self::Nowhere => {}
+        }
+    }
+
+    pub fn room(&self) -> usize {
+        match self {
+            Self::Sink(sink) => sink.len(),
+            Self::Bytes(vec) => vec.capacity() - vec.len(),
+            Self::Nowhere => 0,
+        }
+    }
+}
+
+/// What one read fills: a payload in place, then a buffer for what follows it.
+pub struct Scatter<'a> {
+    target: Target<'a>,
+    direct: usize,
+    ahead: &'a mut [u8],
+}
+
+impl<'a> Scatter<'a> {
+    /// At most `limit` bytes go to `target`.
+    pub fn new(target: Target<'a>, limit: usize, ahead: &'a mut [u8]) -> Self {
+        let direct = target.room().min(limit);
+        Self {
+            target,
+            direct,
+            ahead,
+        }
+    }
+
+    /// How many bytes go to the target before any goes to the buffer.
+    pub fn direct(&self) -> usize {
+        self.direct
+    }
+
+    pub fn capacity(&self) -> usize {
+        self.direct + self.ahead.len()
+    }
+
+    /// Calls `recv` with the pieces, which are writable during the call.
+    ///
+    /// # Safety
+    /// `recv` must have written as many bytes as it reports.
+    #[inline]
+    pub unsafe fn fill<E>(
+        mut self,
+        recv: impl FnOnce(&mut [iovec]) -> Result<usize, E>,
+    ) -> Result<usize, E> {
+        let mut pieces = ArrayVec::<iovec, { IOV_LIMIT + 1 }>::new();
+        match &mut self.target {
+            _ if self.direct == 0 => {}
+            Target::Sink(sink) => pieces.extend(sink.0.front(self.direct)),
+            Target::Bytes(vec) => pieces.push(piece(
+                vec.spare_capacity_mut().as_mut_ptr().cast(),
+                self.direct,
+            )),
+            Target::Nowhere => {}
+        }
+        pieces.push(piece(self.ahead.as_mut_ptr(), self.ahead.len()));
+        let count = recv(&mut pieces)?;
+        let direct = count.min(self.direct);
+        match self.target {
+            Target::Sink(sink) => sink.advance(direct),
+            // SAFETY: that much of the spare capacity has been written.
+            Target::Bytes(vec) => unsafe { vec.set_len(vec.len() + direct) },
+            Target::Nowhere => {}
+        }
+        Ok(count)
+    }
+
+    /// Receives from memory, for streams that are not sockets.
+    pub fn fill_from(mut self, bytes: &[u8]) -> usize {
+        let bytes = &bytes[..bytes.len().min(self.capacity())];
+        let (direct, rest) = bytes.split_at(bytes.len().min(self.direct));
+        self.target.write(direct);
+        self.ahead[..rest.len()].copy_from_slice(rest);
+        bytes.len()
+    }
+}

@@ -1,0 +1,120 @@
+//! What an engine needs from a network. `os` has the real one; tests have one in memory.
+//!
+//! Nothing here blocks. Readiness is edge-triggered: a socket is announced again only after it has
+//! been drained or filled.
+
+use std::io;
+use std::net::SocketAddr;
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::mem::{Gather, Scatter};
+
+/// Time since some fixed moment.
+pub type Time = Duration;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Event {
+    pub token: u64,
+    pub readable: bool,
+    pub writable: bool,
+    /// The peer has closed or the connection has failed. Data may still wait to be read.
+    pub hangup: bool,
+}
+
+/// Options for a connection.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tuning {
+    pub nodelay: bool,
+    /// How long a host may stay silent before it counts as gone.
+    pub keepalive: Option<Duration>,
+}
+
+/// How the bytes that a stream has accepted are getting on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Transit {
+    /// The peer's host has all of them.
+    Delivered,
+    Moving,
+    /// The peer's host has not answered for this long.
+    Unanswered(Duration),
+}
+
+pub trait Net: Send + Sync {
+    fn now(&self) -> Time;
+    /// Starts to connect. Until that ends, sending would block; afterwards it gives the outcome.
+    fn dial(&self, from: Option<SocketAddr>, to: SocketAddr) -> io::Result<Box<dyn Stream>>;
+    /// Starts to announce a socket, or changes its token if it is `known`.
+    fn watch(&self, socket: i32, token: u64, known: bool) -> io::Result<()>;
+    fn unwatch(&self, socket: i32);
+    /// Adds all events that are ready.
+    fn poll(&self, events: &mut Vec<Event>);
+    /// Wakes whoever sleeps on this network at `time`, instead of at any time set before.
+    fn wake_at(&self, time: Time);
+    fn random(&self, bytes: &mut [u8]) -> io::Result<()>;
+}
+
+pub trait Socket: Send {
+    fn descriptor(&self) -> i32;
+    fn local_addr(&self) -> io::Result<SocketAddr>;
+}
+
+pub trait Stream: Socket {
+    fn send(&mut self, from: &mut Gather<'_>) -> io::Result<usize>;
+    /// Gives less than there is room for only if nothing more has arrived, and 0 at the end.
+    fn recv(&mut self, into: Scatter<'_>) -> io::Result<usize>;
+    fn tune(&mut self, tuning: Tuning);
+    /// Ends this direction after what has been sent.
+    fn finish(&mut self);
+    fn transit(&self) -> Transit;
+}
+
+pub trait Listener: Socket {
+    fn accept(&mut self) -> io::Result<(Box<dyn Stream>, SocketAddr)>;
+}
+
+/// A socket that its network announces. It leaves the poller before it closes, since a forked child
+/// may keep it open.
+pub struct Watched<T: Socket + ?Sized> {
+    watch: Watch,
+    socket: Box<T>,
+}
+
+struct Watch(Arc<dyn Net>, i32);
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        self.0.unwatch(self.1);
+    }
+}
+
+impl<T: Socket + ?Sized> Watched<T> {
+    pub fn new(socket: Box<T>, net: &Arc<dyn Net>, token: u64) -> io::Result<Self> {
+        net.watch(socket.descriptor(), token, false)?;
+        let watch = Watch(net.clone(), socket.descriptor());
+        Ok(Self { watch, socket })
+    }
+
+    pub fn set_token(&self, token: u64) -> io::Result<()> {
+        self.watch.0.watch(self.watch.1, token, true)
+    }
+
+    pub fn into_inner(self) -> Box<T> {
+        self.socket
+    }
+}
+
+impl<T: Socket + ?Sized> Deref for Watched<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.socket
+    }
+}
+
+impl<T: Socket + ?Sized> DerefMut for Watched<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.socket
+    }
+}

@@ -1,0 +1,115 @@
+//! The real network: epoll and a timer.
+
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use mio::unix::SourceFd;
+use mio::{Interest, Token};
+
+use super::socket::Tcp;
+use super::wait::{own, timespec};
+use crate::lock::lock;
+use crate::net::{Event, Net, Stream, Time};
+
+const TIMER: Token = Token(usize::MAX);
+const BATCH: usize = 128;
+
+/// Its descriptor is readable while it has events, or once the time to wake has come.
+pub struct Poller {
+    poll: Mutex<(mio::Poll, mio::Events)>,
+    fd: RawFd,
+    timer: OwnedFd,
+    start: Instant,
+}
+
+impl Poller {
+    pub fn new() -> io::Result<Self> {
+        let poll = mio::Poll::new()?;
+        let flags = libc::TFD_CLOEXEC | libc::TFD_NONBLOCK;
+        // SAFETY: the call makes a new descriptor.
+        let timer = unsafe { own(libc::timerfd_create(libc::CLOCK_MONOTONIC, flags)) }?;
+        poll.registry()
+            .register(&mut SourceFd(&timer.as_raw_fd()), TIMER, Interest::READABLE)?;
+        Ok(Self {
+            fd: poll.as_raw_fd(),
+            poll: Mutex::new((poll, mio::Events::with_capacity(BATCH))),
+            timer,
+            start: Instant::now(),
+        })
+    }
+}
+
+impl AsRawFd for Poller {
+    fn as_raw_fd(&self) -> RawFd {
+        self.fd
+    }
+}
+
+impl Net for Poller {
+    fn now(&self) -> Time {
+        self.start.elapsed()
+    }
+
+    fn dial(&self, from: Option<SocketAddr>, to: SocketAddr) -> io::Result<Box<dyn Stream>> {
+        Tcp::outgoing(from, to)?.connect(to)
+    }
+
+    fn watch(&self, socket: RawFd, token: u64, known: bool) -> io::Result<()> {
+        let (socket, token) = (&mut SourceFd(&socket), Token(token as usize));
+        let both = Interest::READABLE | Interest::WRITABLE;
+        let poll = &lock(&self.poll).0;
+        if known {
+            poll.registry().reregister(socket, token, both)
+        } else {
+            poll.registry().register(socket, token, both)
+        }
+    }
+
+    fn unwatch(&self, socket: RawFd) {
+        // Closing the socket comes next, and does the same unless a child shares it.
+        let _ = lock(&self.poll)
+            .0
+            .registry()
+            .deregister(&mut SourceFd(&socket));
+    }
+
+    fn poll(&self, events: &mut Vec<Event>) {
+        let (poll, batch) = &mut *lock(&self.poll);
+        // With no timeout there is nothing for a signal to interrupt.
+        while poll.poll(batch, Some(Duration::ZERO)).is_ok() {
+            events.extend(
+                batch
+                    .iter()
+                    .filter(|event| event.token() != TIMER)
+                    .map(|event| Event {
+                        token: event.token().0 as u64,
+                        readable: event.is_readable(),
+                        writable: event.is_writable(),
+                        hangup: event.is_read_closed() || event.is_error(),
+                    }),
+            );
+            if batch.iter().count() < BATCH {
+                break;
+            }
+        }
+    }
+
+    fn wake_at(&self, time: Time) {
+        let setting = libc::itimerspec {
+            it_interval: timespec(Duration::ZERO),
+            // Zero would stop the timer.
+            it_value: timespec(time.saturating_sub(self.now()).max(Duration::from_nanos(1))),
+        };
+        // SAFETY: the descriptor is ours and the setting is valid.
+        unsafe { libc::timerfd_settime(self.timer.as_raw_fd(), 0, &setting, std::ptr::null_mut()) };
+    }
+
+    fn random(&self, bytes: &mut [u8]) -> io::Result<()> {
+        getrandom::fill(bytes).map_err(|error| {
+            io::Error::from_raw_os_error(error.raw_os_error().unwrap_or(libc::EIO))
+        })
+    }
+}

@@ -1,0 +1,262 @@
+//! TCP sockets.
+
+use std::ffi::c_int;
+use std::hash::BuildHasher;
+use std::io;
+use std::net::{Shutdown, SocketAddr};
+use std::ops::RangeInclusive;
+use std::os::fd::AsRawFd;
+use std::sync::Once;
+use std::time::Duration;
+
+use socket2::{Domain, TcpKeepalive, Type};
+
+use crate::mem::{Gather, Scatter};
+use crate::net::{Listener, Socket, Stream, Transit, Tuning};
+
+/// From Linux 6.15.
+const TCP_RTO_MAX_MS: c_int = 44;
+const KEEPALIVE_PROBES: u32 = 4;
+
+/// A socket in any state. It never blocks and is closed on `exec`.
+pub struct Tcp(socket2::Socket);
+
+impl Drop for Tcp {
+    fn drop(&mut self) {
+        // Closing alone would leave the connection or the port to a forked child.
+        let _ = self.0.shutdown(Shutdown::Both);
+    }
+}
+
+/// Goes on without an option that a sandbox denies.
+fn optional(name: &str, result: io::Result<()>) {
+    static WARN: Once = Once::new();
+    if let Err(error) = result {
+        WARN.call_once(|| tracing::warn!("going on without the socket option {name}: {error}"));
+    }
+}
+
+impl Tcp {
+    fn new(family: SocketAddr) -> io::Result<Self> {
+        socket2::Socket::new(
+            Domain::for_address(family),
+            Type::STREAM.nonblocking(),
+            None,
+        )
+        .map(Self)
+    }
+
+    fn allow_reuse(&self) {
+        optional("SO_REUSEADDR", self.0.set_reuse_address(true));
+    }
+
+    /// A socket that has `name`. Without a port in `name` it takes one of `ports`, or else any.
+    pub fn named(name: SocketAddr, ports: Option<&RangeInclusive<u16>>) -> io::Result<Self> {
+        let Some(ports) = ports.filter(|_| name.port() == 0) else {
+            return Self::bound(name, name.port() != 0);
+        };
+        // A random start keeps the processes of one job out of each other's way.
+        let start = foldhash::fast::RandomState::default().hash_one(std::process::id()) as usize;
+        let candidates = ports
+            .clone()
+            .cycle()
+            .skip(start % ports.len())
+            .take(ports.len());
+        let in_use = |result: &io::Result<Self>| matches!(result, Err(error) if error.kind() == io::ErrorKind::AddrInUse);
+        // Ports that still have old connections come last, and are free only if one can listen.
+        for reuse in [false, true] {
+            for port in candidates.clone() {
+                let mut name = name;
+                name.set_port(port);
+                let result = Self::bound(name, reuse).and_then(|socket| match reuse {
+                    true => socket.listen(None).map(|()| socket),
+                    false => Ok(socket),
+                });
+                if !in_use(&result) {
+                    return result;
+                }
+            }
+        }
+        Err(io::Error::from_raw_os_error(libc::EADDRNOTAVAIL))
+    }
+
+    fn bound(name: SocketAddr, reuse: bool) -> io::Result<Self> {
+        let socket = Self::new(name)?;
+        if reuse {
+            socket.allow_reuse();
+        }
+        socket.0.bind(&name.into())?;
+        // Its connections inherit this, and then do not keep a successor off the port.
+        socket.allow_reuse();
+        Ok(socket)
+    }
+
+    /// A socket to connect to `to` with.
+    pub fn outgoing(from: Option<SocketAddr>, to: SocketAddr) -> io::Result<Self> {
+        let socket = Self::new(to)?;
+        socket.allow_reuse();
+        if let Some(from) = from.filter(|from| from.is_ipv4() == to.is_ipv4()) {
+            // Leaving the choice of port to `connect` lets connections to different peers share one.
+            let _ = socket.set_option(libc::IPPROTO_IP, libc::IP_BIND_ADDRESS_NO_PORT, 1);
+            socket.0.bind(&from.into())?;
+        }
+        Ok(socket)
+    }
+
+    pub fn listen(&self, backlog: Option<c_int>) -> io::Result<()> {
+        // The kernel lowers this to its own limit.
+        self.0.listen(backlog.unwrap_or(c_int::MAX))
+    }
+
+    pub fn connect(self, to: SocketAddr) -> io::Result<Box<dyn Stream>> {
+        match self.0.connect(&to.into()) {
+            Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
+            _ => Ok(Box::new(self)),
+        }
+    }
+
+    fn set_option(&self, level: c_int, name: c_int, value: c_int) -> io::Result<()> {
+        let size = size_of::<c_int>() as libc::socklen_t;
+        // SAFETY: the pointer and the size describe `value`.
+        let status = unsafe {
+            libc::setsockopt(
+                self.descriptor(),
+                level,
+                name,
+                (&raw const value).cast(),
+                size,
+            )
+        };
+        count(status as isize).map(drop)
+    }
+
+    fn queued(&self, request: libc::Ioctl) -> c_int {
+        let mut bytes: c_int = 0;
+        // SAFETY: both requests that callers make write one `int`.
+        unsafe { libc::ioctl(self.descriptor(), request, &raw mut bytes) };
+        bytes
+    }
+
+    fn info(&self) -> libc::tcp_info {
+        let mut size = size_of::<libc::tcp_info>() as libc::socklen_t;
+        // SAFETY: all zeros is a valid `tcp_info`, and the kernel writes at most `size` bytes.
+        unsafe {
+            let mut info: libc::tcp_info = std::mem::zeroed();
+            libc::getsockopt(
+                self.descriptor(),
+                libc::IPPROTO_TCP,
+                libc::TCP_INFO,
+                (&raw mut info).cast(),
+                &mut size,
+            );
+            info
+        }
+    }
+
+    fn peer_is_local(&self) -> bool {
+        let peer = self.0.peer_addr().ok().and_then(|peer| peer.as_socket());
+        peer.is_some_and(|peer| {
+            peer.ip().is_loopback() || self.local_addr().is_ok_and(|own| own.ip() == peer.ip())
+        })
+    }
+}
+
+fn count(status: isize) -> io::Result<usize> {
+    status.try_into().map_err(|_| io::Error::last_os_error())
+}
+
+fn message(pieces: &[libc::iovec]) -> libc::msghdr {
+    // SAFETY: all zeros is a valid `msghdr`.
+    let mut message: libc::msghdr = unsafe { std::mem::zeroed() };
+    message.msg_iov = pieces.as_ptr().cast_mut();
+    message.msg_iovlen = pieces.len() as _;
+    message
+}
+
+fn inet(addr: socket2::SockAddr) -> io::Result<SocketAddr> {
+    addr.as_socket()
+        .ok_or_else(|| io::Error::from_raw_os_error(libc::EAFNOSUPPORT))
+}
+
+impl Socket for Tcp {
+    fn descriptor(&self) -> i32 {
+        self.0.as_raw_fd()
+    }
+
+    fn local_addr(&self) -> io::Result<SocketAddr> {
+        inet(self.0.local_addr()?)
+    }
+}
+
+impl Listener for Tcp {
+    fn accept(&mut self) -> io::Result<(Box<dyn Stream>, SocketAddr)> {
+        let (socket, peer) = self.0.accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK)?;
+        Ok((Box::new(Self(socket)), inet(peer)?))
+    }
+}
+
+impl Stream for Tcp {
+    fn send(&mut self, from: &mut Gather<'_>) -> io::Result<usize> {
+        let (fd, flags) = (self.descriptor(), libc::MSG_NOSIGNAL);
+        // SAFETY: the pieces are readable during the call.
+        count(from.finish(|pieces| unsafe {
+            match pieces {
+                [one] => libc::send(fd, one.iov_base, one.iov_len, flags),
+                _ => libc::sendmsg(fd, &message(pieces), flags),
+            }
+        }))
+    }
+
+    fn recv(&mut self, into: Scatter<'_>) -> io::Result<usize> {
+        let fd = self.descriptor();
+        // SAFETY: the pieces are writable during the call, and the kernel reports what it wrote.
+        unsafe {
+            into.fill(|pieces| {
+                count(match pieces {
+                    [one] => libc::recv(fd, one.iov_base, one.iov_len, 0),
+                    _ => libc::recvmsg(fd, &mut message(pieces), 0),
+                })
+            })
+        }
+    }
+
+    fn tune(&mut self, tuning: Tuning) {
+        optional("TCP_NODELAY", self.0.set_tcp_nodelay(tuning.nodelay));
+        if let Some(limit) = tuning.keepalive {
+            let seconds = |time: Duration| Duration::from_secs(time.as_secs().clamp(1, 32767));
+            let interval = seconds(limit / 2 / KEEPALIVE_PROBES);
+            let idle = seconds(limit / 2);
+            let probes = (limit.saturating_sub(idle).as_secs() / interval.as_secs()).clamp(1, 127);
+            let keepalive = TcpKeepalive::new().with_time(idle).with_interval(interval);
+            optional(
+                "SO_KEEPALIVE",
+                self.0
+                    .set_tcp_keepalive(&keepalive.with_retries(probes as u32)),
+            );
+            // Otherwise probes of a closed window back off to two minutes apart.
+            let pause = (limit / 4).as_millis().clamp(1000, 120_000);
+            let _ = self.set_option(libc::IPPROTO_TCP, TCP_RTO_MAX_MS, pause as c_int);
+        }
+    }
+
+    fn finish(&mut self) {
+        // A connection that has failed is finished too.
+        let _ = self.0.shutdown(Shutdown::Write);
+    }
+
+    fn transit(&self) -> Transit {
+        // Within one host, what has been sent has arrived; its ack may be 40 ms away.
+        if self.queued(libc::TIOCOUTQ) == 0
+            || (self.queued(libc::SIOCOUTQNSD as _) == 0 && self.peer_is_local())
+        {
+            return Transit::Delivered;
+        }
+        // TCP_USER_TIMEOUT would also end connections to peers that are only slow to read.
+        let info = self.info();
+        if info.tcpi_retransmits > 0 || info.tcpi_probes > 1 {
+            Transit::Unanswered(Duration::from_millis(info.tcpi_last_ack_recv.into()))
+        } else {
+            Transit::Moving
+        }
+    }
+}

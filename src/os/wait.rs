@@ -1,0 +1,105 @@
+//! Descriptors to sleep on.
+
+use std::io;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::time::Duration;
+
+use mio::unix::SourceFd;
+
+/// Takes ownership of what a system call has just returned.
+///
+/// # Safety
+/// `fd` must be negative or a descriptor that nothing else owns.
+pub(super) unsafe fn own(fd: RawFd) -> io::Result<OwnedFd> {
+    if fd < 0 {
+        return Err(io::Error::last_os_error());
+    }
+    // SAFETY: the caller's promise.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd) })
+}
+
+pub(super) fn timespec(time: Duration) -> libc::timespec {
+    libc::timespec {
+        tv_sec: time.as_secs().try_into().unwrap_or(libc::time_t::MAX),
+        tv_nsec: time.subsec_nanos().into(),
+    }
+}
+
+/// Readable from when it is raised until it is lowered.
+pub struct EventFd(OwnedFd);
+
+impl EventFd {
+    pub fn new() -> io::Result<Self> {
+        // SAFETY: the call makes a new descriptor.
+        unsafe { own(libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK)) }.map(Self)
+    }
+
+    pub fn raise(&self) {
+        // SAFETY: the descriptor is ours. The call fails only if it is raised already.
+        unsafe { libc::eventfd_write(self.0.as_raw_fd(), 1) };
+    }
+
+    pub fn lower(&self) {
+        // SAFETY: the descriptor is ours. The call fails only if it is lowered already.
+        unsafe { libc::eventfd_read(self.0.as_raw_fd(), &mut 0) };
+    }
+}
+
+impl AsRawFd for EventFd {
+    fn as_raw_fd(&self) -> RawFd {
+        self.0.as_raw_fd()
+    }
+}
+
+/// One descriptor that is readable while any of its members is.
+///
+/// Nobody collects its events, so edge triggering does no harm: a member's event stays pending
+/// until the member is found to be idle.
+pub struct Union(mio::Poll);
+
+impl Union {
+    pub fn new() -> io::Result<Self> {
+        mio::Poll::new().map(Self)
+    }
+
+    pub fn add(&self, fd: RawFd) -> io::Result<()> {
+        self.0
+            .registry()
+            .register(&mut SourceFd(&fd), mio::Token(0), mio::Interest::READABLE)
+    }
+
+    pub fn remove(&self, fd: RawFd) {
+        // It fails only for a descriptor that is not a member.
+        let _ = self.0.registry().deregister(&mut SourceFd(&fd));
+    }
+}
+
+impl AsRawFd for Union {
+    fn as_raw_fd(&self) -> RawFd {
+        self.0.as_raw_fd()
+    }
+}
+
+/// A negative `fd` is ignored.
+pub fn readable(fd: RawFd) -> libc::pollfd {
+    libc::pollfd {
+        fd,
+        events: libc::POLLIN,
+        revents: 0,
+    }
+}
+
+/// Sleeps until a descriptor is ready, the time is over or a signal arrives.
+pub fn sleep(fds: &mut [libc::pollfd], timeout: Option<Duration>) {
+    let timeout = timeout.map(timespec);
+    let limit = timeout
+        .as_ref()
+        .map_or(std::ptr::null(), std::ptr::from_ref);
+    // SAFETY: both pointers are valid for the call.
+    if unsafe { libc::ppoll(fds.as_mut_ptr(), fds.len() as _, limit, std::ptr::null()) } < 0
+        && io::Error::last_os_error().kind() != io::ErrorKind::Interrupted
+    {
+        // Callers loop, and must not spin when the kernel is short of memory or descriptors.
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}

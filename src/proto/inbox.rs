@@ -1,0 +1,334 @@
+//! A receive context: posted receives, unexpected messages, and what becomes of a match.
+
+use foldhash::HashMap;
+use slab::Slab;
+
+use super::Shared;
+use super::link::LinkId;
+use super::matching::{Label, Pattern, Posted, Unexpected};
+use super::port::{Queue, Report};
+use crate::addr::Addr;
+use crate::error::{Errno, Result};
+use crate::mem::Sink;
+use crate::queue::{Completion, Failure};
+use crate::sys::*;
+
+/// What the application posts.
+pub struct Receive {
+    pub sink: Sink,
+    pub tagged: bool,
+    pub pattern: Pattern,
+    pub report: Report,
+}
+
+/// All of a message but its payload.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Envelope {
+    pub source: Option<Addr>,
+    pub tag: Option<u64>,
+    pub data: Option<u64>,
+    pub len: usize,
+    pub port: usize,
+    pub context: u8,
+}
+
+impl Envelope {
+    pub fn label(&self) -> Label {
+        Label {
+            source: self.source,
+            tag: self.tag.unwrap_or(0),
+        }
+    }
+
+    pub fn completion(&self, context: usize) -> Completion {
+        let flags = recv_flags(self.tag.is_some()) | self.data.map_or(0, |_| FI_REMOTE_CQ_DATA);
+        Completion {
+            len: self.len,
+            data: self.data.unwrap_or(0),
+            tag: self.tag.unwrap_or(0),
+            ..Completion::new(context, flags)
+        }
+    }
+}
+
+pub(super) fn recv_flags(tagged: bool) -> u64 {
+    FI_RECV | if tagged { FI_TAGGED } else { FI_MSG }
+}
+
+/// Unexpected payload, and what the budget has been charged for it.
+pub(super) struct Stored {
+    pub bytes: Vec<u8>,
+    pub charge: usize,
+}
+
+pub(super) enum Content {
+    Stored(Stored),
+    /// The key of its `Incoming`.
+    Coming(usize),
+    /// Its connection failed after it had been claimed.
+    Lost(Errno),
+}
+
+pub(super) struct Message {
+    pub envelope: Envelope,
+    pub link: LinkId,
+    pub content: Content,
+}
+
+/// Where an unexpected message is.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Place {
+    pub inbox: usize,
+    pub tagged: bool,
+    pub key: usize,
+}
+
+pub(super) struct Buffer {
+    pub receive: Receive,
+    /// The key of its `MultiRecv`.
+    pub multi: Option<usize>,
+}
+
+/// A buffer for many messages. They may complete in any order, and the last one releases it.
+pub(super) struct MultiRecv {
+    pub minimum: usize,
+    pub used: bool,
+    pub outstanding: usize,
+    /// How it ends, once it takes no more messages.
+    pub end: Option<Result<()>>,
+}
+
+/// A receive that has its message.
+pub(super) struct Delivery {
+    pub sink: Sink,
+    /// The sink's address and length at the start.
+    pub buf: usize,
+    pub room: usize,
+    /// `None` once its context has closed.
+    pub report: Option<Report>,
+    pub multi: Option<usize>,
+    pub envelope: Envelope,
+}
+
+/// Something to report at the receiver, in its link's order.
+pub(super) enum Outcome {
+    Delivery(Delivery, Option<Result<()>>),
+    /// Remote CQ data.
+    Entry(Queue, Completion, Option<Failure>),
+}
+
+impl Buffer {
+    /// Takes the room for a message, and tells whether the buffer is spent. A buffer that has had
+    /// other messages gives nothing rather than truncate this one.
+    #[inline]
+    pub fn carve(
+        &mut self,
+        envelope: &Envelope,
+        multi_recvs: &mut Slab<MultiRecv>,
+    ) -> (Option<Delivery>, bool) {
+        let whole = &mut self.receive.sink;
+        let buf = whole.address();
+        let (sink, spent) = match self.multi.map(|key| &mut multi_recvs[key]) {
+            None => (std::mem::take(whole), true),
+            Some(multi) if multi.used && envelope.len > whole.len() => return (None, true),
+            Some(multi) => {
+                multi.used = true;
+                multi.outstanding += 1;
+                (
+                    whole.split(envelope.len),
+                    whole.len() < multi.minimum.max(1),
+                )
+            }
+        };
+        let delivery = Delivery {
+            room: sink.len(),
+            sink,
+            buf,
+            report: Some(self.receive.report.clone()),
+            multi: self.multi,
+            envelope: *envelope,
+        };
+        (Some(delivery), spent)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Side {
+    pub posted: Posted<Buffer>,
+    pub unexpected: Unexpected<Message>,
+}
+
+#[derive(Default)]
+pub struct Inbox {
+    /// Untagged and tagged.
+    pub(super) sides: [Side; 2],
+    /// Claimed messages by the context of their peek.
+    pub(super) claims: HashMap<usize, usize>,
+    /// Takes the entries that belong to no message. A shared context without one borrows an
+    /// endpoint's.
+    pub queue: Queue,
+    pub min_multi_recv: usize,
+    /// The most posted receives, if there is a limit.
+    pub limit: Option<usize>,
+    /// It outlives the endpoints that feed it.
+    pub shared: bool,
+}
+
+impl Inbox {
+    pub(super) fn side(&mut self, tagged: bool) -> &mut Side {
+        &mut self.sides[usize::from(tagged)]
+    }
+
+    pub fn posted(&self) -> usize {
+        self.sides.iter().map(|side| side.posted.len()).sum()
+    }
+
+    /// The link, the sender and the buffered bytes of each unexpected message for `port`.
+    pub fn unexpected(&self, port: usize) -> impl Iterator<Item = (LinkId, Option<Addr>, usize)> {
+        let all = self.sides.iter().flat_map(|side| side.unexpected.iter());
+        all.filter(move |(_, message)| message.envelope.port == port)
+            .map(|(_, message)| match &message.content {
+                Content::Stored(stored) => {
+                    (message.link, message.envelope.source, stored.bytes.len())
+                }
+                _ => (message.link, message.envelope.source, 0),
+            })
+    }
+}
+
+impl Shared {
+    /// The oldest posted receive for a message.
+    #[inline]
+    pub(super) fn match_message(&mut self, inbox: usize, envelope: &Envelope) -> Option<Delivery> {
+        loop {
+            let posted = &mut self.inboxes[inbox].side(envelope.tag.is_some()).posted;
+            let key = posted.find(envelope.label())?;
+            let (delivery, spent) = posted.get_mut(key).carve(envelope, &mut self.multi_recvs);
+            if spent {
+                let buffer = posted.remove(key);
+                self.retire(inbox, &buffer, Ok(()));
+            }
+            if delivery.is_some() {
+                return delivery;
+            }
+        }
+    }
+
+    /// Ends a buffer that takes no more messages: because it is spent, or with an error.
+    #[inline]
+    pub(super) fn retire(&mut self, inbox: usize, buffer: &Buffer, end: Result<()>) {
+        let mut flags = if end.is_ok() {
+            0
+        } else {
+            recv_flags(buffer.receive.tagged)
+        };
+        match buffer.multi {
+            None if end.is_ok() => return,
+            None => {}
+            Some(key) if self.multi_recvs[key].outstanding > 0 => {
+                return self.multi_recvs[key].end = Some(end);
+            }
+            Some(key) => {
+                self.multi_recvs.remove(key);
+                flags |= FI_MULTI_RECV;
+            }
+        }
+        let completion = Completion {
+            tag: buffer.receive.pattern.label.tag,
+            ..Completion::new(buffer.receive.report.context, flags)
+        };
+        self.queue_of(inbox)
+            .push(completion, end.err().map(Errno::into));
+    }
+
+    pub(super) fn queue_of(&self, inbox: usize) -> &Queue {
+        let own = &self.inboxes[inbox].queue;
+        let contexts = self.ports.iter().flat_map(|(_, port)| &port.rx);
+        let borrowed = contexts
+            .filter(|rx| rx.inbox == inbox)
+            .map(|rx| &rx.binding.queue);
+        [own]
+            .into_iter()
+            .chain(borrowed)
+            .find(|queue| queue.cq.is_some())
+            .unwrap_or(own)
+    }
+
+    #[inline]
+    pub(super) fn complete_delivery(&mut self, delivery: &Delivery, result: Result<()>) {
+        let end = delivery.multi.and_then(|key| {
+            let multi = &mut self.multi_recvs[key];
+            multi.outstanding -= 1;
+            let last = multi.outstanding == 0 && multi.end.is_some();
+            if last {
+                self.multi_recvs.remove(key).end
+            } else {
+                None
+            }
+        });
+        let Some(report) = &delivery.report else {
+            return;
+        };
+        let envelope = &delivery.envelope;
+        let mut completion = envelope.completion(report.context);
+        completion.buf = delivery.buf;
+        completion.len = result.map_or(0, |()| envelope.len.min(delivery.room));
+        completion.flags |= if end == Some(Ok(())) {
+            FI_MULTI_RECV
+        } else {
+            0
+        };
+        let port = &mut self.ports[envelope.port];
+        let stranger = port.name_source(envelope.source, &mut completion);
+        let failure = match result {
+            Err(error) => Some(error.into()),
+            Ok(()) if envelope.len > delivery.room => Some(Failure {
+                olen: envelope.len - delivery.room,
+                ..Errno::TRUNC.into()
+            }),
+            Ok(()) => None,
+        };
+        let count = failure.map_or(Ok(completion.len), |failure| Err(failure.error));
+        let binding = &port.rx[usize::from(envelope.context)].binding;
+        report.deliver(
+            &binding.queue,
+            binding.recv.as_ref(),
+            completion,
+            failure.or(stranger),
+            Some(count),
+        );
+        if let Some(Err(error)) = end {
+            let flags = recv_flags(envelope.tag.is_some()) | FI_MULTI_RECV;
+            binding
+                .queue
+                .push(Completion::new(report.context, flags), Some(error.into()));
+        }
+    }
+
+    pub(super) fn add_message(&mut self, inbox: usize, message: Message) -> Place {
+        let Envelope { port, tag, .. } = message.envelope;
+        let tagged = tag.is_some();
+        let key = self.inboxes[inbox]
+            .side(tagged)
+            .unexpected
+            .push(message.envelope.label(), message);
+        self.ports[port].count_unexpected(true);
+        Place { inbox, tagged, key }
+    }
+
+    pub(super) fn unexpected_at(&mut self, place: Place) -> &mut Unexpected<Message> {
+        &mut self.inboxes[place.inbox].side(place.tagged).unexpected
+    }
+
+    pub(super) fn take_message(&mut self, place: Place) -> Message {
+        let message = self.unexpected_at(place).remove(place.key);
+        self.ports[message.envelope.port].count_unexpected(false);
+        message
+    }
+
+    pub(super) fn release(&mut self, stored: Stored) {
+        self.budget.refund(stored.charge);
+        self.pool.give(stored.bytes);
+        self.wake_stalled();
+    }
+}

@@ -1,0 +1,310 @@
+//! Receiving: from the socket to frames, and each payload to its place.
+
+use std::io::ErrorKind;
+use std::mem::take;
+
+use bytes::{Buf, BytesMut};
+
+use super::output::MAX_IN_FLIGHT;
+use super::{Flow, Link, TURN_BYTES};
+use crate::error::Errno;
+use crate::mem::{Scatter, Sink, Target};
+use crate::net::Stream;
+use crate::proto::inbox::{Content, Outcome, Place, Stored};
+use crate::proto::{Fault, Shared};
+use crate::table::mr::Access;
+use crate::wire::frame::{Flags, Frame, Header, MAX_HEADER_SIZE};
+
+/// From here, a second system call is cheaper than copying a payload out of the read-ahead.
+const BULK: usize = 32 << 10;
+const BULK_READ_AHEAD: usize = 1024;
+
+/// A payload that has been announced and has not all arrived.
+pub(in crate::proto) struct Incoming {
+    pub(super) dest: Dest,
+    pub(super) remaining: usize,
+    pub(super) ack: bool,
+    /// The rendezvous that it belongs to.
+    pub(super) id: Option<u64>,
+}
+
+pub(super) enum Dest {
+    /// An unexpected message that has no room yet.
+    Waiting(Place),
+    Unexpected(Place, Stored),
+    /// The key of an `Outcome`.
+    Delivery(usize),
+    /// The key of a `Request`.
+    Response(usize),
+    Write(Header, Sink, Access),
+    Atomic(Header, Vec<u8>),
+    /// With the error to answer with.
+    Discard(Option<Errno>),
+}
+
+impl Shared {
+    #[inline]
+    fn target(&mut self, key: usize) -> (Target<'_>, &mut usize) {
+        let incoming = &mut self.incoming[key];
+        let target = match &mut incoming.dest {
+            Dest::Unexpected(_, Stored { bytes, .. }) | Dest::Atomic(_, bytes) => {
+                Target::Bytes(bytes)
+            }
+            Dest::Delivery(key) => match &mut self.outcomes[*key] {
+                Outcome::Delivery(delivery, _) => Target::Sink(&mut delivery.sink),
+                Outcome::Entry(..) => Target::Nowhere,
+            },
+            Dest::Response(key) => self.requests[*key]
+                .result
+                .as_mut()
+                .map_or(Target::Nowhere, Target::Sink),
+            Dest::Write(_, sink, _) => Target::Sink(sink),
+            Dest::Waiting(_) | Dest::Discard(_) => Target::Nowhere,
+        };
+        (target, &mut incoming.remaining)
+    }
+}
+
+impl Link {
+    /// Reads and handles what has arrived. After a hangup it must go `to_end`, since no further
+    /// event will announce the end of the stream.
+    #[inline]
+    pub fn receive(
+        &mut self,
+        stream: &mut dyn Stream,
+        to_end: bool,
+        shared: &mut Shared,
+    ) -> Result<Flow, Fault> {
+        let mut staging = take(&mut shared.staging);
+        if staging.is_empty() {
+            staging = vec![0; shared.settings.prefetch_rbuf_size.max(MAX_HEADER_SIZE)];
+        }
+        let flow = self.read(stream, to_end, &mut staging, shared);
+        shared.staging = staging;
+        flow
+    }
+
+    #[inline]
+    fn read(
+        &mut self,
+        stream: &mut dyn Stream,
+        to_end: bool,
+        staging: &mut [u8],
+        shared: &mut Shared,
+    ) -> Result<Flow, Fault> {
+        if self.current.is_some() || !self.carry.is_empty() {
+            let mut carry = take(&mut self.carry);
+            carry.advance(self.consume(&carry, shared)?);
+            self.carry = carry;
+        }
+        let start = self.received;
+        let mut drained = false;
+        loop {
+            if self.is_paused(shared) {
+                return Ok(Flow::Idle);
+            } else if drained {
+                return Ok(Flow::Blocked);
+            } else if self.received - start >= TURN_BYTES as u64 {
+                return Ok(Flow::More);
+            }
+            // At most a part of a header is left by now.
+            let kept = self.carry.len();
+            staging[..kept].copy_from_slice(&self.carry);
+            let (target, remaining) = match self.current {
+                Some(key) => shared.target(key),
+                None => (Target::Nowhere, &mut 0),
+            };
+            let narrow = self.bulk && (*remaining == 0 || target.room() >= *remaining);
+            let end = staging
+                .len()
+                .min(if narrow { BULK_READ_AHEAD } else { usize::MAX });
+            let scatter = Scatter::new(target, *remaining, &mut staging[kept..end]);
+            let (direct, capacity) = (scatter.direct(), scatter.capacity());
+            let count = match stream.recv(scatter) {
+                Ok(0) => return Err(Fault::Closed),
+                Ok(count) => count,
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(Flow::Blocked),
+                Err(error) => return Err(error.into()),
+            };
+            self.received += count as u64;
+            drained = count < capacity && !to_end;
+            *remaining -= count.min(direct);
+            let bytes = &staging[..kept + count.saturating_sub(direct)];
+            let used = self.consume(bytes, shared)?;
+            self.keep(&bytes[used..]);
+        }
+    }
+
+    fn keep(&mut self, bytes: &[u8]) {
+        self.carry.clear();
+        // Room for more than a header is left over from a pause.
+        if self.carry.try_reclaim(4 * MAX_HEADER_SIZE) {
+            self.carry = BytesMut::new();
+        }
+        self.carry.extend_from_slice(bytes);
+    }
+
+    /// A peer that keeps to the protocol can cause only so many replies without reading any.
+    fn is_backlogged(&self) -> bool {
+        self.responses > 2 * MAX_IN_FLIGHT
+            || self.replies.len() > 4 * (MAX_IN_FLIGHT + self.grant.slot_count())
+    }
+
+    /// Whether the link cannot read until replies are sent, a receive is posted or budget is free.
+    #[inline]
+    pub fn is_paused(&self, shared: &Shared) -> bool {
+        match self.current {
+            Some(key) => matches!(shared.incoming[key].dest, Dest::Waiting(_)),
+            None => self.is_backlogged(),
+        }
+    }
+
+    /// Gives how many bytes it has used.
+    #[inline]
+    fn consume(&mut self, bytes: &[u8], shared: &mut Shared) -> Result<usize, Fault> {
+        let mut rest = bytes;
+        loop {
+            if let Some(key) = self.current {
+                if let Dest::Waiting(place) = shared.incoming[key].dest
+                    && !self.make_room(key, place, shared)
+                {
+                    break;
+                }
+                let (mut target, remaining) = shared.target(key);
+                let count = rest.len().min(*remaining);
+                target.write(&rest[..count]);
+                rest = &rest[count..];
+                *remaining -= count;
+                if *remaining > 0 {
+                    break;
+                }
+                self.current = None;
+                self.finish(shared.incoming.items.remove(key), shared);
+            }
+            if self.is_backlogged() {
+                break;
+            }
+            let Some((header, size)) = Header::decode(rest, self.dialect)? else {
+                break;
+            };
+            rest = &rest[size..];
+            if shared.settings.trace_msg {
+                tracing::trace!("received from {}: {header:?}", self.peer);
+            }
+            if header.payload > 0 {
+                self.bulk = header.payload >= BULK;
+            }
+            self.dispatch(header, shared)?;
+        }
+        Ok(bytes.len() - rest.len())
+    }
+
+    /// Makes the next `len` bytes of the stream go to `dest`.
+    #[inline]
+    pub(super) fn expect(&mut self, dest: Dest, len: usize, ack: bool, shared: &mut Shared) {
+        self.current = Some(shared.incoming.items.insert(Incoming {
+            dest,
+            remaining: len,
+            ack,
+            id: None,
+        }));
+    }
+
+    #[inline]
+    fn dispatch(&mut self, header: Header, shared: &mut Shared) -> Result<(), Fault> {
+        let wanted = match header.frame {
+            Frame::Credit { bytes, slots } => {
+                self.credit = self.credit.saturating_add(bytes);
+                self.slots = self.slots.saturating_add(slots);
+                return Ok(());
+            }
+            Frame::Message { .. } | Frame::Data { .. } | Frame::Write(_) => true,
+            Frame::Atomic(..) if !header.flags.contains(Flags::FETCH) => true,
+            _ => !self.mute,
+        };
+        let Some(port) = self.port.filter(|_| wanted) else {
+            self.expect(Dest::Discard(None), header.payload, false, shared);
+            return Ok(());
+        };
+        match header.frame {
+            Frame::Message { tag } => self.on_message(port, &header, tag, shared)?,
+            Frame::Rts { id, tag, len } => self.on_rts(port, &header, (id, tag, len), shared)?,
+            Frame::Data { id } => self.on_data(id, header.payload, shared)?,
+            Frame::Cts { id } => self.on_cts(id, shared)?,
+            Frame::Park { id } => self.on_park(id, shared)?,
+            Frame::Ack => {
+                let key = self.answered(|request| request.result.is_none(), shared)?;
+                self.complete(key, Ok(()), shared);
+            }
+            Frame::Nak(error) => {
+                let key = self.answered(|_| true, shared)?;
+                self.complete(key, Err(error), shared);
+            }
+            Frame::Response => {
+                let key = self.answered(
+                    |request| request.result.is_some() && request.len == header.payload,
+                    shared,
+                )?;
+                self.expect(Dest::Response(key), header.payload, false, shared);
+            }
+            Frame::Notice(error) => self.on_notice(error, shared),
+            Frame::Read(_) => self.on_read(port, &header, shared)?,
+            Frame::Write(_) => self.on_write(port, header, shared)?,
+            Frame::Atomic(..) => {
+                let (len, ack) = (
+                    header.payload,
+                    header.flags.intersects(Flags::ACK | Flags::FETCH),
+                );
+                let bytes = shared.pool.take(len)?;
+                self.expect(Dest::Atomic(header, bytes), len, ack, shared);
+            }
+            Frame::Credit { .. } => {}
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn finish(&mut self, incoming: Incoming, shared: &mut Shared) {
+        let mut ack = incoming.ack;
+        let outcome = match incoming.dest {
+            Dest::Delivery(key) => {
+                self.settle(key, Ok(()), shared);
+                Ok(())
+            }
+            Dest::Unexpected(place, stored) => {
+                shared.unexpected_at(place).get_mut(place.key).content = Content::Stored(stored);
+                Ok(())
+            }
+            Dest::Response(key) => return self.complete(key, Ok(()), shared),
+            Dest::Write(header, _, access) => self.written(&header, &access, shared),
+            Dest::Atomic(header, bytes) => {
+                let outcome = self.execute(&header, &bytes, shared);
+                shared.pool.give(bytes);
+                ack &= outcome.is_err() || !header.flags.contains(Flags::FETCH);
+                outcome
+            }
+            Dest::Discard(error) => error.map_or(Ok(()), Err),
+            Dest::Waiting(_) => Ok(()),
+        };
+        match outcome {
+            Ok(()) if ack => self.reply(Frame::Ack, shared),
+            Ok(()) => {}
+            Err(error) => self.refuse(error, ack, shared),
+        }
+    }
+
+    /// Tells an extended peer that its operation has failed.
+    pub(super) fn refuse(&mut self, error: Errno, awaited: bool, shared: &mut Shared) {
+        if !std::mem::replace(&mut self.warned, true) {
+            tracing::warn!(
+                "refused an operation of {}: {error}; check its key, range, rights and receive context",
+                self.peer
+            );
+        }
+        if awaited {
+            self.reply(Frame::Nak(error), shared);
+        } else if self.replies.len() < MAX_IN_FLIGHT {
+            self.reply(Frame::Notice(error), shared);
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! Where an endpoint's operations are reported.
+
+use std::sync::Arc;
+
+use crate::addr::Addr;
+use crate::error::Result;
+use crate::queue::{Completion, CompletionQueue, Counter, Failure};
+use crate::sys::{FI_ADDR_NOTAVAIL, FI_COMPLETION, FI_MULTI_RECV};
+use crate::table::av::AvTable;
+
+/// How the application wants to hear of one operation.
+#[derive(Clone)]
+pub struct Report {
+    pub context: usize,
+    /// The operation's flags.
+    pub flags: u64,
+    pub style: Style,
+}
+
+#[derive(Clone)]
+pub enum Style {
+    Plain,
+    /// An inject call: it is counted, and has an entry only if it fails.
+    Inject,
+    /// Deferred work, which bypasses the endpoint's bindings unless it has `FI_COMPLETION`.
+    Deferred(Option<Arc<Counter>>),
+}
+
+/// A completion queue as an endpoint has bound it.
+#[derive(Clone, Default)]
+pub struct Queue {
+    pub cq: Option<Arc<CompletionQueue>>,
+    pub selective: bool,
+}
+
+impl Queue {
+    pub fn push(&self, completion: Completion, failure: Option<Failure>) {
+        if let Some(cq) = &self.cq {
+            cq.push(completion, failure);
+        }
+    }
+}
+
+impl Report {
+    /// The entry comes first, so that whoever has seen a count also finds the entry.
+    #[inline]
+    pub(super) fn deliver(
+        &self,
+        queue: &Queue,
+        mut counter: Option<&Arc<Counter>>,
+        completion: Completion,
+        failure: Option<Failure>,
+        outcome: Option<Result<usize>>,
+    ) {
+        let asked = self.flags & FI_COMPLETION != 0;
+        let (wanted, own) = match &self.style {
+            Style::Plain => (asked || !queue.selective, None),
+            Style::Inject => (false, None),
+            Style::Deferred(own) => {
+                counter = counter.filter(|_| asked);
+                (asked, own.as_ref())
+            }
+        };
+        if wanted || failure.is_some() || completion.flags & FI_MULTI_RECV != 0 {
+            queue.push(completion, failure);
+        }
+        if let Some(outcome) = outcome {
+            counter
+                .into_iter()
+                .chain(own)
+                .for_each(|counter| counter.count(outcome));
+        }
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct TxBinding {
+    pub queue: Queue,
+    pub send: Option<Arc<Counter>>,
+    pub read: Option<Arc<Counter>>,
+    pub write: Option<Arc<Counter>>,
+}
+
+#[derive(Clone, Default)]
+pub struct RxBinding {
+    pub queue: Queue,
+    pub recv: Option<Arc<Counter>>,
+    pub remote_read: Option<Arc<Counter>>,
+    pub remote_write: Option<Arc<Counter>>,
+}
+
+pub struct RxContext {
+    pub inbox: usize,
+    pub binding: RxBinding,
+}
+
+/// Hears of an endpoint's unexpected messages, under its engine's lock.
+pub trait Observer: Send + Sync {
+    /// One was `received` or else matched, which leaves `count`.
+    fn changed(&self, received: bool, count: usize);
+}
+
+/// An endpoint as its connections see it. Only a scalable one has several contexts.
+#[derive(Default)]
+pub struct Port {
+    pub tx: Vec<TxBinding>,
+    pub rx: Vec<RxContext>,
+    /// Names senders in completions.
+    pub av: Option<Arc<AvTable>>,
+    /// `FI_SOURCE_ERR`.
+    pub source_err: bool,
+    pub observer: Option<Arc<dyn Observer>>,
+    unexpected: usize,
+    /// The last look-up, and the table's generation then.
+    known: Option<(Addr, u64, Option<u64>)>,
+}
+
+impl Port {
+    /// Fills in the source of a completion. A stranger makes it an error if the endpoint has asked.
+    #[inline]
+    pub(super) fn name_source(
+        &mut self,
+        sender: Option<Addr>,
+        completion: &mut Completion,
+    ) -> Option<Failure> {
+        let (av, sender) = self.av.as_ref().zip(sender)?;
+        let generation = av.generation();
+        let source = match self.known {
+            Some((addr, then, source)) if addr == sender && then == generation => source,
+            _ => self.known.insert((sender, generation, av.source(sender))).2,
+        };
+        completion.source = source.unwrap_or(FI_ADDR_NOTAVAIL);
+        (source.is_none() && self.source_err).then(|| Failure {
+            sender: Some(sender),
+            ..crate::error::Errno::ADDRNOTAVAIL.into()
+        })
+    }
+
+    pub(super) fn count_unexpected(&mut self, received: bool) {
+        self.unexpected = if received {
+            self.unexpected + 1
+        } else {
+            self.unexpected - 1
+        };
+        if let Some(observer) = &self.observer {
+            observer.changed(received, self.unexpected);
+        }
+    }
+}

@@ -1,0 +1,315 @@
+//! Operations on their way out.
+
+use std::cell::Cell;
+
+use super::port::{Report, Style, TxBinding};
+use crate::error::{Errno, Result};
+use crate::mem::atomic::Atomic;
+use crate::mem::{Gather, Pool, Sink, Source};
+use crate::queue::Completion;
+use crate::sys::*;
+use crate::table::mr::Access;
+use crate::wire::frame::{Dialect, Flags, Frame, Header, MAX_HEADER_SIZE, Segments};
+
+/// The completion levels that only the peer can confirm.
+const REMOTE_LEVELS: u64 =
+    FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_COMMIT_COMPLETE | FI_MATCH_COMPLETE;
+
+/// The buffers are as long as the segments; an atomic's payload has its operands and then its
+/// values to compare with.
+pub enum Operation {
+    Send {
+        tag: Option<u64>,
+    },
+    Write(Segments),
+    Read(Segments, Sink),
+    Atomic {
+        atomic: Atomic,
+        segments: Segments,
+        compare: Source,
+        result: Option<Sink>,
+    },
+}
+
+/// What the application posts.
+pub struct Transmit {
+    pub operation: Operation,
+    pub body: Body,
+    pub data: Option<u64>,
+    pub report: Report,
+    pub tx_context: u8,
+    pub rx_context: u8,
+}
+
+/// The part of a payload that has not been sent.
+pub enum Body {
+    Lent(Source),
+    Copied { bytes: Vec<u8>, sent: usize },
+}
+
+impl Default for Body {
+    fn default() -> Self {
+        Self::Lent(Source::default())
+    }
+}
+
+impl From<Vec<u8>> for Body {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self::Copied { bytes, sent: 0 }
+    }
+}
+
+impl Body {
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Lent(source) => source.len(),
+            Self::Copied { bytes, sent } => bytes.len() - sent,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    pub(super) fn is_lent(&self) -> bool {
+        matches!(self, Self::Lent(source) if !source.is_empty())
+    }
+
+    /// Ends the loan by copying what is left, followed by `more`.
+    #[inline]
+    pub(super) fn copy(&mut self, more: &Source, pool: &mut Pool) -> Result<()> {
+        match self {
+            Self::Lent(source) => {
+                let mut bytes = pool.take(source.len() + more.len())?;
+                source.append_to(&mut bytes);
+                more.append_to(&mut bytes);
+                *self = bytes.into();
+            }
+            Self::Copied { bytes, .. } => more.append_to(bytes),
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn release(&mut self, pool: &mut Pool) {
+        if let Self::Copied { bytes, .. } = std::mem::take(self) {
+            pool.give(bytes);
+        }
+    }
+}
+
+/// A frame and how far it has got.
+pub(super) struct Outgoing {
+    pub header: Header,
+    /// An RTS keeps the payload of its DATA frame here.
+    pub body: Body,
+    /// Known once the frame has been gathered.
+    header_size: Cell<u8>,
+    header_sent: u8,
+}
+
+impl Outgoing {
+    pub fn new(header: Header, body: Body) -> Self {
+        Self {
+            header,
+            body,
+            header_size: Cell::new(0),
+            header_sent: 0,
+        }
+    }
+
+    pub fn is_started(&self) -> bool {
+        self.header_sent > 0
+    }
+
+    #[inline]
+    pub fn gather<'a>(&'a self, into: &mut Gather<'a>, dialect: Dialect, serial: u8) {
+        let mut bytes = [0; MAX_HEADER_SIZE];
+        let size = self.header.encode(dialect, serial, &mut bytes);
+        self.header_size.set(size as u8);
+        into.copy(&bytes[self.header_sent.into()..size]);
+        match &self.body {
+            _ if self.header.payload == 0 => {}
+            Body::Lent(source) => into.push_source(source),
+            Body::Copied { bytes, sent } => into.push_bytes(&bytes[*sent..]),
+        }
+    }
+
+    /// Takes its share of the `count` bytes that were sent, and tells whether that completes it.
+    #[inline]
+    pub fn advance(&mut self, count: &mut usize) -> bool {
+        let mut take = |wanted: usize| {
+            let taken = wanted.min(*count);
+            *count -= taken;
+            taken
+        };
+        self.header_sent += take((self.header_size.get() - self.header_sent).into()) as u8;
+        match &mut self.body {
+            _ if self.header.payload == 0 => {}
+            Body::Lent(source) => source.advance(take(source.len())),
+            Body::Copied { bytes, sent } => *sent += take(bytes.len() - *sent),
+        }
+        let done = self.header_sent == self.header_size.get()
+            && (self.header.payload == 0 || self.body.is_empty());
+        if done {
+            self.header_sent = 0;
+        }
+        done
+    }
+}
+
+/// A frame that answers the peer.
+pub(super) struct Reply {
+    pub out: Outgoing,
+    /// The regions that the body is lent from.
+    pub access: Option<Access>,
+    /// The receive context that counts it as a remote read once it is sent.
+    pub counts_for: Option<u8>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Stage {
+    Pending,
+    Admitted,
+    /// Its RTS has gone out on the link with this index.
+    Offered(u32),
+    /// Its DATA frame waits to be sent.
+    Cleared,
+    Awaiting,
+}
+
+/// An operation of the application.
+pub(super) struct Request {
+    pub out: Outgoing,
+    pub stage: Stage,
+    /// Where the response goes, if it has one.
+    pub result: Option<Sink>,
+    /// `None` once its context has closed.
+    pub report: Option<Report>,
+    pub tx_context: u8,
+    /// The flags of its completion.
+    pub kind: u64,
+    pub len: usize,
+    /// The application takes it for sent, so it never waits for the receiver's word.
+    pub injected: bool,
+    pub fenced: bool,
+    /// It takes up room in the transmit queue.
+    pub queued: bool,
+}
+
+impl Request {
+    #[inline]
+    pub fn new(
+        transmit: Transmit,
+        binding: &TxBinding,
+        copy_limit: usize,
+        pool: &mut Pool,
+    ) -> Result<Self> {
+        let Transmit {
+            operation,
+            mut body,
+            data,
+            report,
+            tx_context,
+            rx_context,
+        } = transmit;
+        let mut len = body.len();
+        let mut flags = Flags::empty();
+        let mut more = Source::default();
+        let (frame, kind, result) = match operation {
+            Operation::Send { tag } => {
+                flags.set(Flags::ON_MATCH, report.flags & FI_MATCH_COMPLETE != 0);
+                (
+                    Frame::Message { tag },
+                    FI_SEND | tag.map_or(FI_MSG, |_| FI_TAGGED),
+                    None,
+                )
+            }
+            Operation::Write(segments) => {
+                flags.set(Flags::COMMIT, report.flags & FI_COMMIT_COMPLETE != 0);
+                (Frame::Write(segments), FI_RMA | FI_WRITE, None)
+            }
+            Operation::Read(segments, sink) => {
+                (Frame::Read(segments), FI_RMA | FI_READ, Some(sink))
+            }
+            Operation::Atomic {
+                atomic,
+                segments,
+                compare,
+                result,
+            } => {
+                more = compare;
+                flags.set(Flags::FETCH, result.is_some());
+                flags.set(Flags::COMMIT, report.flags & FI_COMMIT_COMPLETE != 0);
+                let direction = if result.is_some() { FI_READ } else { FI_WRITE };
+                (
+                    Frame::Atomic(atomic, segments),
+                    FI_ATOMIC | direction,
+                    result,
+                )
+            }
+        };
+        let injected = report.flags & FI_INJECT != 0;
+        if injected || len <= copy_limit || !more.is_empty() {
+            body.copy(&more, pool)?;
+        }
+        // An inject call has no completion; only a counter of writes can tell its level.
+        let confirmed = match report.style {
+            Style::Inject => kind & FI_WRITE != 0 && binding.write.is_some(),
+            _ => result.is_none(),
+        };
+        flags.set(Flags::ACK, confirmed && report.flags & REMOTE_LEVELS != 0);
+        if !flags.contains(Flags::ACK) {
+            flags.remove(Flags::COMMIT | Flags::ON_MATCH);
+        }
+        flags.set(
+            Flags::CQ_DATA,
+            data.is_some() && !matches!(frame, Frame::Read(_)),
+        );
+        len = result.as_ref().map_or(len, Sink::len);
+        let header = Header {
+            frame,
+            flags,
+            context: rx_context,
+            data: data.unwrap_or(0),
+            payload: body.len(),
+        };
+        Ok(Self {
+            out: Outgoing::new(header, body),
+            stage: Stage::Pending,
+            injected: injected && result.is_none(),
+            result,
+            fenced: report.flags & FI_FENCE != 0,
+            report: Some(report),
+            tx_context,
+            kind,
+            len,
+            queued: true,
+        })
+    }
+
+    pub fn expects_answer(&self) -> bool {
+        self.result.is_some() || self.out.header.flags.contains(Flags::ACK)
+    }
+
+    #[inline]
+    pub fn complete(&self, binding: &TxBinding, outcome: Result<()>, counted: bool) {
+        let Some(report) = &self.report else {
+            return;
+        };
+        let counter = match self.kind & (FI_SEND | FI_READ) {
+            FI_SEND => &binding.send,
+            FI_READ => &binding.read,
+            _ => &binding.write,
+        };
+        let completion = Completion::new(report.context, self.kind);
+        let count = counted.then_some(outcome.map(|()| self.len));
+        report.deliver(
+            &binding.queue,
+            counter.as_ref(),
+            completion,
+            outcome.err().map(Errno::into),
+            count,
+        );
+    }
+}

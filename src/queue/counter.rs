@@ -1,0 +1,77 @@
+//! The values of a counter.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+
+use super::Signal;
+use crate::error::Result;
+
+pub struct Counter {
+    value: AtomicU64,
+    errors: AtomicU64,
+    /// It counts bytes rather than operations.
+    bytes: bool,
+    signal: Arc<Signal>,
+    /// How much triggered work waits for it.
+    pub(super) waiting: AtomicUsize,
+    /// Tells the domain's triggers to look.
+    pub(super) due: Arc<AtomicBool>,
+}
+
+impl Counter {
+    pub fn new(bytes: bool, signal: Arc<Signal>, triggers: &super::Triggers) -> Self {
+        Self {
+            value: AtomicU64::new(0),
+            errors: AtomicU64::new(0),
+            bytes,
+            signal,
+            waiting: AtomicUsize::new(0),
+            due: triggers.due.clone(),
+        }
+    }
+
+    pub fn value(&self) -> u64 {
+        self.value.load(SeqCst)
+    }
+
+    pub fn errors(&self) -> u64 {
+        self.errors.load(SeqCst)
+    }
+
+    /// Counts an operation, with its length if it succeeded.
+    #[inline]
+    pub fn count(&self, outcome: Result<usize>) {
+        match outcome {
+            Ok(len) => self.add(if self.bytes { len as u64 } else { 1 }),
+            Err(_) => self.add_errors(1),
+        }
+    }
+
+    pub fn add(&self, value: u64) {
+        self.value.fetch_add(value, SeqCst);
+        self.changed();
+    }
+
+    pub fn set(&self, value: u64) {
+        self.value.store(value, SeqCst);
+        self.changed();
+    }
+
+    pub fn add_errors(&self, value: u64) {
+        self.errors.fetch_add(value, SeqCst);
+        self.changed();
+    }
+
+    pub fn set_errors(&self, value: u64) {
+        self.errors.store(value, SeqCst);
+        self.changed();
+    }
+
+    fn changed(&self) {
+        if self.waiting.load(SeqCst) > 0 {
+            self.due.store(true, SeqCst);
+        }
+        self.signal.notify();
+    }
+}
