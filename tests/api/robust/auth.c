@@ -164,15 +164,10 @@ TEST(an_empty_key_file_does_not_turn_authentication_off)
 
 TEST(disabling_extensions_does_not_turn_authentication_off)
 {
-	struct node from, target;
-
-	setenv("FI_TCP_EXTENSIONS", "0", 1);
 	shell("printf '%s' > key", KEY);
 	setenv("FI_TCP_AUTH_KEY_FILE", "key", 1);
-	open_target(&target, FI_EP_RDM, NULL);
-	node_open(&from, OPTS(.auth_key = OTHER_KEY));
-	denied(&from, &target);
-	pair_close(&from, &target);
+	setenv("FI_TCP_EXTENSIONS", "0", 1);
+	no_endpoint_opens();
 }
 
 /* Listens, accepts whatever asks, and tries to reach the case too. */
