@@ -8,6 +8,7 @@ pub mod info;
 pub mod lock;
 pub mod mem;
 pub mod net;
+pub mod object;
 pub mod os;
 pub mod proto;
 pub mod queue;

@@ -7,10 +7,10 @@ use super::conn::token;
 use super::core::Core;
 use super::listen::ConnRequest;
 use super::rdm::Rdm;
-use crate::error::{Errno, Result};
+use crate::error::Errno;
 use crate::net::{Stream, Tuning, Watched};
 use crate::proto::handshake::{self, Key};
-use crate::proto::{Fault, Inbox, LinkId, Port};
+use crate::proto::{Inbox, LinkId, Port};
 use crate::table::mr::Region;
 use crate::wire::hello::{Extension, Features, Hello, Kind};
 
@@ -250,16 +250,14 @@ impl Core {
     }
 
     /// Ends all use of a region that has left the table.
-    pub fn release_region(&mut self, region: &Arc<Region>) -> Result<()> {
+    pub fn release_region(&mut self, region: &Arc<Region>) {
         for id in self.conns.select(|_| true) {
-            let result: Option<std::result::Result<(), Fault>> = self
-                .conns
-                .get_mut(id)
-                .map(|conn| conn.link.release_region(region, &mut self.shared));
-            if let Some(Err(fault)) = result {
+            let conn = self.conns.get_mut(id);
+            if let Some(Err(fault)) =
+                conn.map(|conn| conn.link.release_region(region, &mut self.shared))
+            {
                 self.close_conn(id, fault);
             }
         }
-        Ok(())
     }
 }

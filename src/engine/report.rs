@@ -42,6 +42,34 @@ pub struct EndpointReport {
     pub peers: BTreeMap<Addr, PeerReport>,
 }
 
+impl EndpointReport {
+    /// Logs the totals, and then each peer.
+    pub fn log(&self) {
+        let Self {
+            posted_receives,
+            unexpected_messages,
+            unexpected_bytes,
+            peers,
+        } = self;
+        tracing::info!(
+            "closing an endpoint with {} peers, {posted_receives} posted receives and \
+             {unexpected_messages} unexpected messages of {unexpected_bytes} bytes",
+            peers.len()
+        );
+        for (addr, peer) in peers {
+            tracing::info!(
+                "peer {addr}: {:?}, {} unsent, {} unanswered, {} unexpected messages of {} bytes, {} reconnects",
+                peer.state,
+                peer.unsent,
+                peer.unanswered,
+                peer.unexpected_messages,
+                peer.unexpected_bytes,
+                peer.reconnects
+            );
+        }
+    }
+}
+
 impl Core {
     pub fn report(&mut self, EndpointId(key): EndpointId) -> EndpointReport {
         let endpoint = &self.endpoints[key];

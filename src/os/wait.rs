@@ -89,17 +89,19 @@ pub fn readable(fd: RawFd) -> libc::pollfd {
     }
 }
 
-/// Sleeps until a descriptor is ready, the time is over or a signal arrives.
-pub fn sleep(fds: &mut [libc::pollfd], timeout: Option<Duration>) {
+/// Sleeps until a descriptor is ready or the time is over. Gives `false` if a signal came first.
+pub fn sleep(fds: &mut [libc::pollfd], timeout: Option<Duration>) -> bool {
     let timeout = timeout.map(timespec);
     let limit = timeout
         .as_ref()
         .map_or(std::ptr::null(), std::ptr::from_ref);
     // SAFETY: both pointers are valid for the call.
-    if unsafe { libc::ppoll(fds.as_mut_ptr(), fds.len() as _, limit, std::ptr::null()) } < 0
-        && io::Error::last_os_error().kind() != io::ErrorKind::Interrupted
-    {
+    if unsafe { libc::ppoll(fds.as_mut_ptr(), fds.len() as _, limit, std::ptr::null()) } < 0 {
+        if io::Error::last_os_error().kind() == io::ErrorKind::Interrupted {
+            return false;
+        }
         // Callers loop, and must not spin when the kernel is short of memory or descriptors.
         std::thread::sleep(Duration::from_millis(1));
     }
+    true
 }

@@ -51,7 +51,8 @@ impl Envelope {
     }
 }
 
-pub(super) fn recv_flags(tagged: bool) -> u64 {
+/// The flags of a receive's completion.
+pub fn recv_flags(tagged: bool) -> u64 {
     FI_RECV | if tagged { FI_TAGGED } else { FI_MSG }
 }
 

@@ -17,7 +17,7 @@ use std::sync::Arc;
 use slab::Slab;
 
 use self::credit::Budget;
-pub use self::inbox::{Inbox, Receive};
+pub use self::inbox::{Inbox, Receive, recv_flags};
 use self::inbox::{MultiRecv, Outcome};
 use self::link::Incoming;
 pub use self::link::{Flow, Link, LinkId, Links};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::addr::Addr;
 use crate::error::Result;
 use crate::queue::{Completion, CompletionQueue, Counter, Failure};
-use crate::sys::{FI_ADDR_NOTAVAIL, FI_COMPLETION, FI_MULTI_RECV};
+use crate::sys::{FI_ADDR_NOTAVAIL, FI_COMPLETION, FI_MULTI_RECV, FI_READ, FI_SEND};
 use crate::table::av::AvTable;
 
 /// How the application wants to hear of one operation.
@@ -79,6 +79,29 @@ pub struct TxBinding {
     pub send: Option<Arc<Counter>>,
     pub read: Option<Arc<Counter>>,
     pub write: Option<Arc<Counter>>,
+}
+
+impl TxBinding {
+    /// Reports a transmit of the given `kind`, with its length if it has succeeded.
+    #[inline]
+    pub fn complete(&self, report: &Report, kind: u64, outcome: Result<usize>, counted: bool) {
+        let counter = match kind & (FI_SEND | FI_READ) {
+            FI_SEND => &self.send,
+            FI_READ => &self.read,
+            _ => &self.write,
+        };
+        let (completion, failure) = (
+            Completion::new(report.context, kind),
+            outcome.err().map(Failure::from),
+        );
+        report.deliver(
+            &self.queue,
+            counter.as_ref(),
+            completion,
+            failure,
+            counted.then_some(outcome),
+        );
+    }
 }
 
 #[derive(Clone, Default)]

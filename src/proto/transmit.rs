@@ -3,10 +3,9 @@
 use std::cell::Cell;
 
 use super::port::{Report, Style, TxBinding};
-use crate::error::{Errno, Result};
+use crate::error::Result;
 use crate::mem::atomic::Atomic;
 use crate::mem::{Gather, Pool, Sink, Source};
-use crate::queue::Completion;
 use crate::sys::*;
 use crate::table::mr::Access;
 use crate::wire::frame::{Dialect, Flags, Frame, Header, MAX_HEADER_SIZE, Segments};
@@ -29,6 +28,21 @@ pub enum Operation {
         compare: Source,
         result: Option<Sink>,
     },
+}
+
+impl Operation {
+    /// The flags of its completion.
+    #[inline]
+    pub fn kind(&self) -> u64 {
+        match self {
+            Self::Send { tag: None } => FI_SEND | FI_MSG,
+            Self::Send { .. } => FI_SEND | FI_TAGGED,
+            Self::Write(_) => FI_RMA | FI_WRITE,
+            Self::Read(..) => FI_RMA | FI_READ,
+            Self::Atomic { result: None, .. } => FI_ATOMIC | FI_WRITE,
+            Self::Atomic { .. } => FI_ATOMIC | FI_READ,
+        }
+    }
 }
 
 /// What the application posts.
@@ -216,22 +230,17 @@ impl Request {
         let mut len = body.len();
         let mut flags = Flags::empty();
         let mut more = Source::default();
-        let (frame, kind, result) = match operation {
+        let kind = operation.kind();
+        let (frame, result) = match operation {
             Operation::Send { tag } => {
                 flags.set(Flags::ON_MATCH, report.flags & FI_MATCH_COMPLETE != 0);
-                (
-                    Frame::Message { tag },
-                    FI_SEND | tag.map_or(FI_MSG, |_| FI_TAGGED),
-                    None,
-                )
+                (Frame::Message { tag }, None)
             }
             Operation::Write(segments) => {
                 flags.set(Flags::COMMIT, report.flags & FI_COMMIT_COMPLETE != 0);
-                (Frame::Write(segments), FI_RMA | FI_WRITE, None)
+                (Frame::Write(segments), None)
             }
-            Operation::Read(segments, sink) => {
-                (Frame::Read(segments), FI_RMA | FI_READ, Some(sink))
-            }
+            Operation::Read(segments, sink) => (Frame::Read(segments), Some(sink)),
             Operation::Atomic {
                 atomic,
                 segments,
@@ -241,12 +250,7 @@ impl Request {
                 more = compare;
                 flags.set(Flags::FETCH, result.is_some());
                 flags.set(Flags::COMMIT, report.flags & FI_COMMIT_COMPLETE != 0);
-                let direction = if result.is_some() { FI_READ } else { FI_WRITE };
-                (
-                    Frame::Atomic(atomic, segments),
-                    FI_ATOMIC | direction,
-                    result,
-                )
+                (Frame::Atomic(atomic, segments), result)
             }
         };
         let injected = report.flags & FI_INJECT != 0;
@@ -294,22 +298,8 @@ impl Request {
 
     #[inline]
     pub fn complete(&self, binding: &TxBinding, outcome: Result<()>, counted: bool) {
-        let Some(report) = &self.report else {
-            return;
-        };
-        let counter = match self.kind & (FI_SEND | FI_READ) {
-            FI_SEND => &binding.send,
-            FI_READ => &binding.read,
-            _ => &binding.write,
-        };
-        let completion = Completion::new(report.context, self.kind);
-        let count = counted.then_some(outcome.map(|()| self.len));
-        report.deliver(
-            &binding.queue,
-            counter.as_ref(),
-            completion,
-            outcome.err().map(Errno::into),
-            count,
-        );
+        if let Some(report) = &self.report {
+            binding.complete(report, self.kind, outcome.map(|()| self.len), counted);
+        }
     }
 }

@@ -121,10 +121,4 @@ impl CompletionQueue {
         self.len.store(entries.len(), Ordering::Release);
         Some((completion, *failure?))
     }
-
-    pub fn has_error(&self) -> bool {
-        lock(&self.entries)
-            .iter()
-            .any(|(_, failure)| failure.is_some())
-    }
 }

@@ -1,0 +1,186 @@
+//! Address vectors.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::{Arc, OnceLock};
+
+use super::{Domain, Eq, Event};
+use crate::addr;
+use crate::error::{Errno, Result};
+use crate::os::resolve::resolve;
+use crate::sys::*;
+use crate::table::av::{AvTable, InsertOptions};
+
+pub struct Av {
+    pub table: Arc<AvTable>,
+    /// How many of an `fi_addr_t`'s high bits name a receive context.
+    rx_ctx_bits: u32,
+    flags: u64,
+    /// With the address of this object's handle.
+    eq: OnceLock<(Arc<Eq>, usize)>,
+    pub domain: Arc<Domain>,
+}
+
+impl Av {
+    pub fn open(
+        domain: Arc<Domain>,
+        name: Option<&str>,
+        flags: u64,
+        count: usize,
+        rx_ctx_bits: i32,
+    ) -> Result<Self> {
+        let rx_ctx_bits = u32::try_from(rx_ctx_bits)
+            .ok()
+            .filter(|&bits| bits < 64)
+            .ok_or(Errno::INVAL)?;
+        let table = match name {
+            Some(name) => AvTable::named(
+                name,
+                flags & FI_READ != 0,
+                count.max(domain.fabric.settings.universe_size),
+            )?,
+            None if flags & FI_READ != 0 => return Err(Errno::INVAL),
+            None => AvTable::new(),
+        };
+        Ok(Self {
+            table: Arc::new(table),
+            rx_ctx_bits,
+            flags,
+            eq: OnceLock::new(),
+            domain,
+        })
+    }
+
+    pub fn bind(&self, eq: Arc<Eq>, fid: usize) -> Result<()> {
+        self.eq.set((eq, fid)).map_err(|_| Errno::INVAL)
+    }
+
+    /// The index and the receive context in `addr`.
+    #[inline]
+    pub(super) fn split(&self, addr: u64) -> (u64, u64) {
+        (
+            addr & (u64::MAX >> self.rx_ctx_bits),
+            addr.checked_shr(64 - self.rx_ctx_bits).unwrap_or(0),
+        )
+    }
+
+    pub fn lookup(&self, addr: u64) -> Result<SocketAddr> {
+        Ok(self.table.get(self.split(addr).0).ok_or(Errno::INVAL)?.addr)
+    }
+
+    pub fn resolve(&self, node: Option<&str>, service: Option<&str>) -> Result<SocketAddr> {
+        resolve(node, service, self.domain.info.addr_format, 0).map_err(|_| Errno::ADDRNOTAVAIL)
+    }
+
+    /// The address that is `nodes` hosts and `services` ports after the given one.
+    pub fn resolve_offset(
+        &self,
+        node: &str,
+        nodes: usize,
+        service: &str,
+        services: usize,
+    ) -> Result<SocketAddr> {
+        let node = match node.parse() {
+            _ if nodes == 0 => Some(node.to_owned()),
+            Ok(IpAddr::V4(ip)) => u32::try_from(nodes)
+                .ok()
+                .and_then(|n| ip.to_bits().checked_add(n))
+                .map(|bits| Ipv4Addr::from(bits).to_string()),
+            Ok(IpAddr::V6(ip)) => ip
+                .to_bits()
+                .checked_add(nodes as u128)
+                .map(|bits| Ipv6Addr::from(bits).to_string()),
+            Err(_) => {
+                let (stem, digits) =
+                    node.split_at(node.trim_end_matches(|c: char| c.is_ascii_digit()).len());
+                let number = digits
+                    .parse::<usize>()
+                    .ok()
+                    .and_then(|number| number.checked_add(nodes));
+                number.map(|number| format!("{stem}{number:0width$}", width = digits.len()))
+            }
+        };
+        let mut addr = self.resolve(Some(&node.ok_or(Errno::INVAL)?), Some(service))?;
+        let port = u16::try_from(services)
+            .ok()
+            .and_then(|offset| addr.port().checked_add(offset));
+        addr.set_port(port.ok_or(Errno::INVAL)?);
+        Ok(addr)
+    }
+
+    fn insert_one(&self, addr: SocketAddr, flags: u64, user_id: Option<u64>) -> Result<u64> {
+        if addr.port() == 0 || !addr::fits(addr, self.domain.info.addr_format) {
+            return Err(Errno::ADDRNOTAVAIL);
+        }
+        // Such a vector names nobody until it is told how.
+        let unnamed = self.flags & FI_AV_USER_ID != 0 && self.table.find(addr.into()).is_none();
+        let options = InsertOptions {
+            user_id: user_id.or(unnamed.then_some(FI_ADDR_NOTAVAIL)),
+            firewalled: flags & FI_FIREWALL_ADDR != 0,
+        };
+        self.table.insert(addr, options)
+    }
+
+    /// Inserts addresses with their user identifiers, and tells `done` about each. The result is
+    /// how many succeeded, unless events report that.
+    pub fn insert(
+        &self,
+        addresses: impl Iterator<Item = (Result<SocketAddr>, Option<u64>)>,
+        flags: u64,
+        context: usize,
+        mut done: impl FnMut(usize, Result<u64>),
+    ) -> Result<usize> {
+        if flags & !(FI_MORE | FI_SYNC_ERR | FI_AV_USER_ID | FI_FIREWALL_ADDR) != 0 {
+            return Err(Errno::BADFLAGS);
+        }
+        let eq = (self.flags & FI_EVENT != 0)
+            .then(|| self.eq.get().ok_or(Errno::NOEQ))
+            .transpose()?;
+        let mut count = 0;
+        for (index, (addr, user_id)) in addresses.enumerate() {
+            let result = addr.and_then(|addr| self.insert_one(addr, flags, user_id));
+            count += usize::from(result.is_ok());
+            if let (Err(error), Some(&(ref eq, fid))) = (result, eq) {
+                let insertion = Some((context, index as u64));
+                eq.events.push(
+                    Event::Error {
+                        fid,
+                        error,
+                        data: Vec::new(),
+                        insertion,
+                    },
+                    None,
+                );
+            }
+            done(index, result);
+        }
+        if let Some(&(ref eq, fid)) = eq {
+            let count = std::mem::take(&mut count) as u64;
+            eq.events.push(
+                Event::Inserted {
+                    fid,
+                    context,
+                    count,
+                },
+                None,
+            );
+        }
+        Ok(count)
+    }
+
+    pub fn remove(&self, addr: u64) -> Result<()> {
+        if let Some(peer) = self.table.remove(self.split(addr).0)? {
+            let cleanup = self.domain.fabric.settings.av_remove_cleanup;
+            self.domain
+                .visit(|core| core.forget(&self.table, peer.into(), cleanup));
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Av {
+    fn drop(&mut self) {
+        if let Some((eq, fid)) = self.eq.get() {
+            eq.events.purge(*fid);
+        }
+    }
+}

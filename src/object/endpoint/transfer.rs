@@ -1,0 +1,210 @@
+//! Transfers, now or once a counter allows.
+
+use std::sync::Arc;
+
+use super::enable::{RxPath, TxPath};
+use super::{Endpoint, Kind};
+use crate::error::{Errno, Result};
+use crate::object::{Cntr, Domain};
+use crate::proto::{Body, Receive, Style, Transmit, recv_flags};
+use crate::queue::{Completion, Work};
+use crate::sys::*;
+
+/// What an operation waits for. Its counters stay in use until it starts.
+pub struct Gate {
+    pub cntr: Arc<Cntr>,
+    pub threshold: u64,
+    /// What the application cancels it by.
+    pub context: usize,
+    /// For deferred work, as opposed to a triggered operation: its completion counter, if any.
+    pub deferred: Option<Option<Arc<Cntr>>>,
+}
+
+impl Gate {
+    fn style(&self) -> Style {
+        match &self.deferred {
+            Some(cntr) => Style::Deferred(cntr.as_ref().map(|cntr| cntr.counter.clone())),
+            None => Style::Plain,
+        }
+    }
+
+    pub(in crate::object) fn add(
+        self,
+        domain: &Arc<Domain>,
+        owner: usize,
+        action: impl FnOnce(bool) + Send + 'static,
+    ) -> Result<()> {
+        let completion = self.deferred.as_ref().and_then(Option::as_ref);
+        if [&self.cntr]
+            .into_iter()
+            .chain(completion)
+            .any(|cntr| !Arc::ptr_eq(&cntr.domain, domain))
+        {
+            return Err(Errno::INVAL);
+        }
+        if let Some(cntr) = completion {
+            domain.attach_everywhere(&cntr.wait.waiter)?;
+        }
+        domain.triggers.add(Work {
+            counter: self.cntr.counter.clone(),
+            threshold: self.threshold,
+            deferred: self.deferred.is_some(),
+            owner,
+            context: self.context,
+            action: Box::new(move |go| {
+                action(go);
+                drop(self);
+            }),
+        });
+        Ok(())
+    }
+}
+
+impl Endpoint {
+    /// Contexts need no `fi_enable` of their own, nor does a MSG endpoint for its first receives.
+    #[cold]
+    fn open_path(&self, receives: bool) -> Result<Errno> {
+        match self.kind {
+            Kind::Tx(..) if !receives => self.enable()?,
+            Kind::Rx(..) | Kind::SharedRx | Kind::Msg if receives => self.enable()?,
+            Kind::Msg | Kind::Rdm if self.live.get().is_none() => return Err(Errno::OPBADSTATE),
+            Kind::Msg | Kind::Rdm => {}
+            _ => return Err(Errno::OPNOTSUPP),
+        }
+        Ok(Errno::NOCQ)
+    }
+
+    #[inline]
+    fn tx_path(&self) -> Result<&TxPath> {
+        self.tx.get().map_or_else(
+            || {
+                self.open_path(false)
+                    .and_then(|error| self.tx.get().ok_or(error))
+            },
+            Ok,
+        )
+    }
+
+    #[inline]
+    fn rx_path(&self) -> Result<&RxPath> {
+        self.rx.get().map_or_else(
+            || {
+                self.open_path(true)
+                    .and_then(|error| self.rx.get().ok_or(error))
+            },
+            Ok,
+        )
+    }
+
+    fn own_fid(&self) -> usize {
+        self.fid.get().copied().unwrap_or(0)
+    }
+
+    #[inline]
+    pub fn transmit(&self, mut transmit: Transmit, dest: u64, gate: Option<Gate>) -> Result<()> {
+        let this = self.base();
+        let path = this.tx_path()?;
+        let injected = transmit.report.flags & FI_INJECT != 0;
+        if injected
+            && transmit.body.len()
+                > this
+                    .info
+                    .tx
+                    .inject_size
+                    .max(this.domain.fabric.settings.max_inject)
+        {
+            return Err(Errno::MSGSIZE);
+        }
+        let (dest, rx_context) = path.av.as_ref().map_or((dest, 0), |av| av.split(dest));
+        transmit.rx_context = rx_context.try_into().map_err(|_| Errno::INVAL)?;
+        transmit.tx_context = path.index;
+        transmit.report.flags |= path.flags;
+        match gate {
+            None => path
+                .engine
+                .with(|core| core.transmit(path.id, dest, transmit, true)),
+            Some(gate) => this.defer_transmit(path, transmit, dest, gate),
+        }
+    }
+
+    fn defer_transmit(
+        &self,
+        path: &TxPath,
+        mut transmit: Transmit,
+        dest: u64,
+        gate: Gate,
+    ) -> Result<()> {
+        path.av.as_ref().map(|av| av.lookup(dest)).transpose()?;
+        if let Body::Lent(source) = &transmit.body
+            && transmit.report.flags & FI_INJECT != 0
+        {
+            let mut bytes = Vec::new();
+            source.append_to(&mut bytes);
+            transmit.body = bytes.into();
+        }
+        transmit.report.style = gate.style();
+        let (engine, id, binding) = (path.engine.clone(), path.id, path.binding.clone());
+        gate.add(&self.domain, self.own_fid(), move |go| {
+            let (report, kind) = (transmit.report.clone(), transmit.operation.kind());
+            let post = || engine.with(|core| core.transmit(id, dest, transmit, false));
+            if let Err(error) = if go { post() } else { Err(Errno::CANCELED) } {
+                binding.complete(&report, kind, Err(error), go);
+            }
+        })
+    }
+
+    #[inline]
+    pub fn receive(&self, mut receive: Receive, source: u64, gate: Option<Gate>) -> Result<()> {
+        let this = self.base();
+        let path = this.rx_path()?;
+        // A claim has its message already.
+        let is_claim = receive.report.flags & (FI_CLAIM | FI_PEEK) == FI_CLAIM;
+        if let Some(av) = path
+            .av
+            .get()
+            .filter(|_| source != FI_ADDR_UNSPEC && !is_claim)
+        {
+            receive.pattern.label.source = Some(av.lookup(source)?.into());
+        }
+        let Some(gate) = gate else {
+            return path.engine.with(|core| core.receive(path.inbox, receive));
+        };
+        receive.report.style = gate.style();
+        let (engine, inbox, queue) = (path.engine.clone(), path.inbox, path.queue.clone());
+        gate.add(&this.domain, this.own_fid(), move |go| {
+            let completion = Completion::new(receive.report.context, recv_flags(receive.tagged));
+            let post = || engine.with(|core| core.receive(inbox, receive));
+            if let Err(error) = if go { post() } else { Err(Errno::CANCELED) } {
+                queue.push(completion, Some(error.into()));
+            }
+        })
+    }
+
+    /// Cancels one operation with `context` that has not started, if there is any.
+    pub fn cancel(&self, context: usize) -> Result<()> {
+        let this = self.base();
+        if let Some(rx) = this.rx.get()
+            && rx
+                .engine
+                .with(|core| Ok(core.cancel_receive(rx.inbox, context)))?
+        {
+            return Ok(());
+        }
+        let mut found = false;
+        let is_it = |work: &Work| {
+            (work.owner, work.context, work.deferred) == (this.own_fid(), context, false)
+        };
+        for work in this
+            .domain
+            .triggers
+            .remove(|work| is_it(work) && !std::mem::replace(&mut found, true))
+        {
+            (work.action)(false);
+        }
+        if let Some(tx) = this.tx.get().filter(|_| !found) {
+            tx.engine
+                .with(|core| Ok(core.cancel_transmit(tx.id, tx.index, context)))?;
+        }
+        Ok(())
+    }
+}

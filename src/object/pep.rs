@@ -1,0 +1,147 @@
+//! Passive endpoints.
+
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+
+use super::endpoint::own_address;
+use super::lane::Lane;
+use super::{Eq, Event, Fabric};
+use crate::engine::{ConnRequest, ListenerId};
+use crate::error::{Errno, Result};
+use crate::info::{self, AuthKey, Info};
+use crate::lock::lock;
+use crate::net::Socket;
+use crate::os::socket::Tcp;
+use crate::sys::{FI_CONNREQ, FI_EP_MSG};
+
+struct State {
+    fid: usize,
+    name: SocketAddr,
+    backlog: Option<i32>,
+    eq: Option<Arc<Eq>>,
+    listener: Option<(Arc<Lane>, ListenerId)>,
+}
+
+pub struct Pep {
+    info: Info,
+    key: Option<AuthKey>,
+    /// Until it listens, or an endpoint takes the socket.
+    socket: Arc<Mutex<Option<Tcp>>>,
+    state: Mutex<State>,
+    fabric: Arc<Fabric>,
+}
+
+impl Pep {
+    pub fn open(fabric: Arc<Fabric>, info: &Info) -> Result<Self> {
+        let info = info::check(info, &fabric.settings)?;
+        if info.ep.r#type != FI_EP_MSG {
+            return Err(Errno::INVAL);
+        }
+        let key = AuthKey::choose(&info, None, &fabric.settings)?;
+        let socket = Tcp::named(own_address(&info), fabric.settings.port_range.as_ref())?;
+        Ok(Self {
+            state: Mutex::new(State {
+                fid: 0,
+                name: socket.local_addr()?,
+                backlog: None,
+                eq: None,
+                listener: None,
+            }),
+            socket: Arc::new(Mutex::new(Some(socket))),
+            info,
+            key,
+            fabric,
+        })
+    }
+
+    /// Tells it the address of its handle.
+    pub fn set_fid(&self, fid: usize) {
+        lock(&self.state).fid = fid;
+        self.fabric.requests.add_donor(fid, &self.socket);
+    }
+
+    pub fn bind(&self, eq: Arc<Eq>) -> Result<()> {
+        match &mut lock(&self.state).eq {
+            Some(_) => Err(Errno::INVAL),
+            slot => Ok(*slot = Some(eq)),
+        }
+    }
+
+    pub fn name(&self) -> SocketAddr {
+        lock(&self.state).name
+    }
+
+    pub fn set_name(&self, name: SocketAddr) -> Result<()> {
+        let mut state = lock(&self.state);
+        if state.listener.is_some() {
+            return Err(Errno::OPBADSTATE);
+        }
+        let socket = Tcp::named(name, self.fabric.settings.port_range.as_ref())?;
+        state.name = socket.local_addr()?;
+        *lock(&self.socket) = Some(socket);
+        Ok(())
+    }
+
+    pub fn set_backlog(&self, backlog: i32) -> Result<()> {
+        lock(&self.state).backlog = Some(
+            Some(backlog)
+                .filter(|&backlog| backlog >= 0)
+                .ok_or(Errno::INVAL)?,
+        );
+        Ok(())
+    }
+
+    pub fn listen(&self) -> Result<()> {
+        let mut state = lock(&self.state);
+        let eq = state.eq.as_ref().ok_or(Errno::NOEQ)?;
+        if state.listener.is_some() {
+            return Ok(());
+        }
+        let lane = eq.listener_lane()?;
+        let socket = lock(&self.socket)
+            .take()
+            .map_or_else(|| Tcp::named(state.name, None), Ok)?;
+        socket.listen(state.backlog)?;
+        let (events, requests) = (eq.events.clone(), self.fabric.requests.clone());
+        let (fid, mut template) = (state.fid, self.info.clone());
+        template.src_addr = Some(state.name);
+        let announce = move |request: ConnRequest| {
+            let (mut info, data) = (Box::new(template.clone()), request.data().to_vec());
+            info.dest_addr = Some(request.peer);
+            let ticket = requests.add(request);
+            info.handle = ticket.handle();
+            events.push(
+                Event::Cm {
+                    kind: FI_CONNREQ,
+                    fid,
+                    info: Some(info),
+                    data,
+                },
+                Some(ticket),
+            );
+        };
+        let key = self.key.as_deref().map(Arc::from);
+        let id = lane
+            .engine()
+            .with(|core| core.listen(Box::new(socket), key, announce))?;
+        state.listener = Some((lane, id));
+        Ok(())
+    }
+
+    pub fn reject(&self, handle: usize, data: &[u8]) -> Result<()> {
+        self.fabric.requests.reject(handle, data)
+    }
+}
+
+impl Drop for Pep {
+    fn drop(&mut self) {
+        let mut state = lock(&self.state);
+        if let Some((lane, id)) = state.listener.take() {
+            // An engine that has panicked takes no more turns.
+            let _ = lane.engine().with(|core| Ok(core.close_listener(id)));
+        }
+        if let Some(eq) = &state.eq {
+            eq.events.purge(state.fid);
+        }
+    }
+}
