@@ -1,6 +1,6 @@
 //! `fi_prov_ini`, and the provider structure that it returns.
 
-use std::ffi::{CString, c_char, c_int, c_void};
+use std::ffi::{CString, c_char, c_int};
 use std::ptr;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -20,7 +20,7 @@ static mut PROVIDER: fi_provider = fi_provider {
     context: unsafe { std::mem::zeroed() },
     name: c"tcp".as_ptr(),
     getinfo,
-    fabric,
+    fabric: super::fabric::open,
     cleanup,
 };
 
@@ -59,8 +59,9 @@ pub unsafe extern "C" fn fi_prov_ini() -> *mut fi_provider {
     })
 }
 
-/// Runs at exit, possibly with objects open and threads alive, so it only mutes the log.
+/// Runs at exit, possibly with objects open and threads alive, so it frees nothing.
 extern "C" fn cleanup() {
+    guard::or((), crate::engine::finish_at_exit);
     REGISTRATIONS.fetch_sub(1, Ordering::AcqRel);
 }
 
@@ -95,12 +96,4 @@ unsafe extern "C" fn getinfo(
         unsafe { list.write(found.into_raw()) };
         Ok(())
     })
-}
-
-unsafe extern "C" fn fabric(
-    _: *mut fi_fabric_attr,
-    _: *mut *mut fid_fabric,
-    _: *mut c_void,
-) -> c_int {
-    -Errno::NOSYS.0
 }

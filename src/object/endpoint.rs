@@ -211,6 +211,10 @@ impl Endpoint {
         }
     }
 
+    pub fn fid(&self) -> usize {
+        self.fid.get().copied().unwrap_or(0)
+    }
+
     /// Tells it the address of its handle.
     pub fn set_fid(&self, fid: usize) {
         self.fid.get_or_init(|| fid);

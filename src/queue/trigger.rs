@@ -69,6 +69,12 @@ impl Triggers {
         removed
     }
 
+    /// Waits for the work that is running.
+    pub fn settle(&self) {
+        drop(lock(&self.table));
+        self.run();
+    }
+
     /// Starts what is due. Must not be called under an engine's lock.
     #[inline]
     pub fn run(&self) {

@@ -136,7 +136,7 @@ impl Endpoint {
 
     /// Turns what the engine says into events.
     pub(super) fn notifier(&self) -> impl FnMut(CmEvent<'_>) + Send + use<> {
-        let (events, fid) = (self.events.clone(), self.fid.get().copied().unwrap_or(0));
+        let (events, fid) = (self.events.clone(), self.fid());
         let cm = move |kind, data: &[u8]| Event::Cm {
             kind,
             fid,

@@ -96,10 +96,6 @@ impl Endpoint {
         )
     }
 
-    fn own_fid(&self) -> usize {
-        self.fid.get().copied().unwrap_or(0)
-    }
-
     #[inline]
     pub fn transmit(&self, mut transmit: Transmit, dest: u64, gate: Option<Gate>) -> Result<()> {
         let this = self.base();
@@ -144,7 +140,7 @@ impl Endpoint {
         }
         transmit.report.style = gate.style();
         let (engine, id, binding) = (path.engine.clone(), path.id, path.binding.clone());
-        gate.add(&self.domain, self.own_fid(), move |go| {
+        gate.add(&self.domain, self.fid(), move |go| {
             let (report, kind) = (transmit.report.clone(), transmit.operation.kind());
             let post = || engine.with(|core| core.transmit(id, dest, transmit, false));
             if let Err(error) = if go { post() } else { Err(Errno::CANCELED) } {
@@ -171,7 +167,7 @@ impl Endpoint {
         };
         receive.report.style = gate.style();
         let (engine, inbox, queue) = (path.engine.clone(), path.inbox, path.queue.clone());
-        gate.add(&this.domain, this.own_fid(), move |go| {
+        gate.add(&this.domain, this.fid(), move |go| {
             let completion = Completion::new(receive.report.context, recv_flags(receive.tagged));
             let post = || engine.with(|core| core.receive(inbox, receive));
             if let Err(error) = if go { post() } else { Err(Errno::CANCELED) } {
@@ -191,9 +187,8 @@ impl Endpoint {
             return Ok(());
         }
         let mut found = false;
-        let is_it = |work: &Work| {
-            (work.owner, work.context, work.deferred) == (this.own_fid(), context, false)
-        };
+        let is_it =
+            |work: &Work| (work.owner, work.context, work.deferred) == (this.fid(), context, false);
         for work in this
             .domain
             .triggers

@@ -1,0 +1,84 @@
+//! Counters.
+
+use std::ffi::{c_int, c_void};
+use std::sync::Arc;
+
+use super::convert::{operations, timeout};
+use super::handle::{self, Exposed, has_ops, object};
+use super::wait::{self, wait_control};
+use super::{guard, unsupported};
+use crate::error::{Errno, Result};
+use crate::object::{Cntr, Domain};
+use crate::sys::*;
+
+has_ops!(Cntr);
+
+impl Exposed for Cntr {
+    type Head = fid_cntr;
+
+    /// Work that has reported its end may still be letting go of the counter.
+    fn may_close(&self) -> Result<()> {
+        self.domain.triggers.settle();
+        Ok(())
+    }
+
+    wait_control!();
+}
+
+/// # Safety
+/// The arguments are those of `fi_cntr_open`.
+pub unsafe fn open(
+    domain: &Arc<Domain>,
+    attr: fi_cntr_attr,
+    out: *mut *mut fid_cntr,
+    context: *mut c_void,
+) -> Result<()> {
+    if attr.flags != 0 {
+        return Err(Errno::INVAL);
+    }
+    // SAFETY: the caller's promise.
+    unsafe {
+        let make = || {
+            Cntr::open(
+                domain.clone(),
+                attr.events,
+                wait::attr(attr.wait_obj, attr.wait_set)?,
+            )
+        };
+        handle::open(out, (FI_CLASS_CNTR, context), make, |fid, _| fid_cntr {
+            fid,
+            ops: &OPS,
+        })
+        .map(drop)
+    }
+}
+
+unsafe extern "C" fn read<const ERRORS: bool>(cntr: *mut fid_cntr) -> u64 {
+    // SAFETY: it is open.
+    guard::or(0, || unsafe { object::<Cntr>(cntr) }.read(ERRORS))
+}
+
+operations!(OPS: fi_ops_cntr {
+    fn add(cntr: *mut fid_cntr, value: u64) -> c_int {
+        object::<Cntr>(cntr).change(|counter| counter.add(value));
+        Ok(())
+    }
+    fn set(cntr: *mut fid_cntr, value: u64) -> c_int {
+        object::<Cntr>(cntr).change(|counter| counter.set(value));
+        Ok(())
+    }
+    fn adderr(cntr: *mut fid_cntr, value: u64) -> c_int {
+        object::<Cntr>(cntr).change(|counter| counter.add_errors(value));
+        Ok(())
+    }
+    fn seterr(cntr: *mut fid_cntr, value: u64) -> c_int {
+        object::<Cntr>(cntr).change(|counter| counter.set_errors(value));
+        Ok(())
+    }
+    fn wait(cntr: *mut fid_cntr, threshold: u64, milliseconds: c_int) -> c_int {
+        object::<Cntr>(cntr).wait(threshold, timeout(milliseconds))
+    }
+    let read = read::<false>;
+    let readerr = read::<true>;
+    let export_xpu = unsupported::enosys;
+});

@@ -1,0 +1,223 @@
+//! Opening, binding and controlling endpoints of every kind.
+
+use std::ffi::{c_int, c_void};
+use std::sync::Arc;
+
+use super::convert::{get, operations, put, put_sized};
+use super::handle::{self, Exposed, check, has_ops, object};
+use super::{cm, transfer, unsupported};
+use crate::error::{Errno, Result};
+use crate::info::{CM_DATA_SIZE, Info};
+use crate::object::{Domain, Endpoint, Fabric, Pep, Resource, Stx};
+use crate::sys::*;
+use crate::wire::frame::MAX_ATOMIC_SIZE;
+
+has_ops!(Endpoint, Pep, Stx);
+
+impl Exposed for Endpoint {
+    type Head = fid_ep;
+
+    unsafe fn bind_fid(this: &Arc<Self>, _: *mut fid, other: *mut fid, flags: u64) -> Result<()> {
+        // SAFETY: the caller's promise.
+        let resource = unsafe {
+            let av = check(other).cloned().map(Resource::Av);
+            av.or_else(|_| check(other).cloned().map(Resource::Cq))
+                .or_else(|_| check(other).cloned().map(Resource::Cntr))
+                .or_else(|_| check(other).cloned().map(Resource::Eq))
+                .or_else(|_| check(other).cloned().map(Resource::Srx))
+                .or_else(|_| check(other).cloned().map(Resource::Stx))
+        };
+        this.bind(resource?, flags)
+    }
+
+    unsafe fn control(this: &Arc<Self>, command: c_int, arg: *mut c_void) -> Result<()> {
+        // SAFETY: each command takes the type that it is read as.
+        unsafe {
+            match command {
+                FI_ENABLE => this.enable(),
+                FI_GETOPSFLAG => put(arg.cast(), this.op_flags(Endpoint::side(get(arg.cast())?)?)),
+                FI_SETOPSFLAG => this.set_op_flags(get(arg.cast())?),
+                FI_GET_FD => put(arg.cast(), this.descriptor()?),
+                FI_ALIAS => {
+                    let alias = get(arg.cast::<fi_alias>())?;
+                    let context = (*std::ptr::with_exposed_provenance::<fid>(this.fid())).context;
+                    open(alias.fid.cast(), context, || this.alias(alias.flags))
+                }
+                _ => Err(Errno::NOSYS),
+            }
+        }
+    }
+}
+
+impl Exposed for Pep {
+    type Head = fid_pep;
+
+    unsafe fn bind_fid(this: &Arc<Self>, _: *mut fid, other: *mut fid, _: u64) -> Result<()> {
+        // SAFETY: the caller's promise.
+        this.bind(Arc::clone(unsafe { check(other) }?))
+    }
+
+    unsafe fn control(this: &Arc<Self>, command: c_int, arg: *mut c_void) -> Result<()> {
+        match command {
+            // SAFETY: the command takes an `int`.
+            FI_BACKLOG => this.set_backlog(unsafe { get(arg.cast()) }?),
+            _ => Err(Errno::NOSYS),
+        }
+    }
+}
+
+impl Exposed for Stx {
+    type Head = fid_stx;
+}
+
+/// # Safety
+/// `out` is null or writable.
+pub unsafe fn open(
+    out: *mut *mut fid_ep,
+    context: *mut c_void,
+    make: impl FnOnce() -> Result<Endpoint>,
+) -> Result<()> {
+    let head = |mut fid: fid, endpoint: &Endpoint| {
+        fid.fclass = endpoint.class();
+        fid_ep {
+            fid,
+            ops: &OPS,
+            cm: &cm::OPS,
+            msg: &transfer::MSG_OPS,
+            rma: &transfer::RMA_OPS,
+            tagged: &transfer::TAGGED_OPS,
+            atomic: &transfer::ATOMIC_OPS,
+            collective: &unsupported::COLLECTIVE,
+        }
+    };
+    // SAFETY: the caller's promise, and the new handle is open.
+    unsafe {
+        let handle = handle::open(out, (FI_CLASS_EP, context), make, head)?;
+        object::<Endpoint>(handle).set_fid(handle.expose_provenance());
+    }
+    Ok(())
+}
+
+/// # Safety
+/// `out` is null or writable.
+pub unsafe fn open_passive(
+    fabric: &Arc<Fabric>,
+    info: &Info,
+    out: *mut *mut fid_pep,
+    context: *mut c_void,
+) -> Result<()> {
+    let head = |fid, _: &_| fid_pep {
+        fid,
+        ops: &OPS,
+        cm: &cm::OPS,
+    };
+    // SAFETY: the caller's promise, and the new handle is open.
+    unsafe {
+        let handle = handle::open(
+            out,
+            (FI_CLASS_PEP, context),
+            || Pep::open(fabric.clone(), info),
+            head,
+        )?;
+        object::<Pep>(handle).set_fid(handle.expose_provenance());
+    }
+    Ok(())
+}
+
+/// # Safety
+/// `out` is null or writable.
+pub unsafe fn open_stx(
+    domain: &Arc<Domain>,
+    out: *mut *mut fid_stx,
+    context: *mut c_void,
+) -> Result<()> {
+    let make = || {
+        Ok(Stx {
+            domain: domain.clone(),
+        })
+    };
+    // SAFETY: the caller's promise.
+    unsafe {
+        handle::open(out, (FI_CLASS_STX_CTX, context), make, |fid, _| fid_stx {
+            fid,
+            ops: &OPS,
+        })
+    }
+    .map(drop)
+}
+
+/// The value of an option that is a `size_t`.
+fn size_option(endpoint: Option<&Endpoint>, name: c_int) -> Option<usize> {
+    Some(match name {
+        FI_OPT_CM_DATA_SIZE => CM_DATA_SIZE,
+        FI_OPT_MIN_MULTI_RECV => endpoint?.min_multi_recv(),
+        FI_OPT_MAX_MSG_SIZE..=FI_OPT_MAX_RMA_SIZE => endpoint?.info.ep.max_msg_size,
+        FI_OPT_MAX_ATOMIC_SIZE => endpoint.map(|_| MAX_ATOMIC_SIZE)?,
+        FI_OPT_INJECT_MSG_SIZE..=FI_OPT_INJECT_ATOMIC_SIZE => endpoint?.info.tx.inject_size,
+        _ => return None,
+    })
+}
+
+/// # Safety
+/// The pointers are those of `fi_tx_context` or `fi_rx_context`.
+unsafe fn open_context(
+    sep: *mut fid_ep,
+    receives: bool,
+    index: c_int,
+    op_flags: Option<u64>,
+    out: *mut *mut fid_ep,
+    context: *mut c_void,
+) -> Result<()> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        open(out, context, || {
+            check::<Endpoint>(sep)?.open_context(receives, index, op_flags)
+        })
+    }
+}
+
+// Passive endpoints and shared transmit contexts have this table too.
+operations!(OPS: fi_ops_ep {
+    fn cancel(fid: *mut fid, context: *mut c_void) -> isize {
+        check::<Endpoint>(fid).map_err(|_| Errno::NOSYS)?.cancel(context.addr())
+    }
+    fn getopt(fid: *mut fid, level: c_int, name: c_int, value: *mut c_void, len: *mut usize) -> c_int {
+        let endpoint = check::<Endpoint>(fid).ok().map(|endpoint| &**endpoint);
+        match (level, size_option(endpoint, name), endpoint) {
+            (FI_OPT_ENDPOINT, Some(size), _) => put_sized(value, len, &size.to_ne_bytes()),
+            (FI_OPT_ENDPOINT, _, Some(endpoint)) if name == FI_OPT_FIREWALL_ADDR => {
+                put_sized(value, len, &c_int::from(endpoint.domain.fabric.settings.firewall_addr).to_ne_bytes())
+            }
+            _ => Err(Errno::NOPROTOOPT),
+        }
+    }
+    fn setopt(fid: *mut fid, level: c_int, name: c_int, value: *const c_void, len: usize) -> c_int {
+        let endpoint = check::<Endpoint>(fid).ok().filter(|_| level == FI_OPT_ENDPOINT).ok_or(Errno::NOPROTOOPT)?;
+        let size = || if len == size_of::<usize>() { get(value.cast::<usize>()) } else { Err(Errno::INVAL) };
+        match name {
+            FI_OPT_MIN_MULTI_RECV => endpoint.set_min_multi_recv(size()?),
+            // A promise to stay below a limit changes nothing here.
+            FI_OPT_MAX_MSG_SIZE..=FI_OPT_INJECT_ATOMIC_SIZE => {
+                (Some(size()?) <= size_option(Some(endpoint), name)).then_some(()).ok_or(Errno::INVAL)
+            }
+            _ => Err(Errno::NOPROTOOPT),
+        }
+    }
+    fn tx_ctx(
+        sep: *mut fid_ep, index: c_int, attr: *mut fi_tx_attr, out: *mut *mut fid_ep, context: *mut c_void,
+    ) -> c_int {
+        open_context(sep, false, index, (!attr.is_null()).then(|| (*attr).op_flags), out, context)
+    }
+    fn rx_ctx(
+        sep: *mut fid_ep, index: c_int, attr: *mut fi_rx_attr, out: *mut *mut fid_ep, context: *mut c_void,
+    ) -> c_int {
+        open_context(sep, true, index, (!attr.is_null()).then(|| (*attr).op_flags), out, context)
+    }
+    fn rx_size_left(_: *mut fid_ep) -> isize {
+        Err::<(), _>(Errno::NOSYS)
+    }
+    fn tx_size_left(_: *mut fid_ep) -> isize {
+        Err::<(), _>(Errno::NOSYS)
+    }
+    let export_xpu = unsupported::enosys;
+});

@@ -1,0 +1,67 @@
+//! The fabric's operations.
+
+use std::ffi::{c_int, c_void};
+
+use super::convert::{array, get, operations};
+use super::handle::{self, Exposed, INERT_OPS, has_ops, object};
+use super::{domain, endpoint, eq, guard, info, params, wait};
+use crate::error::Errno;
+use crate::object::Fabric;
+use crate::sys::*;
+
+has_ops!(Fabric);
+
+impl Exposed for Fabric {
+    type Head = fid_fabric;
+}
+
+/// # Safety
+/// The arguments are those of `fi_fabric`.
+pub unsafe extern "C" fn open(
+    attr: *mut fi_fabric_attr,
+    out: *mut *mut fid_fabric,
+    context: *mut c_void,
+) -> c_int {
+    // SAFETY: the core has widened `attr` to its own version.
+    guard::call(|| unsafe {
+        let api_version = get(attr)?.api_version;
+        let make = || {
+            Ok(Fabric::open(
+                params::settings(),
+                api_version,
+                (&raw const INERT_OPS).expose_provenance(),
+            ))
+        };
+        let head = |fid, _: &_| fid_fabric {
+            fid,
+            ops: &OPS,
+            api_version,
+        };
+        handle::open(out, (FI_CLASS_FABRIC, context), make, head).map(drop)
+    })
+}
+
+operations!(OPS: fi_ops_fabric {
+    fn domain(fabric: *mut fid_fabric, info: *mut fi_info, out: *mut *mut fid_domain, context: *mut c_void) -> c_int {
+        domain::open(object(fabric), info, out, context)
+    }
+    fn domain2(
+        fabric: *mut fid_fabric, info: *mut fi_info, out: *mut *mut fid_domain, flags: u64, context: *mut c_void,
+    ) -> c_int {
+        if flags == 0 { domain::open(object(fabric), info, out, context) } else { Err(Errno::BADFLAGS) }
+    }
+    fn passive_ep(fabric: *mut fid_fabric, info: *mut fi_info, out: *mut *mut fid_pep, context: *mut c_void) -> c_int {
+        let fabric = object::<Fabric>(fabric);
+        endpoint::open_passive(fabric, &info::read(info, fabric.api_version)?, out, context)
+    }
+    fn eq_open(fabric: *mut fid_fabric, attr: *mut fi_eq_attr, out: *mut *mut fid_eq, context: *mut c_void) -> c_int {
+        eq::open(object(fabric), get(attr)?, out, context)
+    }
+    fn wait_open(fabric: *mut fid_fabric, attr: *mut fi_wait_attr, out: *mut *mut fid_wait) -> c_int {
+        wait::open_wait_set(object(fabric), get(attr)?, out)
+    }
+    fn trywait(_: *mut fid_fabric, fids: *mut *mut fid, count: c_int) -> c_int {
+        let fids = array(fids, count.try_into().map_err(|_| Errno::INVAL)?, usize::MAX)?;
+        fids.iter().try_for_each(|&fid| wait::of(fid)?.try_wait())
+    }
+});

@@ -1,0 +1,231 @@
+//! Handles: the C structures through which the application owns objects.
+//!
+//! "Open" below means a pointer that this provider has handed out for an object of that type, and
+//! that has not been closed. libfabric calls through a handle's own tables, so the first argument of
+//! every operation is one. Any other handle goes through [`check`].
+
+use std::cell::UnsafeCell;
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ptr;
+use std::sync::Arc;
+
+use super::guard;
+use crate::error::{Errno, Result};
+use crate::os::process::Origin;
+use crate::sys::{fi_ops, fid};
+
+#[repr(C)]
+struct Handle<T: Exposed> {
+    /// The application may write to it.
+    head: UnsafeCell<T::Head>,
+    object: Arc<T>,
+    origin: Origin,
+}
+
+/// An object that has handles, and what it does for the calls that all objects have.
+pub trait Exposed: HasOps + Sized {
+    /// Its public C structure, which starts with a `fid`.
+    type Head;
+
+    /// Called before a close, which it can refuse.
+    fn may_close(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// # Safety
+    /// `other` is null or a handle of any provider.
+    unsafe fn bind_fid(
+        _this: &Arc<Self>,
+        _own: *mut fid,
+        _other: *mut fid,
+        _flags: u64,
+    ) -> Result<()> {
+        Err(Errno::NOSYS)
+    }
+
+    /// # Safety
+    /// `arg` is null or what `command` takes.
+    unsafe fn control(_this: &Arc<Self>, _command: c_int, _arg: *mut c_void) -> Result<()> {
+        Err(Errno::NOSYS)
+    }
+
+    /// Gives what `fi_open_ops` returns for `name`.
+    fn open_ops(_this: &Arc<Self>, _name: &CStr, _context: *mut c_void) -> Result<*mut c_void> {
+        Err(Errno::NOSYS)
+    }
+}
+
+/// Each type has a table of its own, whose address tells its handles from all others.
+pub trait HasOps {
+    fn ops() -> &'static fi_ops;
+}
+
+macro_rules! has_ops {
+    ($($type:ty),*) => {$(
+        impl $crate::abi::handle::HasOps for $type {
+            fn ops() -> &'static $crate::sys::fi_ops {
+                static OPS: $crate::sys::fi_ops = $crate::abi::handle::table::<$type>();
+                &OPS
+            }
+        }
+    )*};
+}
+pub(super) use has_ops;
+
+pub const fn table<T: Exposed>() -> fi_ops {
+    fi_ops {
+        size: size_of::<fi_ops>(),
+        close: close::<T>,
+        bind: bind::<T>,
+        control: control::<T>,
+        ops_open: ops_open::<T>,
+        tostr: no_tostr,
+        ops_set: no_ops_set,
+    }
+}
+
+/// For connection requests, on which only `fi_endpoint` and `fi_reject` work.
+pub static INERT_OPS: fi_ops = {
+    extern "C" fn close(_: *mut fid) -> c_int {
+        -Errno::INVAL.0
+    }
+    extern "C" fn bind(_: *mut fid, _: *mut fid, _: u64) -> c_int {
+        -Errno::NOSYS.0
+    }
+    extern "C" fn control(_: *mut fid, _: c_int, _: *mut c_void) -> c_int {
+        -Errno::NOSYS.0
+    }
+    extern "C" fn ops_open(
+        _: *mut fid,
+        _: *const c_char,
+        _: u64,
+        _: *mut *mut c_void,
+        _: *mut c_void,
+    ) -> c_int {
+        -Errno::NOSYS.0
+    }
+    fi_ops {
+        size: size_of::<fi_ops>(),
+        close,
+        bind,
+        control,
+        ops_open,
+        tostr: no_tostr,
+        ops_set: no_ops_set,
+    }
+};
+
+/// Opens an object and hands it to the application through `out`. `head` completes the C structure.
+///
+/// # Safety
+/// `out` is null or writable.
+pub unsafe fn open<T: Exposed>(
+    out: *mut *mut T::Head,
+    (fclass, context): (usize, *mut c_void),
+    make: impl FnOnce() -> Result<T>,
+    head: impl FnOnce(fid, &T) -> T::Head,
+) -> Result<*mut T::Head> {
+    if out.is_null() {
+        return Err(Errno::INVAL);
+    }
+    let (object, ops) = (Arc::new(make()?), T::ops());
+    let head = UnsafeCell::new(head(
+        fid {
+            fclass,
+            context,
+            ops,
+        },
+        &object,
+    ));
+    let origin = Origin::here();
+    let handle = Box::into_raw(Box::new(Handle {
+        head,
+        object,
+        origin,
+    }))
+    .cast();
+    // SAFETY: it is not null.
+    unsafe { out.write(handle) };
+    Ok(handle)
+}
+
+/// # Safety
+/// `handle` is open, and stays so for `'a`.
+#[inline]
+pub unsafe fn object<'a, T: Exposed>(handle: *mut impl Sized) -> &'a Arc<T> {
+    // SAFETY: an open handle is a `Handle`, and nothing writes to this field.
+    unsafe { &(*handle.cast::<Handle<T>>()).object }
+}
+
+/// The object behind a handle that the application has passed as an argument.
+///
+/// # Safety
+/// `handle` is null or a handle of any provider, and stays open for `'a`.
+pub unsafe fn check<'a, T: Exposed>(handle: *mut impl Sized) -> Result<&'a Arc<T>> {
+    // SAFETY: every handle starts with a `fid`, and only ours of this type have this table.
+    unsafe {
+        let is_ours = !handle.is_null() && ptr::eq((*handle.cast::<fid>()).ops, T::ops());
+        if is_ours {
+            Ok(object(handle))
+        } else {
+            Err(Errno::INVAL)
+        }
+    }
+}
+
+unsafe extern "C" fn close<T: Exposed>(fid: *mut fid) -> c_int {
+    let handle = fid.cast::<Handle<T>>();
+    // SAFETY: it is open, and the application gives it up. Nothing else refers to the box.
+    guard::call(|| unsafe {
+        // The connections are the parent's, and so may be a lock. Exiting frees the rest.
+        if !(*handle).origin.is_here() {
+            return Ok(());
+        }
+        (*handle).object.may_close()?;
+        if Arc::strong_count(&(*handle).object) > 1 {
+            return Err(Errno::BUSY);
+        }
+        drop(Box::from_raw(handle));
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn bind<T: Exposed>(fid: *mut fid, other: *mut fid, flags: u64) -> c_int {
+    // SAFETY: `fid` is open, and `other` is what `fi_*_bind` takes.
+    guard::call(|| unsafe { T::bind_fid(object(fid), fid, other, flags) })
+}
+
+unsafe extern "C" fn control<T: Exposed>(fid: *mut fid, command: c_int, arg: *mut c_void) -> c_int {
+    // SAFETY: `fid` is open, and `arg` is what `fi_control` takes for the command.
+    guard::call(|| unsafe { T::control(object(fid), command, arg) })
+}
+
+unsafe extern "C" fn ops_open<T: Exposed>(
+    fid: *mut fid,
+    name: *const c_char,
+    _: u64,
+    ops: *mut *mut c_void,
+    context: *mut c_void,
+) -> c_int {
+    if name.is_null() || ops.is_null() {
+        return -Errno::INVAL.0;
+    }
+    // SAFETY: `fid` is open, `name` is a C string and `ops` is writable.
+    guard::call(|| unsafe {
+        T::open_ops(object(fid), CStr::from_ptr(name), context).map(|opened| ops.write(opened))
+    })
+}
+
+extern "C" fn no_tostr(_: *const fid, _: *mut c_char, _: usize) -> c_int {
+    -Errno::NOSYS.0
+}
+
+extern "C" fn no_ops_set(
+    _: *mut fid,
+    _: *const c_char,
+    _: u64,
+    _: *mut c_void,
+    _: *mut c_void,
+) -> c_int {
+    -Errno::NOSYS.0
+}

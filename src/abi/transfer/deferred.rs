@@ -1,0 +1,123 @@
+//! A domain's deferred work.
+
+use super::atomic::{Extra, iocs};
+use super::*;
+use crate::object::{Cntr, Domain};
+
+/// # Safety
+/// `work` is null or what `FI_QUEUE_WORK` takes.
+pub unsafe fn queue_work(domain: &Arc<Domain>, work: *mut fi_deferred_work) -> Result<()> {
+    // SAFETY: `op_type` says what `op` points to.
+    unsafe {
+        let fi_deferred_work {
+            threshold,
+            triggering_cntr,
+            completion_cntr,
+            op_type,
+            op,
+            ..
+        } = get(work)?;
+        let completion = (!completion_cntr.is_null())
+            .then(|| check(completion_cntr).cloned())
+            .transpose()?;
+        let gate = Gate {
+            cntr: check(triggering_cntr).cloned()?,
+            threshold,
+            context: work.addr(),
+            deferred: Some(completion),
+        };
+        if !Arc::ptr_eq(&gate.cntr.domain, domain) {
+            return Err(Errno::INVAL);
+        }
+        match op_type {
+            FI_OP_RECV | FI_OP_SEND => {
+                let fi_op_msg { ep, msg, flags } = get(op.cast())?;
+                message::msg(
+                    check(ep)?,
+                    msg,
+                    op_type == FI_OP_RECV,
+                    How::Deferred(flags, gate),
+                )
+            }
+            FI_OP_TRECV | FI_OP_TSEND => {
+                let fi_op_tagged { ep, msg, flags } = get(op.cast())?;
+                message::tagged(
+                    check(ep)?,
+                    msg,
+                    op_type == FI_OP_TRECV,
+                    How::Deferred(flags, gate),
+                )
+            }
+            FI_OP_READ | FI_OP_WRITE => {
+                let fi_op_rma { ep, msg, flags } = get(op.cast())?;
+                rma::msg(
+                    check(ep)?,
+                    msg,
+                    op_type == FI_OP_READ,
+                    How::Deferred(flags, gate),
+                )
+            }
+            FI_OP_ATOMIC => {
+                let fi_op_atomic { ep, msg, flags } = get(op.cast())?;
+                atomic::msg(check(ep)?, msg, Extra::None, How::Deferred(flags, gate))
+            }
+            FI_OP_FETCH_ATOMIC => {
+                let fi_op_fetch_atomic {
+                    ep,
+                    msg,
+                    fetch,
+                    flags,
+                } = get(op.cast())?;
+                let extra = Extra::Fetch(iocs(fetch.msg_iov, fetch.iov_count)?);
+                atomic::msg(check(ep)?, msg, extra, How::Deferred(flags, gate))
+            }
+            FI_OP_COMPARE_ATOMIC => {
+                let fi_op_compare_atomic {
+                    ep,
+                    msg,
+                    fetch,
+                    compare,
+                    flags,
+                } = get(op.cast())?;
+                let extra = Extra::Compare(
+                    iocs(compare.msg_iov, compare.iov_count)?,
+                    iocs(fetch.msg_iov, fetch.iov_count)?,
+                );
+                atomic::msg(check(ep)?, msg, extra, How::Deferred(flags, gate))
+            }
+            FI_OP_CNTR_SET | FI_OP_CNTR_ADD if !completion_cntr.is_null() => Err(Errno::INVAL),
+            FI_OP_CNTR_SET | FI_OP_CNTR_ADD => {
+                let fi_op_cntr { cntr, value } = get(op.cast())?;
+                check::<Cntr>(cntr)?.defer(gate, move |counter| match op_type {
+                    FI_OP_CNTR_SET => counter.set(value),
+                    _ => counter.add(value),
+                })
+            }
+            _ => Err(Errno::NOSYS),
+        }
+    }
+}
+
+pub fn cancel_work(domain: &Domain, work: *mut fi_deferred_work) -> Result<()> {
+    let cancelled = domain
+        .triggers
+        .remove(|queued| queued.deferred && queued.context == work.addr());
+    if cancelled.is_empty() {
+        Err(Errno::NOENT)
+    } else {
+        Ok(())
+    }
+}
+
+/// Drops all deferred work, or that which waits for the same counter as `work`.
+///
+/// # Safety
+/// `work` is null or valid.
+pub unsafe fn flush_work(domain: &Domain, work: *mut fi_deferred_work) -> Result<()> {
+    // SAFETY: the caller's promise.
+    match unsafe { get(work).map(|work| check::<Cntr>(work.triggering_cntr)) } {
+        Ok(cntr) => cntr?.flush_work(),
+        Err(_) => drop(domain.triggers.remove(|work| work.deferred)),
+    }
+    Ok(())
+}
