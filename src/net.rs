@@ -64,6 +64,8 @@ pub trait Stream: Socket {
     fn send(&mut self, from: &mut Gather<'_>) -> io::Result<usize>;
     /// Gives less than there is room for only if nothing more has arrived, and 0 at the end.
     fn recv(&mut self, into: Scatter<'_>) -> io::Result<usize>;
+    /// Bytes that have arrived and have not been read.
+    fn unread(&self) -> usize;
     fn tune(&mut self, tuning: Tuning);
     /// Ends this direction after what has been sent.
     fn finish(&mut self);

@@ -198,6 +198,11 @@ impl Core {
                 }
                 (Ok(Flow::Blocked), None) => conn.readable = false,
                 (Ok(Flow::More), _) => self.make_ready(id),
+                (Ok(Flow::Idle), _)
+                    if conn.hangup && conn.link.missing(&self.shared) > stream.unread() =>
+                {
+                    return self.close_conn(id, Fault::Closed);
+                }
                 // The end of the stream may be a long way off, and no answer will come.
                 (Ok(Flow::Idle), _) if conn.hangup => self.retire(id),
                 (Ok(Flow::Idle), _) => {}

@@ -147,18 +147,14 @@ impl Core {
             return;
         };
         let now = self.net.now();
-        let (connector, since) = dial
-            .attempt
-            .as_ref()
-            .map_or((None, None), |(connector, since)| (Some(connector), *since));
+        let since = dial.attempt.as_ref().and_then(|&(_, since)| since);
         dial.deadline += since.map_or(Duration::ZERO, |since| now.saturating_sub(since));
         let dropped = fault.errno() == Errno::CONNRESET;
         let retry = match fault {
             Fault::Unauthenticated(_) => false,
             Fault::Failed(Errno::TIMEDOUT) if since.is_some() => false,
             _ if dial.persistent => conn.link.queued() > 0,
-            // The listener has dropped us for being slow, before its application heard of us.
-            _ => dropped && connector.is_some_and(|connector| !connector.has_asked()),
+            _ => fault == Fault::Dropped,
         };
         if !retry || now >= dial.deadline {
             return self.close_conn(

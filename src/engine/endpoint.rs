@@ -194,14 +194,13 @@ impl Core {
     pub fn close_endpoint(&mut self, endpoint: EndpointId) {
         let (port, conns) = (self.endpoints[endpoint.0].port, self.conns_of(endpoint));
         self.shared.ports[port].tx.fill(Default::default());
-        for rx in &mut self.shared.ports[port].rx {
-            if !self.shared.inboxes[rx.inbox].shared {
-                rx.binding = Default::default();
-            }
+        for index in 0..self.shared.ports[port].rx.len() {
+            let inbox = self.shared.ports[port].rx[index].inbox;
+            let only = self.shared.inboxes[inbox].shared.then_some(port);
+            self.shared.abandon_receives(inbox, only);
         }
-        match &self.endpoints[endpoint.0].role {
-            Role::Rdm(rdm) => self.close_listener(rdm.listener),
-            Role::Msg { .. } => {}
+        if let Role::Rdm(rdm) = &self.endpoints[endpoint.0].role {
+            self.close_listener(rdm.listener);
         }
         conns.into_iter().for_each(|id| self.orphan(id));
         self.endpoints.remove(endpoint.0);
@@ -225,8 +224,11 @@ impl Core {
     }
 
     /// Closes one receive context of a scalable endpoint. Messages still collect in its inbox.
-    pub fn close_rx(&mut self, inbox: usize) {
-        self.shared.abandon_receives(inbox);
+    pub fn close_rx(&mut self, endpoint: EndpointId, index: u8) {
+        let rx = &mut self.port(endpoint).rx[usize::from(index)];
+        rx.binding = Default::default();
+        let inbox = rx.inbox;
+        self.shared.abandon_receives(inbox, None);
     }
 
     /// Cancels a transmit that has not started, and tells whether there was one.

@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::net::{Listener, Stream, Time, Watched};
 use crate::proto::Fault;
 use crate::proto::handshake::{self, Acceptor, Key};
-use crate::wire::hello::{Extension, Hello, Kind};
+use crate::wire::hello::{Extension, Features, Hello, Kind};
 
 /// The most connections that one listener accepts before others get a turn.
 const ACCEPT_BATCH: usize = 256;
@@ -178,7 +178,10 @@ impl Core {
     fn drop_greeting(&mut self, key: usize, variable: &str) {
         self.greet(key);
         if self.greetings.items.contains(key) {
-            let peer = self.take_greeting(key).peer;
+            let Greeting {
+                mut stream, peer, ..
+            } = self.take_greeting(key);
+            handshake::dismiss(&mut *stream, Features::RETRY);
             tracing::warn!(
                 "dropping {peer}, which has not finished its handshake; {variable} sets the limit"
             );

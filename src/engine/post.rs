@@ -3,6 +3,7 @@
 use std::mem::take;
 use std::time::Duration;
 
+use super::conn::Conn;
 use super::core::Core;
 use super::endpoint::EndpointId;
 use crate::error::{Errno, Result};
@@ -70,24 +71,17 @@ impl Core {
         if now.saturating_sub(self.polled) > STALE {
             self.full_turn();
         }
-        let limit = if bounded {
-            self.endpoints[endpoint].options.tx_size
-        } else {
-            usize::MAX
-        };
+        let size = self.endpoints[endpoint].options.tx_size;
+        let is_full = |conn: &Conn| bounded && conn.link.is_full(&transmit, size);
         let mut id = self.route(endpoint, dest)?;
-        if self
-            .conns
-            .get_mut(id)
-            .is_some_and(|conn| conn.link.queued() >= limit)
-        {
+        if self.conns.get_mut(id).is_some_and(|conn| is_full(conn)) {
             self.turn();
             id = self.route(endpoint, dest)?;
         }
         let conn = self
             .conns
             .get_mut(id)
-            .filter(|conn| conn.link.queued() < limit)
+            .filter(|conn| !is_full(conn))
             .ok_or(Errno::AGAIN)?;
         if conn.is_open() && !conn.link.can_carry(&transmit) {
             return Err(Errno::OPNOTSUPP);
@@ -109,14 +103,21 @@ impl Core {
         Ok(())
     }
 
+    /// If it is posted `through` an endpoint, closing that takes it back even from a shared inbox.
     #[inline]
-    pub fn receive(&mut self, inbox: usize, receive: Receive) -> Result<()> {
+    pub fn receive(
+        &mut self,
+        inbox: usize,
+        through: Option<EndpointId>,
+        receive: Receive,
+    ) -> Result<()> {
         if receive.report.flags & FI_PEEK != 0 {
             self.turn();
         }
-        let result = self
-            .shared
-            .post_receive(inbox, receive, &mut self.conns, &mut self.senders);
+        let lender = through.map(|endpoint| self.endpoints[endpoint.0].port);
+        let result =
+            self.shared
+                .post_receive(inbox, lender, receive, &mut self.conns, &mut self.senders);
         while let Some(id) = self.senders.pop() {
             self.send_or_hold(id, 0, false, self.net.now());
         }

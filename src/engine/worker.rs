@@ -7,7 +7,7 @@
 use std::os::fd::AsRawFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex, TryLockError, Weak};
+use std::sync::{Arc, Mutex, Once, TryLockError, Weak};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -99,9 +99,10 @@ impl Engine {
             worker.ticking = true;
             bell.raise();
         } else if let Err(error) = self.spawn(worker) {
-            tracing::warn!(
-                "going on without a thread, so nothing is coalesced and connecting needs calls: {error}"
-            );
+            static WARN: Once = Once::new();
+            WARN.call_once(|| {
+                tracing::warn!("going on without a thread, so nothing is coalesced and connecting needs calls: {error}");
+            });
             worker.available = false;
             core.flush_held();
         }

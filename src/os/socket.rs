@@ -132,7 +132,7 @@ impl Tcp {
 
     fn queued(&self, request: libc::Ioctl) -> c_int {
         let mut bytes: c_int = 0;
-        // SAFETY: both requests that callers make write one `int`.
+        // SAFETY: each request that callers make writes one `int`.
         unsafe { libc::ioctl(self.descriptor(), request, &raw mut bytes) };
         bytes
     }
@@ -218,6 +218,10 @@ impl Stream for Tcp {
                 })
             })
         }
+    }
+
+    fn unread(&self) -> usize {
+        self.queued(libc::FIONREAD) as usize
     }
 
     fn tune(&mut self, tuning: Tuning) {

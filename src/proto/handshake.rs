@@ -30,6 +30,16 @@ pub fn send(stream: &mut dyn Stream, hello: &Hello) -> io::Result<()> {
     }
 }
 
+/// Tells a connector why it is about to be dropped.
+pub fn dismiss(stream: &mut dyn Stream, features: Features) {
+    let extension = Extension {
+        features,
+        ..Extension::default()
+    };
+    // It is dropped whether or not it hears.
+    let _ = send(stream, &Hello::new(Kind::Reject, extension, &[]));
+}
+
 /// Reads into `buffer`, and gives `None` if nothing has arrived.
 fn recv(stream: &mut dyn Stream, buffer: &mut [u8]) -> Result<Option<usize>, Fault> {
     match stream.recv(Scatter::new(Target::Nowhere, 0, buffer)) {
@@ -141,11 +151,6 @@ impl Connector {
         self.awaited != Awaited::Connection
     }
 
-    /// Whether the peer's application may have seen the request.
-    pub fn has_asked(&self) -> bool {
-        matches!(self.awaited, Awaited::Proof | Awaited::Answer)
-    }
-
     /// Goes as far as it can, and at last gives the response or the rejection.
     pub fn advance(
         &mut self,
@@ -153,7 +158,6 @@ impl Connector {
         net: &dyn Net,
     ) -> Result<Option<Hello>, Fault> {
         if self.awaited == Awaited::Connection {
-            expect_silence(stream)?;
             match send(stream, &self.request) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(None),
                 result => result?,
@@ -171,11 +175,11 @@ impl Connector {
                         "the peer has another key, or only one side has one",
                     ));
                 }
+                (_, Kind::Reject, _) if hello.has(Features::RETRY) => return Err(Fault::Dropped),
                 (Awaited::Answer, Kind::Response | Kind::Reject, _) => return Ok(Some(hello)),
                 (Awaited::Challenge, Kind::Challenge, Some(transcript))
                     if hello.payload.len() == NONCE_SIZE =>
                 {
-                    expect_silence(stream)?;
                     transcript.bytes.extend(&hello.payload);
                     let nonce = transcript.add_nonce(net)?;
                     send(stream, &transcript.prove(CONNECTOR, &nonce)?)?;
@@ -222,12 +226,7 @@ impl Acceptor {
     ) -> Result<Option<Hello>, Fault> {
         let result = self.exchange(stream, net);
         if let Err(Fault::Unauthenticated(_)) = result {
-            let extension = Extension {
-                features: Features::AUTH,
-                ..Extension::default()
-            };
-            // The peer is dropped whether or not it hears why.
-            let _ = send(stream, &Hello::new(Kind::Reject, extension, &[]));
+            dismiss(stream, Features::AUTH);
         }
         result
     }

@@ -86,6 +86,8 @@ pub(super) struct Place {
 
 pub(super) struct Buffer {
     pub receive: Receive,
+    /// The port whose closing takes it back from a shared inbox.
+    pub lender: Option<usize>,
     /// The key of its `MultiRecv`.
     pub multi: Option<usize>,
 }
@@ -107,6 +109,7 @@ pub(super) struct Delivery {
     pub room: usize,
     /// `None` once its context has closed.
     pub report: Option<Report>,
+    pub lender: Option<usize>,
     pub multi: Option<usize>,
     pub envelope: Envelope,
 }
@@ -146,6 +149,7 @@ impl Buffer {
             sink,
             buf,
             report: Some(self.receive.report.clone()),
+            lender: self.lender,
             multi: self.multi,
             envelope: *envelope,
         };

@@ -11,7 +11,7 @@ mod rma;
 
 use bytes::BytesMut;
 
-pub(super) use self::input::Incoming;
+pub(super) use self::input::{Incoming, Remote};
 use super::Shared;
 use super::credit::Grant;
 use super::list::List;

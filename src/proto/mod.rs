@@ -19,8 +19,8 @@ use slab::Slab;
 use self::credit::Budget;
 pub use self::inbox::{Inbox, Receive, recv_flags};
 use self::inbox::{MultiRecv, Outcome};
-use self::link::Incoming;
 pub use self::link::{Flow, Link, LinkId, Links};
+use self::link::{Incoming, Remote};
 use self::list::Arena;
 pub use self::port::{Observer, Port, Queue, Report, RxBinding, RxContext, Style, TxBinding};
 pub use self::transmit::{Body, Operation, Transmit};
@@ -43,6 +43,10 @@ pub enum Fault {
     Failed(#[from] Errno),
     #[error(transparent)]
     Violation(#[from] Violation),
+    #[error(
+        "the peer has dropped our handshake for being slow; its FI_TCP_HANDSHAKE_TIMEOUT sets the limit"
+    )]
+    Dropped,
     /// The C protocol has no other way to say so.
     #[error("its remote access has a bad key, range or right")]
     Denied,
@@ -62,7 +66,7 @@ impl Fault {
     /// What the operations on the connection fail with.
     pub fn errno(self) -> Errno {
         match self {
-            Self::Closed | Self::Failed(Errno(libc::EPIPE)) => Errno::CONNRESET,
+            Self::Closed | Self::Dropped | Self::Failed(Errno(libc::EPIPE)) => Errno::CONNRESET,
             Self::Failed(error) => error,
             Self::Violation(_) | Self::Denied => Errno::CONNABORTED,
             Self::Unauthenticated(_) => Errno::ACCES,
@@ -81,6 +85,7 @@ pub struct Shared {
     requests: Arena<Request>,
     replies: Arena<Reply>,
     incoming: Arena<Incoming>,
+    remotes: Slab<Remote>,
     outcomes: Arena<Outcome>,
     multi_recvs: Slab<MultiRecv>,
     pool: Pool,
@@ -102,6 +107,7 @@ impl Shared {
             requests: Arena::default(),
             replies: Arena::default(),
             incoming: Arena::default(),
+            remotes: Slab::new(),
             outcomes: Arena::default(),
             multi_recvs: Slab::new(),
             pool: Pool::new(IDLE_POOL.min(settings.unexpected_bytes / 4).max(1 << 20)),
@@ -121,6 +127,7 @@ impl Shared {
             && self.requests.items.is_empty()
             && self.replies.items.is_empty()
             && self.incoming.items.is_empty()
+            && self.remotes.is_empty()
             && self.outcomes.items.is_empty()
             && self.multi_recvs.is_empty()
             && self.budget.is_unused()

@@ -15,6 +15,7 @@ impl Shared {
     pub fn post_receive(
         &mut self,
         inbox: usize,
+        lender: Option<usize>,
         receive: Receive,
         links: &mut impl Links,
         senders: &mut Vec<LinkId>,
@@ -24,7 +25,7 @@ impl Shared {
             return self.peek(inbox, &receive, links, senders);
         }
         if flags & FI_CLAIM != 0 {
-            return self.claim(inbox, receive, links, senders);
+            return self.claim(inbox, lender, receive, links, senders);
         }
         let context = &self.inboxes[inbox];
         if context.limit.is_some_and(|limit| context.posted() >= limit) {
@@ -38,7 +39,11 @@ impl Shared {
                 end: None,
             })
         });
-        let mut buffer = Buffer { receive, multi };
+        let mut buffer = Buffer {
+            receive,
+            lender,
+            multi,
+        };
         while let Some(key) = self.inboxes[inbox].side(tagged).unexpected.find(pattern) {
             if self.fill(&mut buffer, Place { inbox, tagged, key }, links, senders) {
                 return Ok(());
@@ -151,6 +156,7 @@ impl Shared {
     fn claim(
         &mut self,
         inbox: usize,
+        lender: Option<usize>,
         receive: Receive,
         links: &mut impl Links,
         senders: &mut Vec<LinkId>,
@@ -171,6 +177,7 @@ impl Shared {
             self.fill(
                 &mut Buffer {
                     receive,
+                    lender,
                     multi: None,
                 },
                 place,
@@ -214,20 +221,27 @@ impl Shared {
         }
     }
 
-    /// Drops an inbox's receives without a word, even those that are being filled.
-    pub fn abandon_receives(&mut self, inbox: usize) {
-        self.inboxes[inbox].queue = Default::default();
-        for rx in self.ports.iter_mut().flat_map(|(_, port)| &mut port.rx) {
-            if rx.inbox == inbox {
-                rx.binding = Default::default();
+    /// Drops an inbox's receives without a word, even those that are being filled: all of them, or
+    /// `only` those of one lender.
+    pub fn abandon_receives(&mut self, inbox: usize, only: Option<usize>) {
+        let unwanted = |lender: Option<usize>| only.is_none() || lender == only;
+        for side in &mut self.inboxes[inbox].sides {
+            for key in side.posted.select(|buffer| unwanted(buffer.lender)) {
+                match side.posted.remove(key).multi {
+                    Some(key) if self.multi_recvs[key].outstanding > 0 => {
+                        self.multi_recvs[key].end = Some(Ok(()))
+                    }
+                    Some(key) => drop(self.multi_recvs.remove(key)),
+                    None => {}
+                }
             }
         }
-        self.cancel_receives(inbox);
         for (_, outcome) in &mut self.outcomes.items {
             if let Outcome::Delivery(delivery, _) = outcome
                 && self.ports[delivery.envelope.port].rx[usize::from(delivery.envelope.context)]
                     .inbox
                     == inbox
+                && unwanted(delivery.lender)
             {
                 (delivery.sink, delivery.report) = Default::default();
             }
@@ -264,7 +278,7 @@ impl Shared {
 
     /// Removes an inbox that no link feeds.
     pub fn remove_inbox(&mut self, inbox: usize) {
-        self.abandon_receives(inbox);
+        self.abandon_receives(inbox, None);
         self.inboxes.remove(inbox);
     }
 }

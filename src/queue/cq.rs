@@ -112,13 +112,11 @@ impl CompletionQueue {
         Ok(taken)
     }
 
-    /// Takes the oldest error entry, even from behind completions: a program that goes by its
-    /// counters never reads those.
     pub fn read_error(&self) -> Option<(Completion, Failure)> {
         let mut entries = lock(&self.entries);
-        let index = entries.iter().position(|(_, failure)| failure.is_some())?;
-        let (completion, failure) = entries.remove(index)?;
+        let failure = entries.front_mut()?.1.take()?;
+        let (completion, _) = entries.pop_front()?;
         self.len.store(entries.len(), Ordering::Release);
-        Some((completion, *failure?))
+        Some((completion, *failure))
     }
 }

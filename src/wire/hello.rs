@@ -26,6 +26,8 @@ bitflags::bitflags! {
         const FRAMES = 0x1;
         /// In a request: the connector has a key. In a rejection: authentication has failed.
         const AUTH = 0x2;
+        /// In a rejection: the handshake was too slow, and no application has heard of it.
+        const RETRY = 0x4;
     }
 }
 

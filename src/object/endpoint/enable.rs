@@ -301,7 +301,7 @@ impl Endpoint {
         lane.engine().with(|core| {
             match (&self.kind, *id) {
                 (Kind::Tx(_, index), Some(id)) => core.close_tx(id, *index),
-                (Kind::Rx(_, index), _) => core.close_rx(inboxes[usize::from(*index)]),
+                (Kind::Rx(_, index), Some(id)) => core.close_rx(id, *index),
                 (_, Some(id)) => {
                     core.report(id).log();
                     core.close_endpoint(id);

@@ -162,14 +162,17 @@ impl Endpoint {
         {
             receive.pattern.label.source = Some(av.lookup(source)?.into());
         }
+        let through = this.live.get().and_then(|live| live.id);
         let Some(gate) = gate else {
-            return path.engine.with(|core| core.receive(path.inbox, receive));
+            return path
+                .engine
+                .with(|core| core.receive(path.inbox, through, receive));
         };
         receive.report.style = gate.style();
         let (engine, inbox, queue) = (path.engine.clone(), path.inbox, path.queue.clone());
         gate.add(&this.domain, this.fid(), move |go| {
             let completion = Completion::new(receive.report.context, recv_flags(receive.tagged));
-            let post = || engine.with(|core| core.receive(inbox, receive));
+            let post = || engine.with(|core| core.receive(inbox, through, receive));
             if let Err(error) = if go { post() } else { Err(Errno::CANCELED) } {
                 queue.push(completion, Some(error.into()));
             }

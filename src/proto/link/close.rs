@@ -92,8 +92,8 @@ impl Link {
                 shared.release(stored);
             }
             Dest::Delivery(key) => self.settle(key, Err(error), shared),
-            Dest::Atomic(_, bytes) => shared.pool.give(bytes),
-            Dest::Response(_) | Dest::Write(..) | Dest::Discard(_) => {}
+            Dest::Remote(key) => drop(shared.remotes.remove(key)),
+            Dest::Response(_) | Dest::Discard(_) => {}
         }
     }
 

@@ -36,10 +36,16 @@ pub(super) enum Dest {
     Delivery(usize),
     /// The key of a `Request`.
     Response(usize),
-    Write(Header, Sink, Access),
-    Atomic(Header, Vec<u8>),
+    /// The key of a `Remote`.
+    Remote(usize),
     /// With the error to answer with.
     Discard(Option<Errno>),
+}
+
+/// A peer's write or atomic whose payload is arriving.
+pub(in crate::proto) enum Remote {
+    Write(Header, Sink, Access),
+    Atomic(Header, Vec<u8>),
 }
 
 impl Shared {
@@ -47,9 +53,7 @@ impl Shared {
     fn target(&mut self, key: usize) -> (Target<'_>, &mut usize) {
         let incoming = &mut self.incoming[key];
         let target = match &mut incoming.dest {
-            Dest::Unexpected(_, Stored { bytes, .. }) | Dest::Atomic(_, bytes) => {
-                Target::Bytes(bytes)
-            }
+            Dest::Unexpected(_, Stored { bytes, .. }) => Target::Bytes(bytes),
             Dest::Delivery(key) => match &mut self.outcomes[*key] {
                 Outcome::Delivery(delivery, _) => Target::Sink(&mut delivery.sink),
                 Outcome::Entry(..) => Target::Nowhere,
@@ -58,7 +62,10 @@ impl Shared {
                 .result
                 .as_mut()
                 .map_or(Target::Nowhere, Target::Sink),
-            Dest::Write(_, sink, _) => Target::Sink(sink),
+            Dest::Remote(key) => match &mut self.remotes[*key] {
+                Remote::Write(_, sink, _) => Target::Sink(sink),
+                Remote::Atomic(_, bytes) => Target::Bytes(bytes),
+            },
             Dest::Waiting(_) | Dest::Discard(_) => Target::Nowhere,
         };
         (target, &mut incoming.remaining)
@@ -159,6 +166,15 @@ impl Link {
         }
     }
 
+    /// How much of the current payload has yet to be read from the stream.
+    pub fn missing(&self, shared: &Shared) -> usize {
+        self.current.map_or(0, |key| {
+            shared.incoming[key]
+                .remaining
+                .saturating_sub(self.carry.len())
+        })
+    }
+
     /// Gives how many bytes it has used.
     #[inline]
     fn consume(&mut self, bytes: &[u8], shared: &mut Shared) -> Result<usize, Fault> {
@@ -256,7 +272,8 @@ impl Link {
                     header.flags.intersects(Flags::ACK | Flags::FETCH),
                 );
                 let bytes = shared.pool.take(len)?;
-                self.expect(Dest::Atomic(header, bytes), len, ack, shared);
+                let remote = shared.remotes.insert(Remote::Atomic(header, bytes));
+                self.expect(Dest::Remote(remote), len, ack, shared);
             }
             Frame::Credit { .. } => {}
         }
@@ -276,13 +293,15 @@ impl Link {
                 Ok(())
             }
             Dest::Response(key) => return self.complete(key, Ok(()), shared),
-            Dest::Write(header, _, access) => self.written(&header, &access, shared),
-            Dest::Atomic(header, bytes) => {
-                let outcome = self.execute(&header, &bytes, shared);
-                shared.pool.give(bytes);
-                ack &= outcome.is_err() || !header.flags.contains(Flags::FETCH);
-                outcome
-            }
+            Dest::Remote(key) => match shared.remotes.remove(key) {
+                Remote::Write(header, _, access) => self.written(&header, &access, shared),
+                Remote::Atomic(header, bytes) => {
+                    let outcome = self.execute(&header, &bytes, shared);
+                    shared.pool.give(bytes);
+                    ack &= outcome.is_err() || !header.flags.contains(Flags::FETCH);
+                    outcome
+                }
+            },
             Dest::Discard(error) => error.map_or(Ok(()), Err),
             Dest::Waiting(_) => Ok(()),
         };

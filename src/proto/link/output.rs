@@ -15,7 +15,7 @@ use crate::wire::Violation;
 use crate::wire::frame::{Flags, Frame, Header};
 
 /// The most requests that may be on their way or unanswered. It bounds the peer's replies.
-pub(super) const MAX_IN_FLIGHT: usize = 4096;
+pub(super) const MAX_IN_FLIGHT: usize = 1024;
 /// One write takes no more frames once it has this many bytes.
 const BATCH_BYTES: usize = 1 << 20;
 
@@ -24,6 +24,15 @@ impl Link {
     pub fn can_carry(&self, transmit: &Transmit) -> bool {
         self.dialect.extended
             || (transmit.rx_context == 0 && !matches!(transmit.operation, Operation::Atomic { .. }))
+    }
+
+    /// Whether `transmit` has to wait. A message is taken only if the receiver has a slot for it,
+    /// so that it never waits out of a receive's sight, nor in the way of other operations.
+    #[inline]
+    pub fn is_full(&self, transmit: &Transmit, queue_size: usize) -> bool {
+        let needs_slot =
+            self.dialect.extended && matches!(transmit.operation, Operation::Send { .. });
+        self.queued >= queue_size || (needs_slot && self.slots <= self.pending.len() as u64)
     }
 
     #[inline]

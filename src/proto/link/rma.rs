@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Link;
-use super::input::Dest;
+use super::input::{Dest, Remote};
 use crate::error::{Errno, Result};
 use crate::mem::Source;
 use crate::proto::inbox::Outcome;
@@ -99,7 +99,9 @@ impl Link {
         let dest = match access(port, &header, FI_REMOTE_WRITE, shared)
             .and_then(|access| Ok((access.sink()?, access)))
         {
-            Ok((sink, access)) => Dest::Write(header, sink, access),
+            Ok((sink, access)) => {
+                Dest::Remote(shared.remotes.insert(Remote::Write(header, sink, access)))
+            }
             Err(error) => self.can_refuse().map(|()| Dest::Discard(Some(error)))?,
         };
         self.expect(dest, len, ack, shared);
@@ -218,9 +220,11 @@ impl Link {
         shared: &mut Shared,
     ) -> std::result::Result<(), Fault> {
         if let Some(key) = self.current
-            && matches!(&shared.incoming[key].dest, Dest::Write(_, _, access) if access.uses(region))
+            && let Dest::Remote(remote) = shared.incoming[key].dest
+            && matches!(&shared.remotes[remote], Remote::Write(_, _, access) if access.uses(region))
         {
             self.can_refuse()?;
+            shared.remotes.remove(remote);
             shared.incoming[key].dest = Dest::Discard(Some(Errno::ACCES));
         }
         for key in shared.replies.keys(&self.replies) {
