@@ -32,17 +32,28 @@ long sleeps(void)
 	return usage.ru_nvcsw;
 }
 
-int count_connected_sockets(void)
+static long tcp_statistic(const char *format)
 {
-	FILE *table = fopen("/proc/thread-self/net/tcp", "re");
-	char line[256];
-	int count = 0;
+	FILE *table = fopen("/proc/thread-self/net/snmp", "re");
+	char line[1024];
+	long value = -1;
 
 	CHECK(table);
-	for (unsigned state; fgets(line, sizeof line, table);)
-		count += sscanf(line, "%*s %*s %*s %x", &state) == 1 && state == 1;
+	while (fgets(line, sizeof line, table))
+		sscanf(line, format, &value);
 	fclose(table);
-	return count;
+	CHECK(value >= 0);
+	return value;
+}
+
+long count_dials(void)
+{
+	return tcp_statistic("Tcp: %*d %*d %*d %*d %ld");
+}
+
+long count_connected_sockets(void)
+{
+	return tcp_statistic("Tcp: %*d %*d %*d %*d %*d %*d %*d %*d %ld");
 }
 
 void check_at_most_at(const char *at, const char *text, long long seen, long long limit)

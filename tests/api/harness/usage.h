@@ -9,8 +9,10 @@ int64_t heap_bytes(void);
 int64_t cpu_ms(void);
 /* How often any thread has gone to sleep. */
 long sleeps(void);
-/* Established TCP sockets in this network namespace. A loopback connection has two. */
-int count_connected_sockets(void);
+/* Attempts to connect so far, and TCP sockets whose owner still has them connected, in this network
+ * namespace. A loopback connection has two sockets. */
+long count_dials(void);
+long count_connected_sockets(void);
 
 void check_at_most_at(const char *at, const char *text, long long seen, long long limit);
 #define CHECK_AT_MOST(seen, limit) check_at_most_at(HERE, #seen, seen, limit)

@@ -290,15 +290,39 @@ static void check_still_connected(struct tap *tap, struct node *from, struct nod
 	pair_close(from, target);
 }
 
+/* Sends the first two handshake messages of a recording, each when it is its turn. */
+static void replay(int fd, const char *said, bool speaks_first)
+{
+	struct hello heard, *next;
+	char payload[256];
+
+	for (int i = 0; i < 2; i++, said += HELLO_HEADER + ntohs(next->payload_len)) {
+		if (i || !speaks_first) {
+			plain_get(fd, &heard, HELLO_HEADER);
+			plain_get(fd, payload, ntohs(heard.payload_len));
+		}
+		next = (struct hello *)said;
+		CHECK(plain_put(fd, said, HELLO_HEADER + ntohs(next->payload_len)));
+	}
+}
+
 TEST_BOTH(a_replayed_connector_delivers_nothing_and_replaces_nothing)
 {
 	struct node from, target;
+	struct hello answer;
 	union address name;
 	struct tap tap;
 	int fd;
 
 	record(&tap, &from, &target, type);
 	name = node_name(&target);
+	fd = plain_connect(&name);
+	replay(fd, tap.said[0], true);
+	plain_get(fd, &answer, HELLO_HEADER);
+	CHECK_EQ(answer.type, HELLO_REJECTION);
+	UNTIL(plain_ended(fd));
+	close(fd);
+
 	fd = plain_connect(&name);
 	plain_put(fd, tap.said[0], tap.len[0]);
 	UNTIL(plain_ended(fd));
@@ -318,7 +342,7 @@ TEST_BOTH(a_replayed_acceptor_is_refused)
 	node_open(&victim, OPTS(.type = type, .auth_key = KEY));
 	dial(&victim, &name, &name);
 	fd = plain_accept(listener);
-	plain_put(fd, tap.said[1], tap.len[1]);
+	replay(fd, tap.said[1], false);
 	expect_denial(&victim, &name);
 	node_close(&victim);
 	close(fd);

@@ -14,21 +14,6 @@ static void open_towards(struct node *node, const char *from, const char *to)
 	node->peer = node_insert(node, &address);
 }
 
-/* The kernel's count of connection attempts in this namespace. */
-static long dials(void)
-{
-	FILE *table = fopen("/proc/net/snmp", "re");
-	char line[1024];
-	long count = -1;
-
-	CHECK(table);
-	while (fgets(line, sizeof line, table))
-		sscanf(line, "Tcp: %*d %*d %*d %*d %ld", &count);
-	fclose(table);
-	CHECK(count >= 0);
-	return count;
-}
-
 TEST(a_send_waits_for_a_peer_that_starts_late)
 {
 	char *sent = patterned(100, 1), got[100];
@@ -38,8 +23,8 @@ TEST(a_send_waits_for_a_peer_that_starts_late)
 	open_towards(&a, NULL, "127.0.0.1");
 	OK(fi_send(a.ep, sent, 100, NULL, a.peer, sent));
 	drive_ms(500);
-	UNTIL(dials() >= 3);
-	CHECK_AT_MOST(dials(), 10 + (now_ms() - start) / 25);
+	UNTIL(count_dials() >= 3);
+	CHECK_AT_MOST(count_dials(), 10 + (now_ms() - start) / 25);
 	expect_none(a.txcq);
 
 	node_open(&b, OPTS(.port = PORT));

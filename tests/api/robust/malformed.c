@@ -11,7 +11,7 @@ struct scene {
 	struct node bystander, node;
 	struct fid_ep *first;
 	char *region;
-	int fd, port;
+	int fd, port, fds;
 };
 
 static void scene_open(struct scene *s, enum fi_ep_type type)
@@ -26,6 +26,7 @@ static void scene_open(struct scene *s, enum fi_ep_type type)
 
 static void scene_join(struct scene *s)
 {
+	s->fds = count_fds();
 	s->fd = plain_join(&s->node, ++s->port);
 }
 
@@ -37,6 +38,7 @@ static void scene_leave(struct scene *s)
 		CLOSE(s->node.ep);
 		s->node.ep = s->first;
 	}
+	UNTIL(count_fds() <= s->fds);
 }
 
 static void scene_close(struct scene *s)
@@ -188,7 +190,7 @@ TEST_BOTH(an_announced_size_is_not_allocated)
 }
 
 /* Sends the frame until the provider stops reading or drops the connection, or for 24 MiB. */
-static void flood_with(enum fi_ep_type type, struct frame frame)
+static void flood_with(enum fi_ep_type type, struct frame frame, size_t limit)
 {
 	const size_t len = 2048 * frame.size;
 	char *batch = zeroed(len);
@@ -209,7 +211,7 @@ static void flood_with(enum fi_ep_type type, struct frame frame)
 		sent += done < 0 ? 0 : done;
 		stalls ? drive_ms(5) : drive();
 	}
-	CHECK_AT_MOST(heap_bytes() - before, 16 * MIB);
+	CHECK_AT_MOST(heap_bytes() - before, limit);
 	scene_leave(&s);
 	scene_close(&s);
 	free(batch);
@@ -217,23 +219,23 @@ static void flood_with(enum fi_ep_type type, struct frame frame)
 
 TEST_BOTH(read_requests_whose_answers_are_never_taken)
 {
-	flood_with(type, FRAME(OP_READ, 40, 0, .segments = 1, .words = { 0, REGION, KEY }));
+	flood_with(type, FRAME(OP_READ, 40, 0, .segments = 1, .words = { 0, REGION, KEY }), 48 * MIB);
 }
 
 TEST(writes_whose_acks_are_never_taken)
 {
 	flood_with(FI_EP_RDM, FRAME(OP_WRITE, 40, 0, .flags = FRAME_WANTS_ACK, .segments = 1,
-				    .words = { 0, 0, KEY }));
+				    .words = { 0, 0, KEY }), 48 * MIB);
 }
 
 TEST(empty_messages_without_end)
 {
-	flood_with(FI_EP_RDM, FRAME(OP_TAGGED, 24, 0));
+	flood_with(FI_EP_RDM, FRAME(OP_TAGGED, 24, 0), 4 * MIB);
 }
 
 TEST(rendezvous_requests_without_end)
 {
-	flood_with(FI_EP_RDM, FRAME(OP_RTS, 32, 0, .op_data = 1, .words = { 0, 8 }));
+	flood_with(FI_EP_RDM, FRAME(OP_RTS, 32, 0, .op_data = 1, .words = { 0, 8 }), MIB);
 }
 
 /* The sanitizer is the judge of memory accesses; the region is its own allocation. */

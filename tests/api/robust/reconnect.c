@@ -1,5 +1,6 @@
 /* RDM connections that cross, and peers that come back at the same address. */
 #include "network.h"
+#include "plain.h"
 #include "transfer.h"
 #include "usage.h"
 
@@ -179,4 +180,50 @@ TEST(a_lower_peer_that_was_dialled_comes_back_unannounced)
 TEST(a_higher_peer_that_was_dialled_comes_back_unannounced)
 {
 	reboot(true, 1);
+}
+
+/* A late request of the peer's former self looks like a restart. The peer must learn that its
+ * connection has been given up, or it would wait for answers for ever. */
+TEST(a_peer_whose_connection_is_replaced_finds_out)
+{
+	char buf[8] = { 0 };
+	union address name;
+	struct node a, b;
+
+	pair_open(&a, &b, OPTS());
+	node_mr(&b, buf, sizeof buf, 1);
+	ping(&a, &b);
+	name = node_name(&a);
+	close(plain_join(&b, address_port(&name)));
+	post(&a, READ, buf, sizeof buf, .key = 1);
+	cq_next(a.txcq);
+	ping(&a, &b);
+	ping(&b, &a);
+	pair_close(&a, &b);
+}
+
+TEST(a_restart_fails_the_receive_that_the_old_peer_had_begun)
+{
+	struct node node;
+	char buf[100];
+	int old, new;
+
+	node_open(&node, OPTS());
+	old = plain_join(&node, 7000);
+	post(&node, RECV, buf, sizeof buf);
+	CHECK(plain_frame(old, FRAME(OP_MESSAGE, 16, sizeof buf)));
+	drive_ms(20);
+
+	/* The old socket says nothing until it is spoken to, like a host that has rebooted. */
+	struct hello hello = hello_new(HELLO_REQUEST, 7000);
+	union address name = node_name(&node);
+
+	hello.pid++;
+	new = plain_connect(&name);
+	CHECK(plain_put(new, &hello, sizeof hello));
+	UNTIL(plain_ended(old));
+	close(old);
+	CHECK(cq_next(node.rxcq).err);
+	close(new);
+	node_close(&node);
 }

@@ -350,6 +350,7 @@ TEST(removal_with_cleanup_releases_the_connection)
 	char byte = 0;
 
 	setenv("FI_AV_REMOVE_CLEANUP", "1", 1);
+	setenv("FI_TCP_LINGER", "200", 1);
 	pair_open(&a, &b, OPTS());
 	ping(&a, &b);
 	CHECK_EQ(count_connected_sockets(), 2);

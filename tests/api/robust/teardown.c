@@ -49,7 +49,8 @@ static void region_closes(enum fi_ep_type type, enum verb verb)
 	start_moving(&a, &b, verb == READ ? local : region);
 	CLOSE(b.mr[0]);
 	revoke_access(region);
-	CHECK(cq_next(a.txcq).err);
+	/* An answer that has begun may be finished from a copy. */
+	CHECK(cq_next(a.txcq).err || (verb == READ && local[BULK - 1]));
 	CHECK_EQ(log_count("Bad address"), 0);
 	if (type == FI_EP_RDM)
 		ping(&a, &b);

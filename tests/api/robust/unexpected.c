@@ -3,8 +3,8 @@
 #include "usage.h"
 
 #define BUDGET (4 * MIB)
-/* Read-ahead, staging and the records of the messages, on top of their payload. */
-#define OVERHEAD (2 * MIB)
+/* Buffers are rounded up by at most a quarter, and both sides keep a record of each message. */
+#define OVERHEAD (BUDGET / 4 + 3 * MIB)
 
 static void set_budget(void)
 {
@@ -240,32 +240,35 @@ TEST(the_budget_returns_from_peers_that_have_left)
 	free(buf);
 }
 
-/* An inject cannot wait for a receive, so its bytes have to be held on one side or refused. */
-TEST(injects_beyond_the_budget_are_bounded_and_all_arrive)
+/* The number of unmatched messages is bounded too. At the bound the sender holds the rest. */
+TEST(small_messages_without_receives_end_in_a_full_queue_and_a_warning)
 {
+	const size_t slots = 16384;
 	size_t accepted = 0;
-	char buf[128];
 	struct node a, b;
 	int64_t before;
+	char buf[128];
 
-	setenv("FI_TCP_UNEXPECTED_BYTES", "65536", 1);
+	set_budget();
 	pair_open(&a, &b, OPTS());
 	ping(&a, &b);
 	before = heap_bytes();
-	for (int refusals = 0; refusals < 3 && accepted < 20000;) {
+	for (int refusals = 0; refusals < 3 || accepted < slots;) {
 		ssize_t ret;
 
 		fill(buf, sizeof buf, accepted);
 		ret = fi_tinject(a.ep, buf, sizeof buf, a.peer, accepted);
 		refusals = ret ? refusals + 1 : 0;
 		accepted += !ret;
-		CHECK(!ret || ret == -FI_EAGAIN);
+		CHECK((!ret || ret == -FI_EAGAIN) && accepted <= slots + a.info->tx_attr->size);
 		if (ret)
 			drive_ms(5);
 	}
-	CHECK_AT_MOST(heap_bytes() - before, OVERHEAD + accepted * KIB);
-	for (size_t i = accepted; i--;)
+	CHECK_AT_MOST(heap_bytes() - before, slots * 640);
+	ping(&b, &a);
+	for (size_t i = 0; i < accepted; i++)
 		receive_one(&b, TRECV, buf, sizeof buf, i);
+	CHECK_EQ(log_count("FI_TCP_UNEXPECTED_BYTES"), 1);
 	pair_close(&a, &b);
 }
 

@@ -100,7 +100,6 @@ TEST_BOTH(lengths_whose_sum_wraps_are_refused)
 {
 	char buf[16];
 	struct iovec iov[] = { { buf, SIZE_MAX - 3 }, { buf, 12 } };
-	struct fid_mr *mr;
 	struct node a, b;
 
 	pair_open(&a, &b, OPTS(.type = type, .caps = FI_ATOMIC));
@@ -113,13 +112,17 @@ TEST_BOTH(lengths_whose_sum_wraps_are_refused)
 		fi_send(a.ep, buf, SIZE_MAX - 3, NULL, a.peer, NULL),
 		fi_inject(a.ep, buf, BODY + 8, a.peer),
 		fi_atomic(a.ep, buf, (1ULL << 61) + 1, NULL, a.peer, 0, 1, FI_UINT64, FI_SUM, NULL),
-		fi_mr_reg(a.domain, buf, SIZE_MAX - 3, FI_REMOTE_READ, 0, 1, 0, &mr, NULL),
 	};
 
 	for (size_t i = 0; i < COUNT(results); i++) {
 		if (results[i] != -FI_EINVAL && results[i] != -FI_EMSGSIZE)
 			FAIL("call %zu returned %zd", i, results[i]);
 	}
+
+	/* This offset lies inside the region's length, and would wrap around to an earlier address. */
+	node_mr(&b, buf + 8, SIZE_MAX, 1);
+	post(&a, READ, buf, 1, .key = 1, .offset = -8ULL);
+	expect_err(a.txcq, buf, FI_EACCES);
 	ping(&a, &b);
 	pair_close(&a, &b);
 }
