@@ -25,7 +25,7 @@ static long checked(long status, const char *call)
 /* Copy this into a program that hangs, and call it from a timer thread or a debugger. */
 static void print_stats(struct fid_ep *ep)
 {
-	static const char *const states[] = { "idle", "connecting", "connected" };
+	static const char *const states[] = { "idle", "connecting", "connected", "stalled", "closing" };
 	struct fi_tcp_peer_stats peers[64];
 	struct fi_tcp_ep_stats queues;
 	struct fi_tcp_stats_ops *ops;

@@ -22,6 +22,12 @@
 // Messages flow.
 #define FI_TCP_PEER_CONNECTED 2
 
+// Nothing is read from the peer until a receive is posted or memory is free.
+#define FI_TCP_PEER_STALLED 3
+
+// The connection is being shut down.
+#define FI_TCP_PEER_CLOSING 4
+
 // The peer speaks this provider's extensions of the protocol.
 #define FI_TCP_PEER_EXTENDED 1
 
@@ -42,7 +48,7 @@ struct fi_tcp_ep_stats {
 struct fi_tcp_peer_stats {
   // As a C string, such as `10.0.0.1:7471`.
   char address[64];
-  // FI_TCP_PEER_IDLE, FI_TCP_PEER_CONNECTING or FI_TCP_PEER_CONNECTED.
+  // From FI_TCP_PEER_IDLE to FI_TCP_PEER_CLOSING.
   uint32_t state;
   // Any of FI_TCP_PEER_EXTENDED and FI_TCP_PEER_AUTHENTICATED.
   uint32_t flags;
@@ -50,8 +56,14 @@ struct fi_tcp_peer_stats {
   uint64_t queued;
   // Operations that have left, and wait for the peer's answer or its receive.
   uint64_t awaiting;
-  // Connections made after the first.
+  // This peer's part of the endpoint's figure.
+  uint64_t unexpected_messages;
+  // Likewise.
+  uint64_t unexpected_bytes;
+  // How often the connection has been lost, counted while the peer is in the AV.
   uint64_t reconnects;
+  // Why the last connection or attempt ended, as a positive error code; or 0.
+  int last_error;
 };
 
 // What `fi_open_ops` gives for an endpoint and the name FI_TCP_STATS_OPS.

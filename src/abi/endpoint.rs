@@ -1,11 +1,11 @@
 //! Opening, binding and controlling endpoints of every kind.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, c_int, c_void};
 use std::sync::Arc;
 
 use super::convert::{get, operations, put, put_sized};
 use super::handle::{self, Exposed, check, has_ops, object};
-use super::{cm, transfer, unsupported};
+use super::{cm, profile, stats, transfer, unsupported};
 use crate::error::{Errno, Result};
 use crate::info::{CM_DATA_SIZE, Info};
 use crate::object::{Domain, Endpoint, Fabric, Pep, Resource, Stx};
@@ -28,6 +28,14 @@ impl Exposed for Endpoint {
                 .or_else(|_| check(other).cloned().map(Resource::Stx))
         };
         this.bind(resource?, flags)
+    }
+
+    fn open_ops(this: &Arc<Self>, name: &CStr, context: *mut c_void) -> Result<*mut c_void> {
+        match name {
+            _ if name == stats::NAME => Ok((&raw const stats::OPS).cast_mut().cast()),
+            _ if name == profile::NAME => profile::open(this, context),
+            _ => Err(Errno::NOSYS),
+        }
     }
 
     unsafe fn control(this: &Arc<Self>, command: c_int, arg: *mut c_void) -> Result<()> {

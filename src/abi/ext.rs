@@ -12,6 +12,10 @@ pub const FI_TCP_PEER_IDLE: u32 = 0;
 pub const FI_TCP_PEER_CONNECTING: u32 = 1;
 /// Messages flow.
 pub const FI_TCP_PEER_CONNECTED: u32 = 2;
+/// Nothing is read from the peer until a receive is posted or memory is free.
+pub const FI_TCP_PEER_STALLED: u32 = 3;
+/// The connection is being shut down.
+pub const FI_TCP_PEER_CLOSING: u32 = 4;
 
 /// The peer speaks this provider's extensions of the protocol.
 pub const FI_TCP_PEER_EXTENDED: u32 = 1;
@@ -34,7 +38,7 @@ pub struct fi_tcp_ep_stats {
 pub struct fi_tcp_peer_stats {
     /// As a C string, such as `10.0.0.1:7471`.
     pub address: [c_char; 64],
-    /// FI_TCP_PEER_IDLE, FI_TCP_PEER_CONNECTING or FI_TCP_PEER_CONNECTED.
+    /// From FI_TCP_PEER_IDLE to FI_TCP_PEER_CLOSING.
     pub state: u32,
     /// Any of FI_TCP_PEER_EXTENDED and FI_TCP_PEER_AUTHENTICATED.
     pub flags: u32,
@@ -42,8 +46,14 @@ pub struct fi_tcp_peer_stats {
     pub queued: u64,
     /// Operations that have left, and wait for the peer's answer or its receive.
     pub awaiting: u64,
-    /// Connections made after the first.
+    /// This peer's part of the endpoint's figure.
+    pub unexpected_messages: u64,
+    /// Likewise.
+    pub unexpected_bytes: u64,
+    /// How often the connection has been lost, counted while the peer is in the AV.
     pub reconnects: u64,
+    /// Why the last connection or attempt ended, as a positive error code; or 0.
+    pub last_error: c_int,
 }
 
 /// What `fi_open_ops` gives for an endpoint and the name FI_TCP_STATS_OPS.

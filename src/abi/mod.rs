@@ -21,6 +21,7 @@ mod mr;
 pub mod params;
 #[cfg(plant)]
 mod plant;
+mod profile;
 pub mod provider;
 pub mod stats;
 mod transfer;

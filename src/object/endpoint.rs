@@ -277,10 +277,14 @@ impl Endpoint {
         }
     }
 
-    /// Replaces whoever hears of the endpoint's unexpected messages.
-    pub fn observe(&self, observer: Option<Arc<dyn Observer>>) -> Result<()> {
+    /// Sets who hears of the endpoint's unexpected messages. There is one at a time.
+    pub fn observe(&self, observer: Arc<dyn Observer>) -> Result<()> {
         let owner = self.owner();
         let mut setup = lock(&owner.setup);
+        if setup.observer.as_ref().is_some_and(|old| old.is_open()) {
+            return Err(Errno::BUSY);
+        }
+        let observer = Some(observer);
         setup.observer.clone_from(&observer);
         match owner.live.get() {
             Some(Live {

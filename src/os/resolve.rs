@@ -73,6 +73,10 @@ fn look_up(
         }
         libc::freeaddrinfo(list);
     }
+    // The resolver's order of the two wildcards depends on routes, which have no bearing on them.
+    if node.is_none() {
+        found.sort_by_key(SocketAddr::is_ipv6);
+    }
     Ok(found)
 }
 

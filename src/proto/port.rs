@@ -121,6 +121,9 @@ pub struct RxContext {
 pub trait Observer: Send + Sync {
     /// One was `received` or else matched, which leaves `count`.
     fn changed(&self, received: bool, count: usize);
+
+    /// Whether it still listens.
+    fn is_open(&self) -> bool;
 }
 
 /// An endpoint as its connections see it. Only a scalable one has several contexts.

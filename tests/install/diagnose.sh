@@ -56,9 +56,9 @@ two_nodes() {
     export FI_PROVIDER_PATH=@$built
 }
 
-# listen [NAME=VALUE]...: starts the far side; its pid is $listener.
+# listen [NAME=VALUE]...: starts the far side, on $address if that is set; its pid is $listener.
 listen() {
-    ip netns exec far env "$@" "$built/fi_tcp_check" --listen >listener.log 2>&1 &
+    ip netns exec far env "$@" "$built/fi_tcp_check" --listen ${address:+"$address"} >listener.log 2>&1 &
     listener=$!
     await_port 47600 ip netns exec far
 }
@@ -70,7 +70,7 @@ path_is_measured() {
         '^latency +[0-9.]+ us' '^bandwidth +[0-9.]+ MB/s' -- "$built/fi_tcp_check" 10.77.0.2
     wait $listener
     grep '^served *10.77.0.1:' listener.log
-    listen FI_TCP_EXTENSIONS=0
+    address=:: listen FI_TCP_EXTENSIONS=0
     says 0 '^extensions +off' -- "$built/fi_tcp_check" 10.77.0.2
     wait $listener
 }

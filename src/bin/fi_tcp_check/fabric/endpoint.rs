@@ -104,6 +104,13 @@ impl Endpoint {
     }
 
     pub fn insert(&mut self, address: SocketAddr) -> Result<fi_addr_t> {
+        // A listener on the IPv6 wildcard has IPv4 clients too.
+        let address = match address {
+            SocketAddr::V4(v4) if self.name.is_ipv6() => {
+                (v4.ip().to_ipv6_mapped(), v4.port()).into()
+            }
+            address => address,
+        };
         let (bytes, mut index) = (addr::to_sockaddr(address), 0);
         // SAFETY: one address goes in, and one index comes out.
         let count = checked(unsafe {
