@@ -3,10 +3,9 @@
 use std::ffi::{c_int, c_void};
 use std::sync::Arc;
 
-use super::convert::{operations, timeout};
+use super::convert::{get, operations, put, timeout};
 use super::handle::{self, Exposed, has_ops, object};
-use super::wait::{self, wait_control};
-use super::{guard, unsupported};
+use super::{guard, unsupported, wait};
 use crate::error::{Errno, Result};
 use crate::object::{Cntr, Domain};
 use crate::sys::*;
@@ -22,7 +21,18 @@ impl Exposed for Cntr {
         Ok(())
     }
 
-    wait_control!();
+    unsafe fn control(this: &Arc<Self>, command: c_int, arg: *mut c_void) -> Result<()> {
+        // SAFETY: each command takes the type that it is read as.
+        unsafe {
+            match command {
+                // A counter has no flags yet.
+                FI_GETOPSFLAG => put(arg.cast(), 0u64),
+                FI_SETOPSFLAG if get(arg.cast::<u64>())? == 0 => Ok(()),
+                FI_SETOPSFLAG => Err(Errno::BADFLAGS),
+                _ => wait::control(&this.wait, command, arg),
+            }
+        }
+    }
 }
 
 /// # Safety

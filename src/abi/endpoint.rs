@@ -67,8 +67,17 @@ impl Exposed for Pep {
 
     unsafe fn control(this: &Arc<Self>, command: c_int, arg: *mut c_void) -> Result<()> {
         match command {
-            // SAFETY: the command takes an `int`.
-            FI_BACKLOG => this.set_backlog(unsafe { get(arg.cast()) }?),
+            // SAFETY: the command takes an `int`, and the socket is open as long as the endpoint.
+            FI_BACKLOG => unsafe {
+                let backlog = get(arg.cast())?;
+                match this
+                    .set_backlog(backlog)?
+                    .map(|fd| libc::listen(fd, backlog))
+                {
+                    Some(-1) => Err(std::io::Error::last_os_error().into()),
+                    _ => Ok(()),
+                }
+            },
             _ => Err(Errno::NOSYS),
         }
     }
@@ -166,22 +175,27 @@ fn size_option(endpoint: Option<&Endpoint>, name: c_int) -> Option<usize> {
     })
 }
 
-/// # Safety
-/// The pointers are those of `fi_tx_context` or `fi_rx_context`.
-unsafe fn open_context(
-    sep: *mut fid_ep,
-    receives: bool,
-    index: c_int,
-    op_flags: Option<u64>,
-    out: *mut *mut fid_ep,
-    context: *mut c_void,
-) -> Result<()> {
-    // SAFETY: the caller's promise.
-    unsafe {
-        open(out, context, || {
-            check::<Endpoint>(sep)?.open_context(receives, index, op_flags)
-        })
-    }
+/// Opens a context of a scalable endpoint. Of the attributes, only the flags can be its own, and the
+/// others are overwritten with what it has.
+macro_rules! open_context {
+    ($sep:ident, $index:ident, $attr:ident, $out:ident, $context:ident, $receives:literal,
+     $side:ident: $($size:ident),+) => {{
+        let sep = check::<Endpoint>($sep)?;
+        let (actual, given) = (&sep.info.$side, !$attr.is_null());
+        // Field by field, since older programs have a shorter structure.
+        if given && ($((*$attr).$size > actual.$size)||+) {
+            return Err(Errno::INVAL);
+        }
+        open($out, $context, || sep.open_context($receives, $index, given.then(|| (*$attr).op_flags)))?;
+        if given {
+            (*$attr).op_flags = object::<Endpoint>(*$out).op_flags($receives);
+            ((*$attr).caps, (*$attr).mode) = (actual.caps, 0);
+            ((*$attr).msg_order, (*$attr).comp_order) = (actual.msg_order, actual.comp_order);
+            (*$attr).size = actual.size;
+            $((*$attr).$size = actual.$size;)+
+        }
+        Ok(())
+    }};
 }
 
 // Passive endpoints and shared transmit contexts have this table too.
@@ -214,12 +228,12 @@ operations!(OPS: fi_ops_ep {
     fn tx_ctx(
         sep: *mut fid_ep, index: c_int, attr: *mut fi_tx_attr, out: *mut *mut fid_ep, context: *mut c_void,
     ) -> c_int {
-        open_context(sep, false, index, (!attr.is_null()).then(|| (*attr).op_flags), out, context)
+        open_context!(sep, index, attr, out, context, false, tx: inject_size, iov_limit, rma_iov_limit)
     }
     fn rx_ctx(
         sep: *mut fid_ep, index: c_int, attr: *mut fi_rx_attr, out: *mut *mut fid_ep, context: *mut c_void,
     ) -> c_int {
-        open_context(sep, true, index, (!attr.is_null()).then(|| (*attr).op_flags), out, context)
+        open_context!(sep, index, attr, out, context, true, rx: iov_limit)
     }
     fn rx_size_left(_: *mut fid_ep) -> isize {
         Err::<(), _>(Errno::NOSYS)

@@ -1,5 +1,6 @@
 //! Event queues.
 
+use std::any::Any;
 use std::ffi::{c_int, c_void};
 use std::ptr::{null_mut, with_exposed_provenance_mut as pointer};
 use std::sync::Arc;
@@ -9,7 +10,7 @@ use super::handle::{self, Exposed, has_ops, object};
 use super::info::OwnedInfo;
 use super::wait::{self, wait_control};
 use crate::error::{Errno, Result};
-use crate::object::{Eq, Event, Fabric};
+use crate::object::{Eq, Event, Fabric, RequestInfo};
 use crate::sys::*;
 
 has_ops!(Eq);
@@ -48,6 +49,24 @@ pub unsafe fn open(
     }
 }
 
+/// Whoever takes the event owns the `fi_info`. After a `peek` it is still the event's.
+fn export(request: &mut RequestInfo, fabric: &Fabric, peek: bool) -> Result<*mut fi_info> {
+    let owned = match request.shown.take().map(<Box<dyn Any + Send>>::downcast) {
+        Some(Ok(owned)) => *owned,
+        _ => OwnedInfo::for_event(
+            &request.info,
+            &fabric.settings.prov_name,
+            fabric.api_version,
+        )?,
+    };
+    if !peek {
+        return Ok(owned.into_raw());
+    }
+    let info = owned.as_ptr();
+    request.shown = Some(Box::new(owned));
+    Ok(info)
+}
+
 /// # Safety
 /// The arguments are those of `fi_eq_sread`.
 unsafe fn read(
@@ -77,12 +96,8 @@ unsafe fn read(
                     data,
                 } => {
                     let size = fits(size_of::<fi_eq_cm_entry>())?;
-                    // Whoever takes the event owns the `fi_info`, so a peek shows none.
-                    let info = info.as_ref().filter(|_| !peek);
-                    let info = info.map(|info| {
-                        OwnedInfo::for_event(info, &fabric.settings.prov_name, fabric.api_version)
-                    });
-                    let info = info.transpose()?.map_or(null_mut(), OwnedInfo::into_raw);
+                    let info = info.as_mut().map(|info| export(info, fabric, peek));
+                    let info = info.transpose()?.unwrap_or(null_mut());
                     put(
                         buffer.cast(),
                         fi_eq_cm_entry {
@@ -96,7 +111,7 @@ unsafe fn read(
                         size + put_bytes(buffer.byte_add(size), room - size, data),
                     )
                 }
-                &Event::Inserted {
+                &mut Event::Inserted {
                     fid,
                     context,
                     count,

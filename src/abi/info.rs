@@ -172,6 +172,10 @@ impl OwnedInfo {
         Ok(owned)
     }
 
+    pub fn as_ptr(&self) -> *mut fi_info {
+        self.0.as_ptr()
+    }
+
     /// Hands the list to a C owner.
     pub fn into_raw(self) -> *mut fi_info {
         std::mem::ManuallyDrop::new(self).0.as_ptr()

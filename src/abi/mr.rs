@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::convert::{array, get, operations, put, put_sized};
 use super::handle::{self, Exposed, check, has_ops};
 use crate::error::{Errno, Result};
+use crate::info::AuthKey;
 use crate::mem::Memory;
 use crate::object::{Cntr, Domain, Endpoint, Mr};
 use crate::sys::*;
@@ -107,6 +108,12 @@ operations!(OPS: fi_ops_mr {
     fn regattr(domain: *mut fid, attr: *const fi_mr_attr, flags: u64, out: *mut *mut fid_mr) -> c_int {
         // Field by field, since older programs have a shorter structure.
         let iov = array(get(attr.cast::<*const iovec>())?, (*attr).iov_count, 1)?;
+        let owner = check::<Domain>(domain)?;
+        // Any peer of the domain could reach the region, so a key of its own would protect nothing.
+        if owner.fabric.api_version >= FI_VERSION(1, 5) && (*attr).auth_key_size != 0 {
+            let key = array((*attr).auth_key, (*attr).auth_key_size, AuthKey::MAX_SIZE)?;
+            owner.has_key(key).then_some(()).ok_or(Errno::INVAL)?;
+        }
         register(domain, iov, [(*attr).access, (*attr).requested_key, flags], out, (*attr).context)
     }
 });

@@ -62,6 +62,11 @@ impl Domain {
         self.eq.set(eq).map_err(|_| Errno::INVAL)
     }
 
+    /// Whether peers have to prove this very key.
+    pub fn has_key(&self, key: &[u8]) -> bool {
+        self.key.as_deref() == Some(key)
+    }
+
     fn new_lane(&self) -> Result<Arc<Lane>> {
         let (settings, auto) = (
             self.fabric.settings.clone(),

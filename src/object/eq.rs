@@ -1,5 +1,6 @@
 //! Event queues.
 
+use std::any::Any;
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
@@ -15,13 +16,20 @@ use crate::lock::lock;
 use crate::queue::Signal;
 use crate::sys::FI_WRITE;
 
+/// The `fi_info` of a connection request.
+pub struct RequestInfo {
+    pub info: Info,
+    /// Its C form, once a peek has shown that. The read hands over the same one.
+    pub shown: Option<Box<dyn Any + Send>>,
+}
+
 /// `fid` is the address of the handle that it concerns.
 pub enum Event {
     /// Only a connection request has an `info`.
     Cm {
         kind: u32,
         fid: usize,
-        info: Option<Box<Info>>,
+        info: Option<Box<RequestInfo>>,
         data: Vec<u8>,
     },
     /// An insertion into an address vector has ended with `count` addresses.
@@ -116,7 +124,7 @@ impl Eq {
         &self,
         peek: bool,
         error: bool,
-        take: impl FnOnce(&Event) -> Result<T>,
+        take: impl FnOnce(&mut Event) -> Result<T>,
     ) -> Result<T> {
         let mut queue = lock(&self.events.queue);
         let (event, ticket) = queue.front_mut().ok_or(Errno::AGAIN)?;
@@ -135,7 +143,7 @@ impl Eq {
         &self,
         peek: bool,
         timeout: Option<Duration>,
-        mut take: impl FnMut(&Event) -> Result<T>,
+        mut take: impl FnMut(&mut Event) -> Result<T>,
     ) -> Result<T> {
         let ready = || {
             Some(self.take(peek, false, &mut take))
@@ -147,7 +155,7 @@ impl Eq {
     }
 
     pub fn read_error<T>(&self, peek: bool, take: impl FnOnce(&Event) -> Result<T>) -> Result<T> {
-        self.take(peek, true, take)
+        self.take(peek, true, |event| take(event))
     }
 
     pub fn write(&self, kind: u32, bytes: &[u8]) -> Result<()> {

@@ -23,7 +23,7 @@ pub use cntr::Cntr;
 pub use cq::Cq;
 pub use domain::{Domain, Stx};
 pub use endpoint::{Endpoint, Gate, Resource};
-pub use eq::{Eq, Event};
+pub use eq::{Eq, Event, RequestInfo};
 pub use fabric::Fabric;
 pub use mr::Mr;
 pub use pep::Pep;

@@ -1,10 +1,11 @@
 //! Memory registrations.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex};
 
 use super::{Cntr, Domain};
 use crate::error::{Errno, Result};
+use crate::lock::lock;
 use crate::mem::Memory;
 use crate::sys::*;
 use crate::table::mr::Region;
@@ -13,6 +14,8 @@ pub struct Mr {
     pub key: u64,
     /// `None` if peers have no access to it.
     region: Option<Arc<Region>>,
+    /// They are in use while it is open.
+    counters: Mutex<Vec<Arc<Cntr>>>,
     pub domain: Arc<Domain>,
 }
 
@@ -41,6 +44,7 @@ impl Mr {
         Ok(Self {
             key,
             region,
+            counters: Mutex::default(),
             domain,
         })
     }
@@ -50,7 +54,7 @@ impl Mr {
         self.region.as_ref().map_or(0, |region| region.start())
     }
 
-    pub fn bind(&self, cntr: &Cntr, flags: u64) -> Result<()> {
+    pub fn bind(&self, cntr: &Arc<Cntr>, flags: u64) -> Result<()> {
         if !Arc::ptr_eq(&cntr.domain, &self.domain) {
             return Err(Errno::INVAL);
         }
@@ -61,6 +65,7 @@ impl Mr {
         self.region
             .iter()
             .for_each(|region| region.bind(cntr.counter.clone()));
+        lock(&self.counters).push(cntr.clone());
         Ok(())
     }
 }

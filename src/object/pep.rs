@@ -1,11 +1,12 @@
 //! Passive endpoints.
 
 use std::net::SocketAddr;
+use std::os::fd::RawFd;
 use std::sync::{Arc, Mutex};
 
 use super::endpoint::own_address;
 use super::lane::Lane;
-use super::{Eq, Event, Fabric};
+use super::{Eq, Event, Fabric, RequestInfo};
 use crate::engine::{ConnRequest, ListenerId};
 use crate::error::{Errno, Result};
 use crate::info::{self, AuthKey, Info};
@@ -19,7 +20,7 @@ struct State {
     name: SocketAddr,
     backlog: Option<i32>,
     eq: Option<Arc<Eq>>,
-    listener: Option<(Arc<Lane>, ListenerId)>,
+    listener: Option<(Arc<Lane>, ListenerId, RawFd)>,
 }
 
 pub struct Pep {
@@ -82,13 +83,14 @@ impl Pep {
         Ok(())
     }
 
-    pub fn set_backlog(&self, backlog: i32) -> Result<()> {
-        lock(&self.state).backlog = Some(
-            Some(backlog)
-                .filter(|&backlog| backlog >= 0)
-                .ok_or(Errno::INVAL)?,
-        );
-        Ok(())
+    /// Gives the socket if it is listening already, and so has to be told.
+    pub fn set_backlog(&self, backlog: i32) -> Result<Option<RawFd>> {
+        if backlog < 0 {
+            return Err(Errno::INVAL);
+        }
+        let mut state = lock(&self.state);
+        state.backlog = Some(backlog);
+        Ok(state.listener.as_ref().map(|&(_, _, fd)| fd))
     }
 
     pub fn listen(&self) -> Result<()> {
@@ -106,7 +108,7 @@ impl Pep {
         let (fid, mut template) = (state.fid, self.info.clone());
         template.src_addr = Some(state.name);
         let announce = move |request: ConnRequest| {
-            let (mut info, data) = (Box::new(template.clone()), request.data().to_vec());
+            let (mut info, data) = (template.clone(), request.data().to_vec());
             info.dest_addr = Some(request.peer);
             let ticket = requests.add(request);
             info.handle = ticket.handle();
@@ -114,17 +116,17 @@ impl Pep {
                 Event::Cm {
                     kind: FI_CONNREQ,
                     fid,
-                    info: Some(info),
+                    info: Some(Box::new(RequestInfo { info, shown: None })),
                     data,
                 },
                 Some(ticket),
             );
         };
-        let key = self.key.as_deref().map(Arc::from);
+        let (key, fd) = (self.key.as_deref().map(Arc::from), socket.descriptor());
         let id = lane
             .engine()
             .with(|core| core.listen(Box::new(socket), key, announce))?;
-        state.listener = Some((lane, id));
+        state.listener = Some((lane, id, fd));
         Ok(())
     }
 
@@ -136,7 +138,7 @@ impl Pep {
 impl Drop for Pep {
     fn drop(&mut self) {
         let mut state = lock(&self.state);
-        if let Some((lane, id)) = state.listener.take() {
+        if let Some((lane, id, _)) = state.listener.take() {
             // An engine that has panicked takes no more turns.
             let _ = lane.engine().with(|core| Ok(core.close_listener(id)));
         }

@@ -69,6 +69,10 @@ unsafe fn post(
         Extra::Compare(compares, results) => (Family::Compare, Some(compares), Some(results)),
     };
     let atomic = family.check(&endpoint.domain, datatype, op)?;
+    // Its key would be a tag, which must not be taken for a region's.
+    if matches!(how, How::Given(flags) | How::Deferred(flags, _) if flags & FI_TAGGED != 0) {
+        return Err(Errno::OPNOTSUPP);
+    }
     let bytes = |count: usize| count.saturating_mul(atomic.size());
     let iov = |iocs: &[fi_ioc]| {
         iocs.iter()

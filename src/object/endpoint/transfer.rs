@@ -6,7 +6,7 @@ use super::enable::{RxPath, TxPath};
 use super::{Endpoint, Kind};
 use crate::error::{Errno, Result};
 use crate::object::{Cntr, Domain};
-use crate::proto::{Body, Receive, Style, Transmit, recv_flags};
+use crate::proto::{Body, Operation, Receive, Style, Transmit, recv_flags};
 use crate::queue::{Completion, Work};
 use crate::sys::*;
 
@@ -136,6 +136,9 @@ impl Endpoint {
         {
             let mut bytes = Vec::new();
             source.append_to(&mut bytes);
+            if let Operation::Atomic { compare, .. } = &mut transmit.operation {
+                std::mem::take(compare).append_to(&mut bytes);
+            }
             transmit.body = bytes.into();
         }
         transmit.report.style = gate.style();
@@ -172,9 +175,13 @@ impl Endpoint {
         let (engine, inbox, queue) = (path.engine.clone(), path.inbox, path.queue.clone());
         gate.add(&this.domain, this.fid(), move |go| {
             let completion = Completion::new(receive.report.context, recv_flags(receive.tagged));
+            let style = receive.report.style.clone();
             let post = || engine.with(|core| core.receive(inbox, through, receive));
             if let Err(error) = if go { post() } else { Err(Errno::CANCELED) } {
                 queue.push(completion, Some(error.into()));
+                if let Style::Deferred(Some(counter)) = style {
+                    counter.count(Err(error));
+                }
             }
         })
     }

@@ -250,6 +250,7 @@ TEST_BOTH(counts_and_ranges)
 		CHECK_EQ(call(&a, family, FI_UINT64, op, MAX_BYTES / 8 + 1, 0), -FI_EMSGSIZE);
 		CHECK_EQ(call(&a, family, FI_UINT64, op, SIZE_MAX / 8 + 2, 0), -FI_EMSGSIZE);
 	}
+	CHECK_EQ(transfer(a.ep, a.peer, TRANSFER(ADD, operand, 8, .key = 1, .flags = FI_TAGGED)), -FI_EOPNOTSUPP);
 	/* One that ends outside the region changes nothing. */
 	POST(call(&a, FETCHING, FI_UINT64, FI_ATOMIC_WRITE, 2, sizeof target - 8));
 	expect_err(a.txcq, operand, FI_EACCES);

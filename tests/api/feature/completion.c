@@ -269,3 +269,23 @@ TEST(a_fence_holds_only_its_own_peer)
 	node_close(&other);
 	pair_close(&a, &b);
 }
+
+TEST_BOTH(strict_completion_order_is_kept_when_asked_for)
+{
+	struct fi_info *hints = hints_new(type, 0);
+	struct node a, b;
+
+	hints->tx_attr->comp_order = 0x1ff; /* FI_ORDER_STRICT, which newer headers warn about */
+	pair_open(&a, &b, OPTS(.hints = hints));
+	node_mr(&b, &target, sizeof target, 0);
+	ping(&a, &b);
+	b.paused = true;
+	post(&a, READ, &word, 8, .context = CTX(1));
+	post(&a, SEND, NULL, 0, .context = CTX(2));
+	expect_none(a.txcq);
+	b.paused = false;
+	expect(a.txcq, CTX(1));
+	expect(a.txcq, CTX(2));
+	pair_close(&a, &b);
+	fi_freeinfo(hints);
+}

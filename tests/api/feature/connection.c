@@ -242,6 +242,19 @@ TEST(messages_precede_the_shutdown)
 	pair_close(&a, &b);
 }
 
+TEST(messages_that_came_first_outlive_the_shutdown)
+{
+	struct node a, b;
+
+	pair_open(&a, &b, OPTS(.type = FI_EP_MSG));
+	post(&a, SEND, "last", 5, .form = BY_INJECT);
+	OK(fi_shutdown(a.ep, 0));
+	expect_event(b.eq, FI_SHUTDOWN);
+	post(&b, RECV, got, sizeof got);
+	CHECK(expect(b.rxcq, got).len == 5 && !strcmp(got, "last"));
+	pair_close(&a, &b);
+}
+
 TEST(a_closed_endpoint_leaves_no_event)
 {
 	struct event event;
@@ -273,6 +286,12 @@ TEST(connections_outlive_their_listener)
 	pair_close(&a, &b);
 }
 
+/* ss shows a listener's backlog as its send queue. */
+static void check_backlog(int backlog)
+{
+	shell("ss -Hltn | grep -Eq '^LISTEN +0 +%d '", backlog);
+}
+
 TEST(a_listener_takes_a_name_and_a_backlog)
 {
 	union address wanted = address_of("127.0.0.1", 4711), name;
@@ -286,6 +305,9 @@ TEST(a_listener_takes_a_name_and_a_backlog)
 	OK(fi_pep_bind(b.pep, &b.eq->fid, 0));
 	OK(fi_control(&b.pep->fid, FI_BACKLOG, &(int){ 16 }));
 	OK(fi_listen(b.pep));
+	check_backlog(16);
+	OK(fi_control(&b.pep->fid, FI_BACKLOG, &(int){ 7 }));
+	check_backlog(7);
 	name = node_name(&b);
 	CHECK(!memcmp(&name, &wanted, sizeof name.in));
 	pair_join(&a, &b);

@@ -161,6 +161,20 @@ TEST_BOTH(a_shared_receive_can_be_cancelled)
 	close_shared(&s);
 }
 
+TEST_BOTH(a_shared_context_without_a_queue_borrows_one)
+{
+	struct shared s;
+
+	open_shared(&s, type, true, false);
+	CLOSE(s.ep[0]);
+	post_on(s.srx, FI_ADDR_UNSPEC, RECV, got, 8);
+	OK(fi_cancel(&s.srx->fid, got));
+	expect_err(s.cq[1], got, FI_ECANCELED);
+	post_on(s.srx, FI_ADDR_UNSPEC, TRECV, got, 0, .flags = FI_PEEK);
+	expect_err(s.cq[1], got, FI_ENOMSG);
+	close_shared(&s);
+}
+
 TEST_BOTH(shared_transmits_complete_at_the_endpoint)
 {
 	for (int rx = 0; rx < 2; rx++) {
@@ -339,6 +353,16 @@ TEST(contexts_keep_to_their_role)
 	expect(b.cq[1], got[1]);
 	expect_none(b.cq[0]);
 	CHECK(!got[0][0]);
+
+	/* It can be opened again, and then finds what has come meanwhile. */
+	OK(fi_rx_context(b.node.ep, 0, NULL, &b.rx[0], NULL));
+	OK(fi_ep_bind(b.rx[0], &b.cq[0]->fid, FI_RECV));
+	OK(fi_enable(b.rx[0]));
+	post_on(b.rx[0], FI_ADDR_UNSPEC, RECV, got[2], 8);
+	expect(b.cq[0], got[2]);
+
+	post_on(a.tx[0], fi_rx_addr(a.node.peer, 2, BITS), SEND, got, 1, .flags = FI_DELIVERY_COMPLETE);
+	CHECK(cq_next(a.cq[0]).err);
 	close_scalable(&a);
 	close_scalable(&b);
 }
@@ -346,8 +370,8 @@ TEST(contexts_keep_to_their_role)
 TEST(a_context_has_its_own_flags_and_counters)
 {
 	struct fid_ep *tx, *rx;
-	struct fi_tx_attr tx_attr;
-	struct fi_rx_attr rx_attr;
+	struct fi_tx_attr tx_attr = { .op_flags = FI_COMPLETION };
+	struct fi_rx_attr rx_attr = { 0 };
 	union address name;
 	struct node node;
 
@@ -356,13 +380,12 @@ TEST(a_context_has_its_own_flags_and_counters)
 	OK(fi_scalable_ep(node.domain, node.info, &node.ep, NULL));
 	OK(fi_scalable_ep_bind(node.ep, &node.av->fid, 0));
 	OK(fi_enable(node.ep));
-	tx_attr = *node.info->tx_attr;
-	rx_attr = *node.info->rx_attr;
-	tx_attr.op_flags = FI_COMPLETION;
-	rx_attr.op_flags = 0;
+	CHECK_EQ(fi_tx_context(node.ep, 0, &(struct fi_tx_attr){ .inject_size = MIB }, &tx, NULL), -FI_EINVAL);
 	OK(fi_tx_context(node.ep, 0, &tx_attr, &tx, CTX(1)));
 	OK(fi_rx_context(node.ep, 0, &rx_attr, &rx, CTX(2)));
 	CHECK(tx->fid.context == CTX(1) && rx->fid.context == CTX(2));
+	CHECK(tx_attr.op_flags == FI_COMPLETION && tx_attr.inject_size == node.info->tx_attr->inject_size);
+	CHECK(rx_attr.caps == node.info->rx_attr->caps && rx_attr.size == node.info->rx_attr->size);
 	OK(fi_cntr_open(node.domain, &(struct fi_cntr_attr){ 0 }, &node.rxcntr, NULL));
 	OK(fi_ep_bind(tx, &node.txcq->fid, FI_TRANSMIT | FI_SELECTIVE_COMPLETION));
 	OK(fi_ep_bind(rx, &node.rxcq->fid, FI_RECV | FI_SELECTIVE_COMPLETION));

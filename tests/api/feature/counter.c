@@ -160,6 +160,10 @@ TEST(arithmetic_and_waiting)
 	CHECK(fi_cntr_open(node.domain, &(struct fi_cntr_attr){ .events = 9 }, &cntr, NULL) < 0);
 	CHECK(fi_cntr_open(node.domain, &(struct fi_cntr_attr){ .flags = FI_RECV }, &cntr, NULL) < 0);
 	cntr = counter(&node, FI_CNTR_EVENTS_COMP);
+	uint64_t flags = 1;
+	CHECK(fi_control(&cntr->fid, FI_SETOPSFLAG, &flags) < 0);
+	OK(fi_control(&cntr->fid, FI_GETOPSFLAG, &flags));
+	OK(fi_control(&cntr->fid, FI_SETOPSFLAG, &flags));
 	OK(fi_cntr_set(cntr, 1ULL << 40));
 	OK(fi_cntr_add(cntr, 2));
 	OK(fi_cntr_seterr(cntr, 5));

@@ -148,3 +148,50 @@ TEST(error_data_before_api_1_5)
 	CHECK(!strcmp(error.err_data, "refused") && !strcmp(own, "######"));
 	pair_close(&a, &b);
 }
+
+TEST(a_peek_shows_the_requests_info)
+{
+	for (int taken = 0; taken < 2; taken++) {
+		union cm_entry peeked, entry;
+		struct node a, b;
+		uint32_t type;
+
+		request(&a, &b, 0);
+		UNTIL(fi_eq_read(b.eq, &type, &peeked, sizeof peeked, FI_PEEK) > 0);
+		CHECK(peeked.cm.info && peeked.cm.info->handle && peeked.cm.info->dest_addr);
+		if (taken) {
+			CHECK(fi_eq_read(b.eq, &type, &entry, sizeof entry, 0) > 0 && entry.cm.info == peeked.cm.info);
+			fi_freeinfo(entry.cm.info);
+		}
+		pair_close(&a, &b);
+	}
+}
+
+TEST(asynchronous_av_insertion)
+{
+	struct sockaddr_in addresses[] = { address_of("127.0.0.1", 7).in, { 0 }, address_of("127.0.0.1", 8).in };
+	struct fi_eq_err_entry error = { 0 };
+	struct fi_eq_entry entry;
+	fi_addr_t indexes[3];
+	struct fid_av *av;
+	struct fid_eq *eq;
+	struct node node;
+	uint32_t type;
+
+	node_open(&node, OPTS());
+	OK(fi_eq_open(node.fabric, &(struct fi_eq_attr){ 0 }, &eq, NULL));
+	OK(fi_av_open(node.domain, &(struct fi_av_attr){ .flags = FI_EVENT }, &av, NULL));
+	CHECK_EQ(fi_av_insert(av, addresses, 3, indexes, 0, CTX(1)), -FI_ENOEQ);
+	/* Not fi_av_bind, which newer headers warn about. */
+	OK(av->fid.ops->bind(&av->fid, &eq->fid, 0));
+	OK(fi_av_insert(av, addresses, 3, indexes, 0, CTX(1)));
+	UNTIL(fi_eq_read(eq, &type, &entry, sizeof entry, 0) == -FI_EAVAIL);
+	CHECK(fi_eq_readerr(eq, &error, 0) > 0 && error.fid == &av->fid && error.context == CTX(1) && error.data == 1);
+	CHECK_EQ(fi_eq_read(eq, &type, &entry, sizeof entry, 0), sizeof entry);
+	CHECK(type == FI_AV_COMPLETE && entry.fid == &av->fid && entry.context == CTX(1) && entry.data == 2);
+	CHECK(indexes[0] == 0 && indexes[1] == FI_ADDR_NOTAVAIL && indexes[2] == 1);
+	CHECK_EQ(fi_close(&eq->fid), -FI_EBUSY);
+	CLOSE(av);
+	CLOSE(eq);
+	node_close(&node);
+}

@@ -94,20 +94,33 @@ TEST_BOTH(cancel_releases_the_buffer)
 	pair_close(&a, &b);
 }
 
-TEST_BOTH(a_message_that_overflows_releases_the_buffer)
+TEST_BOTH(a_message_that_does_not_fit_takes_the_next_buffer)
+{
+	struct node a, b;
+
+	open_multi(&a, &b, type, 0);
+	for (int i = 0; i < 2; i++)
+		post(&b, RECV, pool[i], 700, .flags = FI_MULTI_RECV);
+	send_filled(&a, 400);
+	send_filled(&a, 400);
+	expect(b.rxcq, pool[0]);
+	CHECK_EQ(expect(b.rxcq, pool[0]).flags, FI_MULTI_RECV);
+	CHECK(expect(b.rxcq, pool[1]).buf == pool[1] && filled(pool[1], 400, 400) && !pool[0][400]);
+	pair_close(&a, &b);
+}
+
+TEST_BOTH(a_message_larger_than_the_whole_buffer_is_cut)
 {
 	struct completion done;
 	struct node a, b;
 
 	open_multi(&a, &b, type, 0);
-	post(&b, RECV, pool[0], 700, .flags = FI_MULTI_RECV);
+	post(&b, RECV, pool[0], 300, .flags = FI_MULTI_RECV);
 	send_filled(&a, 400);
-	send_filled(&a, 400);
-	expect(b.rxcq, pool[0]);
 	done = expect_err(b.rxcq, pool[0], FI_ETRUNC);
 	CHECK(done.flags & FI_MULTI_RECV);
-	CHECK(done.buf == pool[0] + 400 && done.len == 300 && done.olen == 100);
-	CHECK(filled(done.buf, 300, 400) && !pool[0][700]);
+	CHECK(done.buf == pool[0] && done.len == 300 && done.olen == 100);
+	CHECK(filled(done.buf, 300, 400) && !pool[0][300]);
 	ping(&a, &b);
 	pair_close(&a, &b);
 }

@@ -285,3 +285,49 @@ TEST(reading_a_queue_advances_only_its_own_endpoints)
 	close_lane(&lanes[0]);
 	pair_close(&other, &domain);
 }
+
+static void *converse(void *arg)
+{
+	struct lane *lane = arg;
+
+	for (uint64_t i = 0, word; i < ROUNDS; i++) {
+		if (lane->index % 2 == 0)
+			start(lane, 0, TRANSFER(SEND, &i, 8, .form = BY_INJECT));
+		start(lane, FI_ADDR_UNSPEC, TRANSFER(RECV, &word, 8));
+		finish(lane, &word);
+		CHECK_EQ(word, i);
+		if (lane->index % 2)
+			start(lane, 0, TRANSFER(SEND, &i, 8, .form = BY_INJECT));
+	}
+	meet(lane, 1);
+	return NULL;
+}
+
+/* Both ends of every connection are in one domain, and on one EQ. */
+TEST(connections_have_a_thread_each, .timeout = 60)
+{
+	struct fid_cq *spare[2];
+	union address name;
+
+	node_open(&domain, OPTS(.type = FI_EP_MSG, .threading = FI_THREAD_COMPLETION));
+	node_listen(&domain);
+	name = node_name(&domain);
+	spare[0] = domain.txcq, spare[1] = domain.rxcq;
+	for (int i = 0; i < LANES; i++) {
+		domain.txcq = domain.rxcq = lanes[i].cq = open_cq(FI_WAIT_FD);
+		if (i % 2) {
+			node_accept(&domain);
+			expect_event(domain.eq, FI_CONNECTED);
+			expect_event(domain.eq, FI_CONNECTED);
+		} else {
+			node_connect(&domain, &name);
+		}
+		lanes[i].ep = domain.ep;
+		domain.ep = NULL;
+	}
+	domain.txcq = spare[0], domain.rxcq = spare[1];
+	run_lanes(converse);
+	for (int i = 0; i < LANES; i++)
+		close_lane(&lanes[i]);
+	node_close(&domain);
+}

@@ -72,12 +72,17 @@ TEST_BOTH(malformed_segment_lists_are_refused)
 	struct node a, b;
 
 	open_rma(&a, &b, type);
-	/* Too short for the local buffer, and then more than rma_iov_limit. */
-	for (msg.rma_iov_count = 4; msg.rma_iov_count <= 5; msg.rma_iov_count++) {
-		CHECK_EQ(fi_writemsg(a.ep, &msg, 0), -FI_EINVAL);
-		CHECK_EQ(fi_readmsg(a.ep, &msg, 0), -FI_EINVAL);
-	}
-	ping(&a, &b);
+	msg.rma_iov_count = a.info->tx_attr->rma_iov_limit + 1;
+	CHECK_EQ(fi_writemsg(a.ep, &msg, 0), -FI_EINVAL);
+	CHECK_EQ(fi_readmsg(a.ep, &msg, 0), -FI_EINVAL);
+	/* A write would lose its last byte, but a read may have room to spare. */
+	msg.rma_iov_count = 4;
+	CHECK_EQ(fi_writemsg(a.ep, &msg, 0), -FI_EINVAL);
+	strcpy(region, "abcde");
+	POST(fi_readmsg(a.ep, &msg, FI_REMOTE_CQ_DATA));
+	expect(a.txcq, NULL);
+	CHECK(!strcmp(local, "abcd"));
+	expect_none(b.rxcq);
 	pair_close(&a, &b);
 }
 

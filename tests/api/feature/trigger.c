@@ -125,6 +125,16 @@ TEST_BOTH(injected_data_is_taken_at_once)
 	OK(fi_cntr_add(gate, 1));
 	expect(a.txcq, &context);
 	CHECK_EQ(region[0], 5);
+
+	uint64_t probe = 5, old;
+	struct fi_msg_atomic swap = { &(struct fi_ioc){ &word, 1 }, NULL, 1, a.peer, &(struct fi_rma_ioc){ 0, 1, 0 }, 1,
+				      FI_UINT64, FI_CSWAP, when(&context, gate, 2), 0 };
+	POST(fi_compare_atomicmsg(a.ep, &swap, &(struct fi_ioc){ &probe, 1 }, NULL, 1, &(struct fi_ioc){ &old, 1 }, NULL,
+				  1, FI_TRIGGER | FI_INJECT));
+	word = probe = 9;
+	OK(fi_cntr_add(gate, 1));
+	expect(a.txcq, &context);
+	CHECK(old == 5 && region[0] == 6);
 	close_triggered(&a, &b);
 }
 
@@ -297,6 +307,22 @@ TEST(failed_work_is_reported)
 	OK(control(&a, FI_QUEUE_WORK, &w));
 	expect_err(a.txcq, &w.work.context, FI_EACCES);
 	CHECK(fi_cntr_read(done) == 0 && fi_cntr_readerr(done) == 1);
+	close_triggered(&a, &b);
+}
+
+TEST(a_receive_that_finds_no_room_is_reported)
+{
+	struct node a, b;
+	struct work w;
+
+	setenv("FI_TCP_RX_SIZE", "1", 1);
+	open_triggered(&a, &b, FI_EP_MSG);
+	describe(&w, &a, FI_OP_RECV, 1, 0);
+	OK(control(&a, FI_QUEUE_WORK, &w));
+	post(&a, RECV, &word, 8);
+	OK(fi_cntr_add(gate, 1));
+	expect_err(a.rxcq, &w.work.context, FI_EAGAIN);
+	CHECK_EQ(fi_cntr_readerr(done), 1);
 	close_triggered(&a, &b);
 }
 

@@ -25,7 +25,7 @@ static void traffic(enum fi_ep_type type)
 		}
 		UNTIL(fi_cntr_read(a.txcntr) == COUNT(sizes));
 		OK(fi_cntr_set(a.txcntr, 0));
-		CHECK(filled(got, at, type));
+		UNTIL(filled(got, at, type));
 	}
 	pair_close(&a, &b);
 }
