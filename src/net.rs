@@ -45,8 +45,8 @@ pub trait Net: Send + Sync {
     fn now(&self) -> Time;
     /// Starts to connect. Until that ends, sending would block; afterwards it gives the outcome.
     fn dial(&self, from: Option<SocketAddr>, to: SocketAddr) -> io::Result<Box<dyn Stream>>;
-    /// Starts to announce a socket, or changes its token if it is `known`.
-    fn watch(&self, socket: i32, token: u64, known: bool) -> io::Result<()>;
+    /// Starts to announce a socket.
+    fn watch(&self, socket: i32, token: u64) -> io::Result<()>;
     fn unwatch(&self, socket: i32);
     /// Adds all events that are ready.
     fn poll(&self, events: &mut Vec<Event>);
@@ -79,7 +79,7 @@ pub trait Listener: Socket {
 /// A socket that its network announces. It leaves the poller before it closes, since a forked child
 /// may keep it open.
 pub struct Watched<T: Socket + ?Sized> {
-    watch: Watch,
+    _watch: Watch,
     socket: Box<T>,
 }
 
@@ -93,13 +93,11 @@ impl Drop for Watch {
 
 impl<T: Socket + ?Sized> Watched<T> {
     pub fn new(socket: Box<T>, net: &Arc<dyn Net>, token: u64) -> io::Result<Self> {
-        net.watch(socket.descriptor(), token, false)?;
-        let watch = Watch(net.clone(), socket.descriptor());
-        Ok(Self { watch, socket })
-    }
-
-    pub fn set_token(&self, token: u64) -> io::Result<()> {
-        self.watch.0.watch(self.watch.1, token, true)
+        net.watch(socket.descriptor(), token)?;
+        Ok(Self {
+            _watch: Watch(net.clone(), socket.descriptor()),
+            socket,
+        })
     }
 
     pub fn into_inner(self) -> Box<T> {

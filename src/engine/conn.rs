@@ -254,7 +254,15 @@ impl Core {
     pub(super) fn retire(&mut self, id: LinkId) {
         self.detach(id, Some(Errno::CONNRESET));
         if let Some(conn) = self.conns.get_mut(id) {
+            let was_paused = conn.link.is_paused(&self.shared);
             conn.link.stop_sending(Errno::CONNRESET, &mut self.shared);
+            // If anybody is left at the other end, it must not wait for our answers.
+            if let Some(stream) = &mut conn.stream {
+                stream.finish();
+            }
+            if was_paused && !conn.link.is_paused(&self.shared) {
+                self.make_ready(id);
+            }
         }
     }
 

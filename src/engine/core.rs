@@ -178,6 +178,8 @@ impl Core {
         if poll {
             self.polled = self.turned;
             self.net.poll(&mut events);
+            // That may have swallowed an alarm that rang after the turn began.
+            self.timers.alarm.take_if(|alarm| *alarm <= self.net.now());
         }
         // Nothing closes until all events are noted, so each token still means what it meant.
         for event in &events {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::conn::token;
 use super::core::Core;
 use super::endpoint::{CmEvent, Options};
+use super::listen::ConnRequest;
 use crate::error::Errno;
 use crate::net::{Stream, Time, Watched};
 use crate::proto::handshake::Connector;
@@ -27,6 +28,8 @@ pub(super) struct Dial {
     deadline: Time,
     pause: Duration,
     pub last_fault: Option<Fault>,
+    /// The peer's crossed request, which gets its answer once ours has.
+    pub rival: Option<ConnRequest>,
 }
 
 impl Dial {
@@ -64,6 +67,7 @@ impl Core {
                 deadline,
                 pause: FIRST_PAUSE,
                 last_fault: None,
+                rival: None,
             }));
         }
     }
@@ -140,6 +144,17 @@ impl Core {
     }
 
     fn attempt_failed(&mut self, id: LinkId, fault: Fault) {
+        let rival = self
+            .conns
+            .get_mut(id)
+            .and_then(|conn| conn.endpoint.zip(conn.dial.as_mut()?.rival.take()));
+        self.retry_or_close(id, fault);
+        if let Some((endpoint, request)) = rival {
+            self.on_rdm_request(endpoint, request);
+        }
+    }
+
+    fn retry_or_close(&mut self, id: LinkId, fault: Fault) {
         let Some(conn) = self.conns.get_mut(id) else {
             return;
         };

@@ -122,8 +122,7 @@ impl Core {
     /// If the peer has gone meanwhile, that comes as an event too.
     pub fn accept(&mut self, endpoint: EndpointId, request: ConnRequest, data: &[u8]) {
         let id = self.add_msg_conn(endpoint, request.peer);
-        let stream = Watched::new(request.stream, &self.net, token(id).into());
-        let responded = stream.and_then(|stream| self.respond(id, stream, &request.hello, data));
+        let responded = self.respond(id, request.stream, &request.hello, data);
         self.endpoints[endpoint.0].notify(CmEvent::Connected(&[]));
         match responded {
             Ok(()) => self.open(id, &request.hello, false),
@@ -135,7 +134,7 @@ impl Core {
     pub(super) fn respond(
         &mut self,
         id: LinkId,
-        mut stream: Watched<dyn Stream>,
+        stream: Box<dyn Stream>,
         request: &Hello,
         data: &[u8],
     ) -> std::io::Result<()> {
@@ -147,6 +146,7 @@ impl Core {
             } else {
                 Extension::default()
             };
+            let mut stream = Watched::new(stream, &self.net, token(id).into())?;
             stream.tune(self.endpoints[endpoint].options.tuning);
             handshake::send(&mut *stream, &Hello::new(Kind::Response, offer, data))?;
             conn.set_stream(Some(stream));

@@ -206,27 +206,27 @@ impl Core {
             ..
         } = self.take_greeting(key);
         let listening = &mut self.listeners[listener];
-        let outcome = match (outcome, &mut listening.host) {
-            (Err(fault), _) => Err(fault),
-            (Ok(hello), &mut Host::Rdm(endpoint)) => {
-                self.on_rdm_request(endpoint, stream, peer, &hello)
-            }
-            (Ok(hello), Host::Passive(take)) => {
-                let (stream, key) = (stream.into_inner(), listening.key.clone());
-                return take(ConnRequest {
-                    stream,
-                    hello,
-                    peer,
-                    key,
-                });
-            }
+        let request = match outcome {
+            Ok(hello) => ConnRequest {
+                stream: stream.into_inner(),
+                hello,
+                peer,
+                key: listening.key.clone(),
+            },
+            Err(fault) => return log_failure(peer, fault),
         };
-        match outcome {
-            Ok(()) => {}
-            Err(fault @ (Fault::Closed | Fault::Failed(_))) => {
-                tracing::debug!("{peer} has left its handshake: {fault}")
-            }
-            Err(fault) => tracing::warn!("closing the connection with {peer}: {fault}"),
+        match &mut listening.host {
+            &mut Host::Rdm(endpoint) => self.on_rdm_request(endpoint, request),
+            Host::Passive(take) => take(request),
         }
+    }
+}
+
+pub(super) fn log_failure(peer: SocketAddr, fault: Fault) {
+    match fault {
+        Fault::Closed | Fault::Failed(_) => {
+            tracing::debug!("{peer} has left its handshake: {fault}")
+        }
+        _ => tracing::warn!("closing the connection with {peer}: {fault}"),
     }
 }

@@ -5,16 +5,15 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::conn::token;
 use super::core::Core;
 use super::endpoint::{EndpointId, Options, Role};
-use super::listen::{Host, ListenerId};
+use super::listen::{ConnRequest, Host, ListenerId, log_failure};
 use crate::addr::Addr;
 use crate::error::{Errno, Result};
-use crate::net::{Listener, Stream, Watched};
-use crate::proto::{Fault, LinkId, Port, handshake};
+use crate::net::Listener;
+use crate::proto::{Fault, LinkId, Port};
 use crate::table::av::AvTable;
-use crate::wire::hello::{Extension, Hello, Kind, RdmData};
+use crate::wire::hello::{Features, RdmData};
 
 pub(super) struct Rdm {
     pub listener: ListenerId,
@@ -170,15 +169,16 @@ impl Core {
         conns.into_iter().for_each(|id| self.end(id));
     }
 
-    pub(super) fn on_rdm_request(
-        &mut self,
-        endpoint: usize,
-        mut stream: Watched<dyn Stream>,
-        source: SocketAddr,
-        request: &Hello,
-    ) -> std::result::Result<(), Fault> {
-        let data = RdmData::decode(&request.payload)?;
-        let peer = Addr::from(SocketAddr::new(source.ip(), data.port));
+    pub(super) fn on_rdm_request(&mut self, endpoint: usize, request: ConnRequest) {
+        let source = request.peer;
+        if let Err(fault) = self.answer(endpoint, request) {
+            log_failure(source, fault);
+        }
+    }
+
+    fn answer(&mut self, endpoint: usize, request: ConnRequest) -> std::result::Result<(), Fault> {
+        let data = RdmData::decode(request.data())?;
+        let peer = Addr::from(SocketAddr::new(request.peer.ip(), data.port));
         let rdm = self.rdm(endpoint).ok_or(Errno::INVAL)?;
         let response = data.response(rdm.incarnation);
         let is_self = data.incarnation == rdm.incarnation && data.port == rdm.name.port();
@@ -190,21 +190,28 @@ impl Core {
             false => self.judge(
                 endpoint,
                 peer,
-                stream.local_addr()?.into(),
+                request.stream.local_addr()?.into(),
                 data.incarnation,
             ),
         };
         let id = match verdict {
             Verdict::Reject => {
-                let rejection = Hello::new(Kind::Reject, Extension::default(), &request.payload);
-                return Ok(handshake::send(&mut *stream, &rejection)?);
+                request.reject(&data.encode());
+                return Ok(());
             }
             Verdict::Accept(Some(id)) => id,
             Verdict::Accept(None) | Verdict::AcceptAside => self.add_conn(endpoint, peer),
         };
-        let responded = stream
-            .set_token(token(id).into())
-            .and_then(|()| self.respond(id, stream, request, &response.encode()));
+        // A C peer that read our response and our abandoned request together could take the request
+        // for a restart, and drop the new connection. So it has to reject that first.
+        if let Some(dial) = self.conns.get_mut(id).and_then(|conn| conn.dial.as_mut())
+            && dial.is_connected()
+            && !request.hello.has(Features::FRAMES)
+        {
+            dial.rival = Some(request);
+            return Ok(());
+        }
+        let responded = self.respond(id, request.stream, &request.hello, &response.encode());
         match (responded, verdict) {
             // Our own attempt goes on.
             (Err(error), Verdict::Accept(Some(_))) => return Err(error.into()),
@@ -215,7 +222,7 @@ impl Core {
         if let Some(conn) = self.conns.get_mut(id) {
             (conn.incarnation, conn.firewalled) = (data.incarnation, data.firewalled);
         }
-        self.open(id, request, response.version == RdmData::NEGOTIATED);
+        self.open(id, &request.hello, response.version == RdmData::NEGOTIATED);
         Ok(())
     }
 

@@ -57,15 +57,12 @@ impl Net for Poller {
         Tcp::outgoing(from, to)?.connect(to)
     }
 
-    fn watch(&self, socket: RawFd, token: u64, known: bool) -> io::Result<()> {
-        let (socket, token) = (&mut SourceFd(&socket), Token(token as usize));
+    fn watch(&self, socket: RawFd, token: u64) -> io::Result<()> {
         let both = Interest::READABLE | Interest::WRITABLE;
-        let poll = &lock(&self.poll).0;
-        if known {
-            poll.registry().reregister(socket, token, both)
-        } else {
-            poll.registry().register(socket, token, both)
-        }
+        lock(&self.poll)
+            .0
+            .registry()
+            .register(&mut SourceFd(&socket), Token(token as usize), both)
     }
 
     fn unwatch(&self, socket: RawFd) {

@@ -108,6 +108,11 @@ impl Grant {
         Ok(())
     }
 
+    /// Whether every slot holds a message that has no receive.
+    pub fn is_exhausted(&self) -> bool {
+        self.slot_count > 0 && self.slots + self.freed == 0
+    }
+
     pub fn free_slot(&mut self) {
         self.freed += usize::from(self.slot_count > 0);
     }

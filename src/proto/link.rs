@@ -152,6 +152,7 @@ impl Link {
                 (hello.extension.bytes.into(), hello.extension.slots.into());
         } else {
             self.grant.revoke(&mut shared.budget);
+            shared.wake_stalled();
         }
     }
 

@@ -57,8 +57,14 @@ impl Link {
                 }
             },
         };
-        if !matches!(dest, Dest::Waiting(_)) {
-            self.grant.free_slot();
+        match dest {
+            Dest::Waiting(_) if self.grant.is_exhausted() => {
+                self.warn_of_budget(len, "FI_TCP_UNEXPECTED_BYTES", shared)
+            }
+            Dest::Waiting(_) => {}
+            // No receive bounds these, so the slot has to.
+            Dest::Discard(_) if id.is_some() => {}
+            _ => self.grant.free_slot(),
         }
         shared.incoming.items.insert(Incoming {
             dest,
@@ -117,18 +123,22 @@ impl Link {
         if !shared.stalled.contains(&self.id) {
             shared.stalled.push(self.id);
         }
+        let variable = match len > shared.settings.max_saved_size {
+            true => "FI_TCP_MAX_SAVED_SIZE",
+            false => "FI_TCP_UNEXPECTED_BYTES",
+        };
+        self.warn_of_budget(len, variable, shared);
+        false
+    }
+
+    fn warn_of_budget(&self, len: usize, variable: &str, shared: &mut Shared) {
         if !std::mem::replace(&mut shared.warned_of_budget, true) {
-            let variable = match len > shared.settings.max_saved_size {
-                true => "FI_TCP_MAX_SAVED_SIZE",
-                false => "FI_TCP_UNEXPECTED_BYTES",
-            };
             tracing::warn!(
-                "no room for an unexpected message of {len} bytes from {}, so that connection waits for a receive; \
+                "room for unexpected messages has run out at one of {len} bytes from {}, who now waits for a receive; \
                  raise {variable} if the program hangs",
                 self.peer
             );
         }
-        false
     }
 
     pub(super) fn on_rts(
@@ -187,6 +197,9 @@ impl Link {
             .filter(|(_, incoming)| incoming.remaining == len)
             .ok_or(Violation("a DATA frame does not fit any rendezvous"))?;
         shared.incoming.threads.unlink(&mut self.cleared, key);
+        if matches!(shared.incoming[key].dest, Dest::Discard(Some(_))) {
+            self.grant.free_slot();
+        }
         self.current = Some(key);
         Ok(())
     }
