@@ -120,6 +120,12 @@ impl Engine {
         self.run(self.lock()?, work)
     }
 
+    /// Like [`Self::with`], for work that cannot fail.
+    #[inline]
+    pub fn enter<T>(self: &Arc<Self>, work: impl FnOnce(&mut Core) -> T) -> Result<T> {
+        self.with(|core| Ok(work(core)))
+    }
+
     #[inline]
     fn run<T>(
         self: &Arc<Self>,
@@ -148,7 +154,10 @@ impl Engine {
     #[inline]
     pub fn progress(self: &Arc<Self>) -> Result<()> {
         match self.state.try_lock() {
-            Ok(state) => self.run(state, |core| Ok(core.turn())),
+            Ok(state) => self.run(state, |core| {
+                core.turn();
+                Ok(())
+            }),
             Err(TryLockError::WouldBlock) => Ok(()),
             Err(TryLockError::Poisoned(_)) => Err(Errno::OTHER),
         }

@@ -72,7 +72,8 @@ mod tests {
             let address = bytes.as_ptr();
             pool.give(bytes);
             assert_eq!(pool.idle, class(len).1);
-            assert_eq!(pool.take(len).unwrap().as_ptr(), address);
+            let again = pool.take(len).unwrap();
+            assert_eq!(again.as_ptr(), address);
         }
     }
 }

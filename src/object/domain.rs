@@ -124,7 +124,7 @@ impl Domain {
             .filter_map(Weak::upgrade)
             .collect();
         for lane in all {
-            let _ = lane.engine().with(|core| Ok(visit(core)));
+            let _ = lane.engine().enter(|core| visit(core));
         }
     }
 }

@@ -262,7 +262,7 @@ impl Endpoint {
         this.min_multi_recv.store(minimum, Ordering::Relaxed);
         this.rx.get().map_or(Ok(()), |rx| {
             rx.engine
-                .with(|core| Ok(core.inbox(rx.inbox).min_multi_recv = minimum))
+                .enter(|core| core.inbox(rx.inbox).min_multi_recv = minimum)
         })
     }
 
@@ -272,7 +272,7 @@ impl Endpoint {
             Some(live) => live
                 .lane
                 .engine()
-                .with(|core| Ok(live.id.map(|id| core.report(id)).unwrap_or_default())),
+                .enter(|core| live.id.map(|id| core.report(id)).unwrap_or_default()),
             None => Ok(EndpointReport::default()),
         }
     }
@@ -291,7 +291,7 @@ impl Endpoint {
                 lane, id: Some(id), ..
             }) => lane
                 .engine()
-                .with(|core| Ok(core.port(*id).observer = observer)),
+                .enter(|core| core.port(*id).observer = observer),
             _ => Ok(()),
         }
     }

@@ -64,7 +64,10 @@ impl Pep {
     pub fn bind(&self, eq: Arc<Eq>) -> Result<()> {
         match &mut lock(&self.state).eq {
             Some(_) => Err(Errno::INVAL),
-            slot => Ok(*slot = Some(eq)),
+            slot => {
+                *slot = Some(eq);
+                Ok(())
+            }
         }
     }
 
@@ -140,7 +143,7 @@ impl Drop for Pep {
         let mut state = lock(&self.state);
         if let Some((lane, id, _)) = state.listener.take() {
             // An engine that has panicked takes no more turns.
-            let _ = lane.engine().with(|core| Ok(core.close_listener(id)));
+            let _ = lane.engine().enter(|core| core.close_listener(id));
         }
         if let Some(eq) = &state.eq {
             eq.events.purge(state.fid);

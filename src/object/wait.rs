@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use smallvec::SmallVec;
 
 use super::set::WaitSet;
-use crate::engine::{Engine, Sleeper};
+use crate::engine::{Core, Engine, Sleeper};
 use crate::error::{Errno, Result};
 use crate::lock;
 use crate::os::wait::{self, EventFd, Union};
@@ -180,7 +180,7 @@ impl Wait {
     pub(super) fn catch_up(&self) -> Result<()> {
         lock::read(&self.waiter.engines)
             .iter()
-            .try_for_each(|engine| engine.with(|core| Ok(core.turn())))
+            .try_for_each(|engine| engine.enter(Core::turn))
     }
 
     /// Blocks until `ready` gives something. Gives `None` at the timeout, and after a POSIX signal if
@@ -196,7 +196,7 @@ impl Wait {
         }
         let (waiter, start) = (&self.waiter, Instant::now());
         let misses = waiter.misses.load(Ordering::Relaxed);
-        let spin = misses < SPIN_MISSES || misses % SPIN_RETRY == 0;
+        let spin = misses < SPIN_MISSES || misses.is_multiple_of(SPIN_RETRY);
         let value = loop {
             let seen = waiter.signal.epoch();
             self.progress()?;

@@ -333,7 +333,7 @@ impl Header {
             Frame::Read(segments) => total_len(segments).map(|_| 0),
             Frame::Write(segments) => total_len(segments),
             Frame::Atomic(atomic, segments) => {
-                let whole = |segment: &Segment| segment.len % atomic.size() as u64 == 0;
+                let whole = |segment: &Segment| segment.len.is_multiple_of(atomic.size() as u64);
                 let copies = usize::from(atomic.has_operand()) + usize::from(atomic.has_compare());
                 total_len(segments)
                     .filter(|&len| len <= MAX_ATOMIC_SIZE && segments.iter().all(whole))

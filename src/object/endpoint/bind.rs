@@ -57,7 +57,10 @@ pub(super) struct Bindings {
 fn fill<T>(slot: &mut Option<T>, value: T) -> Result<()> {
     match slot {
         Some(_) => Err(Errno::INVAL),
-        None => Ok(*slot = Some(value)),
+        None => {
+            *slot = Some(value);
+            Ok(())
+        }
     }
 }
 

@@ -53,7 +53,8 @@ impl Endpoint {
                     connection.name = ticket
                         .inspect(|request| request.stream().local_addr().ok())
                         .flatten();
-                    Ok(connection.ticket = Some(ticket))
+                    connection.ticket = Some(ticket);
+                    Ok(())
                 }
                 None => connection.own(requests.take_donation(handle).ok_or(Errno::INVAL)?),
             },
@@ -116,7 +117,7 @@ impl Endpoint {
         match self.live.get() {
             Some(Live {
                 lane, id: Some(id), ..
-            }) => lane.engine().with(|core| Ok(work(core, *id))),
+            }) => lane.engine().enter(|core| work(core, *id)),
             _ => Err(Errno::NOTCONN),
         }
     }

@@ -53,7 +53,7 @@ impl Live {
         Self::attach(&self.lane, bindings)?;
         self.lane
             .engine()
-            .with(|core| Ok(core.inbox(self.inboxes[0]).queue = bindings.rx().queue))
+            .enter(|core| core.inbox(self.inboxes[0]).queue = bindings.rx().queue)
     }
 }
 
@@ -130,7 +130,7 @@ impl Endpoint {
         Live::attach(&lane, bindings)?;
         let inboxes = vec![
             lane.engine()
-                .with(|core| Ok(self.new_inbox(core, bindings.rx().queue)))?,
+                .enter(|core| self.new_inbox(core, bindings.rx().queue))?,
         ];
         let live = Live {
             lane,
@@ -159,12 +159,13 @@ impl Endpoint {
             lane.engine().with(|core| {
                 let inbox = core.inbox(inboxes[slot]);
                 (inbox.queue, inbox.min_multi_recv) = (bindings.rx().queue, self.min_multi_recv());
-                Ok(core.port(id).rx[slot].binding = bindings.rx())
+                core.port(id).rx[slot].binding = bindings.rx();
+                Ok(())
             })?;
             self.open_rx(&live, index, av.as_ref(), bindings.rx().queue);
         } else {
             lane.engine()
-                .with(|core| Ok(core.port(id).tx[slot] = bindings.tx()))?;
+                .enter(|core| core.port(id).tx[slot] = bindings.tx())?;
             self.open_tx(&live, index, av.as_ref(), bindings.tx());
         }
         Ok(live)

@@ -192,7 +192,7 @@ impl Endpoint {
         if let Some(rx) = this.rx.get()
             && rx
                 .engine
-                .with(|core| Ok(core.cancel_receive(rx.inbox, context)))?
+                .enter(|core| core.cancel_receive(rx.inbox, context))?
         {
             return Ok(());
         }
@@ -208,7 +208,7 @@ impl Endpoint {
         }
         if let Some(tx) = this.tx.get().filter(|_| !found) {
             tx.engine
-                .with(|core| Ok(core.cancel_transmit(tx.id, tx.index, context)))?;
+                .enter(|core| core.cancel_transmit(tx.id, tx.index, context))?;
         }
         Ok(())
     }
