@@ -73,9 +73,8 @@ struct hello hello_new(int type, int port)
 			       .port = htons(port), .pid = htonl(1 << 23) };
 }
 
-int plain_join(struct node *node, int port)
+int plain_join_with(struct node *node, struct hello hello)
 {
-	struct hello hello = hello_new(HELLO_REQUEST, port);
 	union address name = node_name(node);
 	int fd = plain_connect(&name);
 

@@ -30,11 +30,14 @@ struct hello {
 #define HELLO_HEADER 32
 /* `port` is the one on which an RDM connector claims to listen. */
 struct hello hello_new(int type, int port);
-/* Connects to the node as the C provider would. An MSG node accepts into node->ep. */
-int plain_join(struct node *node, int port);
+/* Connects to the node with a request. An MSG node accepts into node->ep. */
+int plain_join_with(struct node *node, struct hello hello);
+/* As the C provider would. */
+#define plain_join(node, port) plain_join_with(node, hello_new(HELLO_REQUEST, port))
 
 enum { OP_MESSAGE, OP_TAGGED, OP_READ, OP_RESPONSE, OP_WRITE, OP_RTS, OP_CTS, OP_DATA };
-enum { FRAME_CQ_DATA = 1, FRAME_WANTS_ACK = 4 };
+enum { OP_ATOMIC = 64, OP_CREDIT, OP_PARK, OP_NAK, OP_NOTICE }; /* extensions */
+enum { FRAME_CQ_DATA = 1, FRAME_FETCH = 2, FRAME_WANTS_ACK = 4, FRAME_CREDITED = 0x10 };
 #define OP_DATA_ACK 2
 
 struct frame {

@@ -48,6 +48,35 @@ TEST_BOTH(injects_survive_an_immediate_close)
 	node_close(&node);
 }
 
+static void inject_and_exit(struct peer *parent)
+{
+	static struct node node;
+
+	node_open(&node, OPTS(.type = parent->arg));
+	peer_join(parent, &node);
+	node.paused = true;
+	peer_await(parent);
+	inject_burst(&node, BURST);
+	peer_signal(parent);
+	exit(0);
+}
+
+TEST_BOTH(injects_survive_an_exit_without_a_close)
+{
+	struct peer peer = peer_start(inject_and_exit, .arg = type);
+	struct node node;
+
+	node_open(&node, OPTS(.type = type));
+	peer_join(&peer, &node);
+	node.paused = true;
+	peer_barrier(&peer);
+	sleep_ms(100);
+	node.paused = false;
+	receive_burst(&node, BURST);
+	peer_finish(&peer);
+	node_close(&node);
+}
+
 static void inject_and_sleep(struct peer *parent)
 {
 	struct node node;

@@ -5,6 +5,8 @@
 
 #define REGION 4096
 #define KEY 1
+#define ATOMIC(type, op) ((uint64_t)(type) << 32 | (op))
+#define SUM ATOMIC(FI_UINT64, FI_SUM)
 
 /* A node with a region, a bystander that it talks to, and a plain socket as another peer. */
 struct scene {
@@ -12,6 +14,7 @@ struct scene {
 	struct fid_ep *first;
 	char *region;
 	int fd, port, fds;
+	bool extended;
 };
 
 static void scene_open(struct scene *s, enum fi_ep_type type)
@@ -20,14 +23,20 @@ static void scene_open(struct scene *s, enum fi_ep_type type)
 	s->first = s->node.ep;
 	s->region = patterned(REGION, 1);
 	s->port = 7000;
+	s->extended = false;
 	node_mr(&s->node, s->region, REGION, KEY);
 	ping(&s->bystander, &s->node);
 }
 
 static void scene_join(struct scene *s)
 {
+	struct hello hello = hello_new(HELLO_REQUEST, ++s->port);
+
+	/* The extended frames, with no credit for bytes and 256 slots. */
+	if (s->extended)
+		memcpy(hello.spare, "tcpX" "\0\1\0\0" "\0\0\0\0" "\0\0\1\0", 16);
 	s->fds = count_fds();
-	s->fd = plain_join(&s->node, ++s->port);
+	s->fd = plain_join_with(&s->node, hello);
 }
 
 static void scene_leave(struct scene *s)
@@ -60,11 +69,33 @@ static void expect_dropped(struct scene *s)
 	scene_leave(s);
 }
 
+static void commit_each(enum fi_ep_type type, bool extended, const struct frame *frames, size_t count)
+{
+	const char payload[16] = { 1, 1, 1, 1, 1, 1, 1, 1 };
+	struct scene s;
+
+	scene_open(&s, type);
+	s.extended = extended;
+	for (size_t i = 0; i < count; i++) {
+		uint64_t len = frames[i].size - frames[i].header_size;
+
+		fprintf(stderr, "frame %zu\n", i);
+		scene_join(&s);
+		plain_frame(s.fd, frames[i]);
+		plain_put(s.fd, payload, len <= sizeof payload ? len : 0);
+		expect_dropped(&s);
+		CHECK(filled(s.region, REGION, 1));
+		ping(&s.bystander, &s.node);
+	}
+	scene_close(&s);
+}
+
 TEST_BOTH(each_violation_closes_only_its_connection)
 {
 	const struct frame frames[] = {
 		FRAME(8, 16, 0),
-		FRAME(64, 16, 0),
+		FRAME(OP_ATOMIC, 48, 8, .segments = 1, .words = { SUM, 0, 8, KEY }),
+		FRAME(OP_CREDIT, 32, 0),
 		FRAME(255, 16, 0),
 		FRAME(OP_MESSAGE, 8, 8),
 		FRAME(OP_MESSAGE, 0, 0),
@@ -100,21 +131,59 @@ TEST_BOTH(each_violation_closes_only_its_connection)
 		FRAME(OP_CTS, 16, 0, .op_data = 255),
 		FRAME(OP_DATA, 16, 8, .op_data = 1),
 	};
-	const char payload[16] = { 0 };
+
+	commit_each(type, false, frames, COUNT(frames));
+}
+
+TEST_BOTH(each_violation_of_the_extensions_closes_only_its_connection)
+{
+	const struct frame frames[] = {
+		FRAME(OP_NOTICE + 1, 16, 0),
+		FRAME(OP_MESSAGE, 136, 0),
+		FRAME(OP_MESSAGE, 16, 1ULL << 30, .flags = FRAME_CREDITED),
+		FRAME(OP_RTS, 32, 0, .words = { 0, 8 }),
+		FRAME(OP_RTS, 40, 0, .words = { 0, -1ULL, 1 }),
+		FRAME(OP_CTS, 16, 0),
+		FRAME(OP_CTS, 24, 0),
+		FRAME(OP_CTS, 24, 0, .words = { -1ULL }),
+		FRAME(OP_PARK, 24, 0),
+		FRAME(OP_DATA, 24, 8),
+		FRAME(OP_CREDIT, 24, 0),
+		FRAME(OP_CREDIT, 32, 8),
+		FRAME(OP_NAK, 24, 0, .words = { FI_EACCES }),
+		FRAME(OP_NOTICE, 24, 0),
+		FRAME(OP_NOTICE, 24, 0, .words = { FI_EACCES + (1ULL << 32) }),
+		FRAME(OP_ATOMIC, 48, 8, .segments = 1, .words = { ATOMIC(99, FI_SUM), 0, 8, KEY }),
+		FRAME(OP_ATOMIC, 48, 8, .segments = 1, .words = { ATOMIC(FI_UINT64, 99), 0, 8, KEY }),
+		FRAME(OP_ATOMIC, 48, 8, .segments = 1, .words = { ATOMIC(FI_DOUBLE, FI_BOR), 0, 8, KEY }),
+		FRAME(OP_ATOMIC, 48, 8, .segments = 1, .words = { ATOMIC(FI_UINT64, FI_CSWAP), 0, 8, KEY }),
+		FRAME(OP_ATOMIC, 48, 7, .segments = 1, .words = { SUM, 0, 7, KEY }),
+		FRAME(OP_ATOMIC, 48, 8, .segments = 1, .words = { SUM, 0, 16, KEY }),
+		FRAME(OP_ATOMIC, 48, 1ULL << 40, .segments = 1, .words = { SUM, 0, 1ULL << 40, KEY }),
+		FRAME(OP_ATOMIC, 72, 8, .segments = 2, .words = { SUM, 0, 4, KEY, 8, 4, KEY }),
+	};
+
+	commit_each(type, true, frames, COUNT(frames));
+}
+
+/* Rendezvous are numbered across the connections of a domain. */
+TEST(a_peer_cannot_ask_for_the_message_of_another)
+{
+	char sent[8] = { 0 }, got[8];
 	struct scene s;
 
-	scene_open(&s, type);
-	for (size_t i = 0; i < COUNT(frames); i++) {
-		uint64_t len = frames[i].size - frames[i].header_size;
-
-		fprintf(stderr, "frame %zu\n", i);
+	scene_open(&s, FI_EP_RDM);
+	s.extended = true;
+	post(&s.node, TSEND, sent, sizeof sent, .flags = FI_MATCH_COMPLETE);
+	drive_ms(20);
+	for (uint64_t id = 0; id < 4; id++) {
 		scene_join(&s);
-		plain_frame(s.fd, frames[i]);
-		plain_put(s.fd, payload, len <= sizeof payload ? len : 0);
+		plain_frame(s.fd, FRAME(OP_CTS, 24, 0, .words = { id }));
 		expect_dropped(&s);
-		CHECK(filled(s.region, REGION, 1));
-		ping(&s.bystander, &s.node);
 	}
+	post(&s.bystander, TRECV, got, sizeof got);
+	expect(s.bystander.rxcq, got);
+	expect(s.node.txcq, sent);
 	scene_close(&s);
 }
 
@@ -212,14 +281,18 @@ static void flood_with(enum fi_ep_type type, struct frame frame, size_t limit)
 		stalls ? drive_ms(5) : drive();
 	}
 	CHECK_AT_MOST(heap_bytes() - before, limit);
-	scene_leave(&s);
+	/* Messages that have arrived whole keep their connection until they are received. */
+	if (frame.op == OP_TAGGED)
+		close(s.fd);
+	else
+		scene_leave(&s);
 	scene_close(&s);
 	free(batch);
 }
 
 TEST_BOTH(read_requests_whose_answers_are_never_taken)
 {
-	flood_with(type, FRAME(OP_READ, 40, 0, .segments = 1, .words = { 0, REGION, KEY }), 48 * MIB);
+	flood_with(type, FRAME(OP_READ, 40, 0, .segments = 1, .words = { 0, REGION, KEY }), 16 * MIB);
 }
 
 TEST(writes_whose_acks_are_never_taken)
@@ -248,12 +321,17 @@ TEST_BOTH(valid_frames_with_random_damage)
 		FRAME(OP_WRITE, 40, 8, .segments = 1, .words = { REGION - 8, 8, KEY }),
 		FRAME(OP_RTS, 32, 0, .op_data = 1, .words = { 2, 8 }),
 		FRAME(OP_DATA, 16, 8, .op_data = 1),
+		FRAME(OP_RTS, 40, 0, .words = { 2, 8, 1 }),
+		FRAME(OP_DATA, 24, 8, .words = { 1 }),
+		FRAME(OP_ATOMIC, 48, 8, .flags = FRAME_FETCH, .segments = 1, .words = { SUM, REGION - 8, 8, KEY }),
+		FRAME(OP_CREDIT, 32, 0, .words = { -1ULL, -1ULL }),
 	};
 	uint64_t state = option_value("TEST_SEED", 1);
 	struct scene s;
 
 	scene_open(&s, type);
 	for (int round = 0; round < 300; round++) {
+		s.extended = round % 2;
 		scene_join(&s);
 		for (int i = 0; i < 4; i++) {
 			struct frame frame = valid[next_random(&state) % COUNT(valid)];

@@ -204,6 +204,7 @@ TEST(a_peer_whose_connection_is_replaced_finds_out)
 
 TEST(a_restart_fails_the_receive_that_the_old_peer_had_begun)
 {
+	struct hello reborn = hello_new(HELLO_REQUEST, 7000);
 	struct node node;
 	char buf[100];
 	int old, new;
@@ -215,12 +216,8 @@ TEST(a_restart_fails_the_receive_that_the_old_peer_had_begun)
 	drive_ms(20);
 
 	/* The old socket says nothing until it is spoken to, like a host that has rebooted. */
-	struct hello hello = hello_new(HELLO_REQUEST, 7000);
-	union address name = node_name(&node);
-
-	hello.pid++;
-	new = plain_connect(&name);
-	CHECK(plain_put(new, &hello, sizeof hello));
+	reborn.pid++;
+	new = plain_join_with(&node, reborn);
 	UNTIL(plain_ended(old));
 	close(old);
 	CHECK(cq_next(node.rxcq).err);

@@ -272,6 +272,34 @@ TEST(small_messages_without_receives_end_in_a_full_queue_and_a_warning)
 	pair_close(&a, &b);
 }
 
+/* Each sender is within its own bound, and leaves its messages behind. */
+TEST(small_messages_of_many_senders_do_not_add_up_without_bound)
+{
+	char buf[128] = { 0 };
+	struct node a, b;
+	int64_t before;
+
+	set_budget();
+	setenv("FI_TCP_LINGER", "20", 1);
+	node_open(&b, OPTS());
+	before = heap_bytes();
+	for (int sender = 0; sender < 16; sender++) {
+		node_open(&a, OPTS());
+		pair_join(&a, &b);
+		ping(&a, &b);
+		for (int sent = 0, refusals = 0; sent < 8192 && refusals < 3;) {
+			refusals = fi_tinject(a.ep, buf, sizeof buf, a.peer, sent) ? refusals + 1 : 0;
+			sent += !refusals;
+			if (refusals)
+				drive_ms(1);
+		}
+		drive_ms(5);
+		node_close(&a);
+	}
+	CHECK_AT_MOST(heap_bytes() - before, 6 * BUDGET);
+	node_close(&b);
+}
+
 #define FLOOD 128
 #define FLOOD_LEN (256 * KIB)
 
