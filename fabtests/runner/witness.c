@@ -4,12 +4,13 @@
  * file named by FABTESTS_WITNESS:
  *
  *   fabric NAME MAJOR FILE   for each fabric opened; FILE holds the fabric's functions
- *   loaded NAME MAJOR -      at exit, for each provider that fi_getinfo would ask
+ *   loaded tcp MAJOR -       at exit, for the tcp provider that fi_getinfo would ask
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include <rdma/fabric.h>
 
@@ -48,7 +49,12 @@ __attribute__((destructor)) static void at_exit(void)
 
 	if (fi_getinfo(fi_version(), NULL, NULL, FI_PROV_ATTR_ONLY, NULL, &list))
 		return;
-	for (struct fi_info *info = list; info; info = info->next)
-		record("loaded", info->fabric_attr, "-");
+	/* Any further one of that name is hidden by the first. */
+	for (struct fi_info *info = list; info; info = info->next) {
+		if (!strcmp(info->fabric_attr->prov_name, "tcp")) {
+			record("loaded", info->fabric_attr, "-");
+			break;
+		}
+	}
 	fi_freeinfo(list);
 }
