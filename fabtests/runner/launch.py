@@ -35,7 +35,7 @@ def command(test: Test, setup: Setup, logs: Path) -> list[str]:
     # These tests ask for remote communication, for which the C provider does not offer loopback.
     if setup.has_c and test.group in ("complex", "multinode"):
         enter.append("--veth")
-    options = ["-vvv", "-t", test.group, "-T", str(setup.timeout), "-C", "as-client"]
+    options = ["-t", test.group, "-T", str(setup.timeout), "-C", "as-client"]
     options += ["-p", shlex.quote(str(logs / "bin"))]
     # With no exclusion of ours, the script would look for upstream's list.
     options += ["-e", f"^({'|'.join(test.others)})$"]
@@ -66,6 +66,8 @@ def launch(test: Test, setup: Setup, logs: Path) -> None:
             subprocess.run(
                 command(test, setup, logs),
                 cwd=logs,
+                # The script starts Python twice, which is slow through a version manager's shim.
+                env={**os.environ, "PATH": f"/usr/bin:{os.environ['PATH']}"},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

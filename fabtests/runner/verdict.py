@@ -100,7 +100,7 @@ def judge(test: Test, setup: Setup, skip: Skip | None, logs: Path) -> Result:
     problems = [problem for side in sides for problem in process_problems(test, setup, logs / side, bool(skip))]
 
     log = read(logs / "runfabtests.log")
-    ran = re.findall(r"^  result: (?!Excluded)(\w+) ?(.*)$", log, re.MULTILINE)
+    ran = re.findall(r"^fi_.*: *(Pass|Fail|Notrun) ?(.*)$", log, re.MULTILINE)
     if len(ran) != 1:
         problems.append(Problem("runfabtests.sh", f"gave {len(ran)} results", "\n".join(log.splitlines()[-10:])))
     result, counts = ran[0] if ran else ("", "")

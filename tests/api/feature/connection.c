@@ -255,6 +255,40 @@ TEST(messages_that_came_first_outlive_the_shutdown)
 	pair_close(&a, &b);
 }
 
+/* fabtests' fi_shared_ctx relies on this. */
+TEST(an_end_does_not_overtake_other_connections)
+{
+	struct fid_ep *first_a, *first_b;
+	union address listener;
+	struct node a, b;
+
+	pair_open(&a, &b, OPTS(.type = FI_EP_MSG));
+	post(&b, RECV, got, 1);
+	post(&b, RECV, got + 1, 1);
+	first_a = a.ep, first_b = b.ep;
+	a.ep = b.ep = NULL;
+	listener = node_name(&b);
+	node_connect(&a, &listener);
+	node_accept(&b);
+	expect_event(a.eq, FI_CONNECTED);
+	expect_event(b.eq, FI_CONNECTED);
+	post(&b, RECV, got + 2, 1);
+	post(&b, RECV, got + 3, 1);
+
+	b.paused = true;
+	OK(fi_inject(first_a, "x", 1, 0));
+	OK(fi_inject(a.ep, "y", 1, 0));
+	OK(fi_shutdown(first_a, 0));
+	OK(fi_shutdown(a.ep, 0));
+	drive_ms(10);
+	b.paused = false;
+	for (int i = 0; i < 4; i++)
+		CHECK_EQ(cq_next(b.rxcq).err, i < 2 ? 0 : FI_ECANCELED);
+	CLOSE(first_a);
+	CLOSE(first_b);
+	pair_close(&a, &b);
+}
+
 TEST(a_closed_endpoint_leaves_no_event)
 {
 	struct event event;
