@@ -15,7 +15,7 @@ use crate::os::socket::Tcp;
 use crate::sys::FI_CLASS_CONNREQ;
 
 /// This many finished handles keep their addresses, so that none names a new request too soon.
-const QUARANTINE: usize = 1024;
+const QUARANTINE: usize = 128;
 
 enum State {
     Open(Box<ConnRequest>),
