@@ -37,7 +37,7 @@ struct test {
 	const char *file, *name;
 	void (*run)(void);
 	int timeout; /* watchdog in seconds; 0 means 120 */
-	bool full;   /* runs only with --full */
+	bool full;   /* runs only with --full or --slow */
 };
 void test_register(const struct test *test);
 

@@ -147,14 +147,15 @@ static bool finish_one(bool verbose)
 int main(int argc, char **argv)
 {
 	int width = 4, running = 0, passed = 0, started = 0;
-	bool full = false, verbose = false;
+	bool quick = true, full = false, verbose = false;
 	regex_t pattern;
 
 	if (argc == 5 && !strcmp(argv[1], "--peer"))
 		return peer_main(argv + 2);
-	for (int option; (option = getopt(argc, argv, "cfj:v")) != -1;) {
+	for (int option; (option = getopt(argc, argv, "cfj:sv")) != -1;) {
 		CHECK(option != '?');
-		full |= option == 'f';
+		full |= option == 'f' || option == 's';
+		quick &= option != 's';
 		verbose |= option == 'v';
 		if (option == 'c')
 			use_c_provider();
@@ -163,7 +164,7 @@ int main(int argc, char **argv)
 	}
 	OK(regcomp(&pattern, optind < argc ? argv[optind] : "", REG_EXTENDED | REG_NOSUB));
 	for (size_t i = 0; i < job_count; i++) {
-		if ((jobs[i].test->full && !full) || regexec(&pattern, jobs[i].name, 0, NULL, 0))
+		if (!(jobs[i].test->full ? full : quick) || regexec(&pattern, jobs[i].name, 0, NULL, 0))
 			jobs[i].test = NULL;
 	}
 	regfree(&pattern);
