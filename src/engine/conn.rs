@@ -193,9 +193,7 @@ impl Core {
                 self.hot = Some((id, streak.wrapping_add(1)));
             }
             match (flow, conn.broken) {
-                (Err(fault), _) | (Ok(Flow::Blocked), Some(fault)) => {
-                    return self.close_conn(id, fault);
-                }
+                (Err(fault), _) | (Ok(Flow::Blocked), Some(fault)) => return self.lose(id, fault),
                 (Ok(Flow::Blocked), None) => conn.readable = false,
                 (Ok(Flow::More), _) => self.make_ready(id),
                 (Ok(Flow::Idle), _)
@@ -209,6 +207,19 @@ impl Core {
             }
         }
         self.flush(id);
+    }
+
+    /// The end of a MSG connection cancels receives. That must not overtake what the peer had sent
+    /// on its other connections, so it is reported after one more poll.
+    fn lose(&mut self, id: LinkId, fault: Fault) {
+        let endpoint = self.conns.get_mut(id).and_then(|conn| conn.endpoint);
+        if fault.errno() == Errno::CONNRESET
+            && endpoint.is_some_and(|key| !self.endpoints[key].is_rdm())
+        {
+            self.ended.push((id, fault));
+        } else {
+            self.close_conn(id, fault);
+        }
     }
 
     pub(super) fn flush(&mut self, id: LinkId) {

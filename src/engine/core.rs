@@ -12,7 +12,7 @@ use super::endpoint::Endpoint;
 use super::listen::{Greeting, Listening};
 use crate::net::{Event, Net, Time};
 use crate::proto::list::{Arena, List};
-use crate::proto::{LinkId, Shared};
+use crate::proto::{Fault, LinkId, Shared};
 use crate::settings::Settings;
 use crate::table::mr::MrTable;
 
@@ -100,6 +100,8 @@ pub struct Core {
     pub(super) timers: Timers,
     /// Connections with work that their sockets will not announce again.
     pub(super) ready: VecDeque<LinkId>,
+    /// Connections that have been read to their end.
+    pub(super) ended: Vec<(LinkId, Fault)>,
     /// Connections whose output waits for more, and since when the first one has.
     pub(super) held: Vec<LinkId>,
     pub(super) held_since: Time,
@@ -132,6 +134,7 @@ impl Core {
                 alarm: None,
             },
             ready: VecDeque::new(),
+            ended: Vec::new(),
             held: Vec::new(),
             held_since: Time::ZERO,
             may_hold: false,
@@ -174,7 +177,8 @@ impl Core {
     }
 
     fn end_turn(&mut self, poll: bool) {
-        let mut events = take(&mut self.events);
+        let (mut events, ended) = (take(&mut self.events), take(&mut self.ended));
+        let poll = poll || !ended.is_empty();
         if poll {
             self.polled = self.turned;
             self.net.poll(&mut events);
@@ -194,6 +198,9 @@ impl Core {
                 conn.is_ready = false;
                 self.service(id);
             }
+        }
+        for (id, fault) in ended {
+            self.close_conn(id, fault);
         }
         for event in events.drain(..) {
             match event.token.into() {
@@ -224,7 +231,7 @@ impl Core {
 
     /// Whether a turn has something to do although no event is pending.
     pub fn has_work(&self) -> bool {
-        !self.ready.is_empty()
+        !self.ready.is_empty() || !self.ended.is_empty()
     }
 
     pub(super) fn wake_sleepers(&mut self) {
@@ -232,9 +239,13 @@ impl Core {
         self.timers.wake_by(self.turned);
     }
 
+    pub fn has_conns(&self) -> bool {
+        !self.conns.is_empty()
+    }
+
     /// Whether connections are all that is left.
     pub fn is_lingering(&self) -> bool {
-        self.endpoints.is_empty() && !self.conns.is_empty()
+        self.endpoints.is_empty() && self.has_conns()
     }
 
     /// Whether everything has been given back.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::conn::token;
 use super::core::Core;
-use super::listen::ConnRequest;
+use super::listen::{ConnRequest, ListenerId};
 use super::rdm::Rdm;
 use crate::error::Errno;
 use crate::net::{Stream, Tuning, Watched};
@@ -205,6 +205,39 @@ impl Core {
         conns.into_iter().for_each(|id| self.orphan(id));
         self.endpoints.remove(endpoint.0);
         self.shared.remove_port(port);
+    }
+
+    /// For a process that exits with endpoints open. Tells whether connections should get to linger,
+    /// and then has parted them all from the application's memory.
+    pub fn prepare_to_exit(&mut self) -> bool {
+        self.flush_held();
+        if !self
+            .conns
+            .iter()
+            .any(|(_, conn)| conn.link.has_injects(&self.shared))
+        {
+            return self.is_lingering();
+        }
+        // Other threads may still be reading queues, and must not take this for a failure.
+        for (_, port) in &mut self.shared.ports {
+            port.tx.fill(Default::default());
+            port.rx
+                .iter_mut()
+                .for_each(|rx| rx.binding = Default::default());
+        }
+        for key in self
+            .listeners
+            .iter()
+            .map(|(key, _)| key)
+            .collect::<Vec<_>>()
+        {
+            self.close_listener(ListenerId(key));
+        }
+        self.conns
+            .select(|_| true)
+            .into_iter()
+            .for_each(|id| self.orphan(id));
+        true
     }
 
     /// Closes one transmit context of a scalable endpoint.

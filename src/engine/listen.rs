@@ -99,9 +99,10 @@ impl Core {
                 self.take_greeting(key);
             }
         }
-        let mut listening = self.listeners.remove(listener);
-        self.timers
-            .set(&mut listening.timer, Token::Listener(listener), None);
+        if let Some(mut listening) = self.listeners.try_remove(listener) {
+            self.timers
+                .set(&mut listening.timer, Token::Listener(listener), None);
+        }
     }
 
     pub(super) fn accept_all(&mut self, listener: usize) {

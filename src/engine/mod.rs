@@ -101,7 +101,9 @@ impl Drop for Running {
     fn drop(&mut self) {
         self.0.stop_worker();
         if let Ok(mut state) = self.0.lock() {
-            self.0.linger(&mut state.core);
+            if state.core.is_lingering() {
+                self.0.linger(&mut state.core);
+            }
             debug_assert!(
                 state.core.is_empty() || std::thread::panicking(),
                 "an engine has lost track of an entry"
@@ -178,11 +180,11 @@ impl Engine {
         self.exported.store(true, Ordering::Relaxed);
     }
 
-    /// Runs until no connection is left. All belong to closed endpoints, so each has a deadline.
+    /// Runs until no connection is left. All must be orphans, which have deadlines.
     fn linger(&self, core: &mut Core) {
-        while core.is_lingering() {
+        while core.has_conns() {
             core.full_turn();
-            if core.is_lingering() && !core.has_work() {
+            if core.has_conns() && !core.has_work() {
                 wait::sleep(&mut [wait::readable(self.as_raw_fd())], None);
             }
         }

@@ -187,7 +187,7 @@ impl Engine {
     }
 }
 
-/// Sends what is held, and lets closed endpoints linger, in a process that exits with domains open.
+/// Delivers what the application takes for sent, in a process that exits with domains open.
 pub fn finish_at_exit() {
     let Ok(threaded) = THREADED.try_lock().map(|threaded| threaded.clone()) else {
         return;
@@ -200,8 +200,9 @@ pub fn finish_at_exit() {
         // The exit may have interrupted the lock's holder, so waiting for it could be for ever.
         for _ in 0..100 {
             if let Ok(mut state) = engine.state.try_lock() {
-                state.core.flush_held();
-                engine.linger(&mut state.core);
+                if state.core.prepare_to_exit() {
+                    engine.linger(&mut state.core);
+                }
                 // Buffers on the stack of `main` are gone by now.
                 state.worker.available = false;
                 break;

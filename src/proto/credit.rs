@@ -13,6 +13,12 @@ pub const SMALL: usize = 128;
 pub const ENVELOPE_COST: usize = 256;
 const FIRST_WINDOW: usize = 128 << 10;
 const MAX_WINDOW: usize = 16 << 20;
+/// The slots of a new peer, and those that it gets if unexpected messages are at their limit.
+const FIRST_SLOTS: usize = 4096;
+const FEW_SLOTS: usize = 64;
+/// Slots stop growing at one message for this many bytes of budget, but not below the minimum.
+const BUDGET_PER_MESSAGE: usize = 512;
+const MIN_MESSAGES: usize = 16384;
 
 /// The memory for unexpected data.
 #[derive(Debug)]
@@ -21,6 +27,8 @@ pub struct Budget {
     stored: usize,
     /// The sum of all windows.
     promised: usize,
+    /// Unexpected messages of all peers.
+    pub messages: usize,
 }
 
 impl Budget {
@@ -29,15 +37,22 @@ impl Budget {
             limit,
             stored: 0,
             promised: 0,
+            messages: 0,
         }
     }
 
     pub fn is_unused(&self) -> bool {
-        self.stored == 0 && self.promised == 0
+        self.stored == 0 && self.promised == 0 && self.messages == 0
     }
 
     fn free(&self) -> usize {
         self.limit.saturating_sub(self.stored + self.promised)
+    }
+
+    fn spare_messages(&self) -> usize {
+        (self.limit / BUDGET_PER_MESSAGE)
+            .max(MIN_MESSAGES)
+            .saturating_sub(self.messages)
     }
 
     pub fn charge(&mut self, bytes: usize) -> bool {
@@ -77,7 +92,7 @@ pub struct Grant {
 impl Grant {
     pub fn new(budget: &mut Budget) -> Self {
         let window = budget.promise(FIRST_WINDOW, 64);
-        let slots = (budget.limit / 1024).clamp(1 << 14, 1 << 18);
+        let slots = budget.spare_messages().clamp(FEW_SLOTS, FIRST_SLOTS);
         Self {
             window,
             bytes: window,
@@ -108,8 +123,18 @@ impl Grant {
         Ok(())
     }
 
-    /// Whether every slot holds a message that has no receive.
-    pub fn is_exhausted(&self) -> bool {
+    /// A message has found no receive and keeps its slot. Adds slots while the limit allows, and
+    /// tells whether the peer is left without any.
+    pub fn keep_slot(&mut self, budget: &Budget) -> bool {
+        let open = self.slots + self.freed;
+        if open < FIRST_SLOTS.min(self.slot_count) / 2 {
+            let more = budget
+                .spare_messages()
+                .saturating_sub(open)
+                .min(FIRST_SLOTS);
+            self.slot_count += more;
+            self.freed += more;
+        }
         self.slot_count > 0 && self.slots + self.freed == 0
     }
 
@@ -139,7 +164,7 @@ impl Grant {
     pub fn is_due(&self, ride: bool) -> bool {
         let part = if ride { 8 } else { 2 };
         self.window - self.bytes > self.window / part
-            || self.freed > self.slots.min(self.slot_count / part)
+            || self.freed > self.slots.min(FIRST_SLOTS / part)
     }
 
     pub fn renew(&mut self) -> Frame {

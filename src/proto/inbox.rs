@@ -318,6 +318,7 @@ impl Shared {
             .unexpected
             .push(message.envelope.label(), message);
         self.ports[port].count_unexpected(true);
+        self.budget.messages += 1;
         Place { inbox, tagged, key }
     }
 
@@ -328,6 +329,7 @@ impl Shared {
     pub(super) fn take_message(&mut self, place: Place) -> Message {
         let message = self.unexpected_at(place).remove(place.key);
         self.ports[message.envelope.port].count_unexpected(false);
+        self.budget.messages -= 1;
         message
     }
 

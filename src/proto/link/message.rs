@@ -58,7 +58,7 @@ impl Link {
             },
         };
         match dest {
-            Dest::Waiting(_) if self.grant.is_exhausted() => {
+            Dest::Waiting(_) if self.grant.keep_slot(&shared.budget) => {
                 self.warn_of_budget(len, "FI_TCP_UNEXPECTED_BYTES", shared)
             }
             Dest::Waiting(_) => {}
