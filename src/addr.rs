@@ -62,6 +62,14 @@ pub fn format_of(addr: SocketAddr) -> u32 {
     }
 }
 
+/// Any address and port, in the family of `addr`.
+pub fn wildcard_for(addr: SocketAddr) -> SocketAddr {
+    match addr {
+        SocketAddr::V4(_) => (Ipv4Addr::UNSPECIFIED, 0).into(),
+        SocketAddr::V6(_) => (Ipv6Addr::UNSPECIFIED, 0).into(),
+    }
+}
+
 /// Whether `addr` can be written in the address format `format`.
 pub fn fits(addr: SocketAddr, format: u32) -> bool {
     !matches!(format, FI_SOCKADDR_IN | FI_SOCKADDR_IN6) || format == format_of(addr)

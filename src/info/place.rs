@@ -120,7 +120,9 @@ fn addresses(query: &Query, hints: &Info) -> Result<(Option<SocketAddr>, Option<
     }
     let routed = |dest| {
         let report = |error: &Errno| tracing::info!("no source address for {dest}: {error}");
-        source_for(dest).inspect_err(report).ok()
+        // libfabric 1.17's rxm crashes on an entry that has a destination but no source.
+        let fallback = (query.flags & LAYERED != 0).then(|| addr::wildcard_for(dest));
+        source_for(dest).inspect_err(report).ok().or(fallback)
     };
     Ok((src.or_else(|| dest.and_then(routed)), dest))
 }

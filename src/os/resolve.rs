@@ -82,11 +82,7 @@ fn look_up(
 
 /// The local address, with port 0, from which `dest` is reached. Nothing is sent.
 pub fn source_for(dest: SocketAddr) -> Result<SocketAddr> {
-    let any = match dest {
-        SocketAddr::V4(_) => SocketAddr::from(([0; 4], 0)),
-        SocketAddr::V6(_) => SocketAddr::from(([0u16; 8], 0)),
-    };
-    let socket = UdpSocket::bind(any)?;
+    let socket = UdpSocket::bind(addr::wildcard_for(dest))?;
     socket.connect(dest)?;
     let mut source = socket.local_addr()?;
     source.set_port(0);

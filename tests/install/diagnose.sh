@@ -45,7 +45,7 @@ check_diagnose_explains_bad_surroundings() {
     says 2 'timeout must be' -- diagnose -- --timeout -1
 }
 
-# A namespace `far` at 10.77.0.2, behind a veth pair.
+# A namespace `far` at 10.77.0.2, behind a veth pair. Its loopback stays down, which is the harder case.
 two_nodes() {
     ip netns add far
     ip link add name near up type veth peer name far netns far
