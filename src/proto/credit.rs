@@ -49,10 +49,12 @@ impl Budget {
         self.limit.saturating_sub(self.stored + self.promised)
     }
 
+    fn message_limit(&self) -> usize {
+        (self.limit / BUDGET_PER_MESSAGE).max(MIN_MESSAGES)
+    }
+
     fn spare_messages(&self) -> usize {
-        (self.limit / BUDGET_PER_MESSAGE)
-            .max(MIN_MESSAGES)
-            .saturating_sub(self.messages)
+        self.message_limit().saturating_sub(self.messages)
     }
 
     pub fn charge(&mut self, bytes: usize) -> bool {
@@ -83,6 +85,7 @@ pub struct Grant {
     window: usize,
     /// The part of the window that the peer has not used.
     bytes: usize,
+    /// The most slots that it can have had at once.
     slot_count: usize,
     slots: usize,
     /// Slots that are free again, which the peer does not know yet.
@@ -132,14 +135,15 @@ impl Grant {
                 .spare_messages()
                 .saturating_sub(open)
                 .min(FIRST_SLOTS);
-            self.slot_count += more;
+            self.slot_count = (self.slot_count + more).min(budget.message_limit() + FIRST_SLOTS);
             self.freed += more;
         }
         self.slot_count > 0 && self.slots + self.freed == 0
     }
 
+    /// Slots that were added for a backlog go with it.
     pub fn free_slot(&mut self) {
-        self.freed += usize::from(self.slot_count > 0);
+        self.freed += usize::from(self.slot_count > 0 && self.slots + self.freed < FIRST_SLOTS);
     }
 
     /// Charges for a payload that was sent against credit. If the budget has nothing to spare, the
