@@ -27,6 +27,7 @@ static struct ledger {
 	uint64_t seed;
 	_Atomic int checkpoint; /* odd: stop sending */
 	_Atomic bool over;
+	_Atomic unsigned stuck; /* a bit for each worker that should describe itself */
 	_Atomic uint64_t messages, failures;
 	struct {
 		_Atomic uint64_t life;
@@ -199,6 +200,16 @@ static bool take_completions(void)
 	return any;
 }
 
+static void describe_operations(void)
+{
+	for (struct operation *op = self.operations; op < self.operations + WINDOW; op++) {
+		if (op->doing != IDLE)
+			fprintf(stderr, "worker %d has kind %d of %zu bytes under way to worker %d%s\n",
+				self.index, op->doing, op->len, op->to,
+				op->to_life == ledger->worker[op->to].life ? "" : ", who was killed");
+	}
+}
+
 static void work(void)
 {
 	while (!ledger->over) {
@@ -213,6 +224,10 @@ static void work(void)
 		if (!outstanding && checkpoint % 2) {
 			ledger->worker[self.index].heap = heap_bytes();
 			ledger->worker[self.index].quiet_at = checkpoint;
+		}
+		if (ledger->stuck >> self.index & 1) {
+			describe_operations();
+			pause();
 		}
 		sleep_ms(busy ? ledger->pause_ms : 1);
 	}
@@ -288,9 +303,24 @@ static uint64_t current(const struct stream *stream, int from, int to)
 	return lives ? stream->count : 0;
 }
 
+static void give_up(const char *what, int from, int to)
+{
+	ledger->stuck = 1 << from | 1 << to;
+	sleep_ms(1000);
+	if (ledger->hosts)
+		shell("ip -all netns exec ss -tnoH '( sport %d or dport %d or sport %d or dport %d )' >&2",
+		      7000 + from, 7000 + from, 7000 + to, 7000 + to);
+	FAIL("from worker %d to %d, timed out waiting for %s", from, to, what);
+}
+
+#define AWAIT(cond, from, to)                                                              \
+	for (int64_t start_ = now_ms(); !(cond); usleep(500))                              \
+		if (now_ms() - start_ > 30000)                                             \
+	give_up(#cond, from, to)
+
 static void await_traffic(int from, int to)
 {
-	UNTIL(current(&ledger->worker[to].received[from], from, to));
+	AWAIT(current(&ledger->worker[to].received[from], from, to), from, to);
 }
 
 static void checkpoint(void)
@@ -301,10 +331,10 @@ static void checkpoint(void)
 		await_traffic(i / ledger->workers, i % ledger->workers);
 	number = ++ledger->checkpoint;
 	for (int from = 0; from < ledger->workers; from++) {
-		UNTIL(ledger->worker[from].quiet_at == number);
+		AWAIT(ledger->worker[from].quiet_at == number, from, from);
 		for (int to = 0; to < ledger->workers; to++)
-			UNTIL(current(&ledger->worker[to].received[from], from, to) ==
-			      current(&ledger->worker[from].sent[to], from, to));
+			AWAIT(current(&ledger->worker[to].received[from], from, to) ==
+			      current(&ledger->worker[from].sent[to], from, to), from, to);
 	}
 }
 

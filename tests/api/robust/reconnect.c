@@ -182,6 +182,31 @@ TEST(a_higher_peer_that_was_dialled_comes_back_unannounced)
 	reboot(true, 1);
 }
 
+/* The higher side keeps its own attempt, so it has to find out that the attempt is dead. */
+TEST(a_peer_that_died_before_it_answered_comes_back_unannounced)
+{
+	const struct node_opts *opts = OPTS(.port = 7000);
+	struct node a, b;
+	char byte = 0;
+
+	network_open(0);
+	node_open(&a, OPTS(.port = 7001));
+	node_open(&b, opts);
+	pair_join(&a, &b);
+	b.paused = true;
+	post(&a, TSEND, &byte, 1);
+	drive_ms(100);
+	host_drop(0, "tcp flags & (fin | rst) != 0");
+	node_close(&b);
+	host_drop(0, NULL);
+
+	node_open(&b, opts);
+	pair_join(&a, &b);
+	ping(&b, &a);
+	expect(a.txcq, &byte);
+	pair_close(&a, &b);
+}
+
 /* A late request of the peer's former self looks like a restart. The peer must learn that its
  * connection has been given up, or it would wait for answers for ever. */
 TEST(a_peer_whose_connection_is_replaced_finds_out)
