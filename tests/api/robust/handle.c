@@ -48,7 +48,7 @@ TEST(objects_of_another_provider)
 	struct fi_info *info, *hints = fi_allocinfo();
 	struct node udp = { 0 }, rdm, msg;
 
-	setenv("FI_PROVIDER", "tcp,udp", 1);
+	setenv("FI_PROVIDER", "^ofi_rxm,ofi_rxd,ofi_mrail", 1);
 	hints->fabric_attr->prov_name = strdup("udp");
 	hints->ep_attr->type = FI_EP_DGRAM;
 	OK(fi_getinfo(API_VERSION, "127.0.0.1", NULL, FI_SOURCE, hints, &info));

@@ -134,6 +134,28 @@ TEST(a_first_inject_reaches_a_late_peer_without_another_call)
 	pair_close(&a, &b);
 }
 
+/* To the receiver, the second endpoint is a restart of the first, which has not delivered yet. */
+TEST(injects_survive_a_successor_at_the_same_address)
+{
+	struct node a, b;
+	int got, sum = 0;
+
+	node_open(&a, OPTS(.port = 7000));
+	node_open(&b, OPTS());
+	pair_join(&a, &b);
+	for (int i = 1; i <= 2; i++) {
+		OK(fi_inject(a.ep, &i, sizeof i, a.peer));
+		CLOSE(a.ep);
+		node_endpoint(&a, a.info);
+	}
+	for (int i = 0; i < 2; i++, sum += got) {
+		post(&b, RECV, &got, sizeof got);
+		expect(b.rxcq, &got);
+	}
+	CHECK_EQ(sum, 3);
+	pair_close(&a, &b);
+}
+
 #define PIECES 64
 #define PIECE (64 * KIB)
 

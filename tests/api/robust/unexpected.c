@@ -240,12 +240,34 @@ TEST(the_budget_returns_from_peers_that_have_left)
 	free(buf);
 }
 
-/* The number of unmatched messages is bounded too. At the bound the sender holds the rest. */
+/* The number of unmatched messages is bounded too: for this budget, by this. */
+#define MESSAGE_LIMIT 16384
+
+/* Injects consecutive tags until `least` are accepted and the next is refused for a while. */
+static size_t inject_until_refused(struct node *from, uint64_t first_tag, size_t least)
+{
+	size_t accepted = 0;
+	char buf[128];
+
+	for (struct waiter waiter = { 0 }; waiter.turns < 30 || accepted < least;) {
+		ssize_t ret;
+
+		fill(buf, sizeof buf, first_tag + accepted);
+		if ((ret = fi_tinject(from->ep, buf, sizeof buf, from->peer, first_tag + accepted))) {
+			CHECK_EQ(ret, -FI_EAGAIN);
+			wait_turn(&waiter, HERE, "room for an inject");
+		} else {
+			CHECK(++accepted <= MESSAGE_LIMIT + from->info->tx_attr->size);
+			waiter.turns = 0;
+		}
+	}
+	return accepted;
+}
+
 TEST(small_messages_without_receives_end_in_a_full_queue_and_a_warning)
 {
-	const size_t slots = 16384;
-	size_t accepted = 0;
 	struct node a, b;
+	size_t accepted;
 	int64_t before;
 	char buf[128];
 
@@ -253,22 +275,36 @@ TEST(small_messages_without_receives_end_in_a_full_queue_and_a_warning)
 	pair_open(&a, &b, OPTS());
 	ping(&a, &b);
 	before = heap_bytes();
-	for (int refusals = 0; refusals < 3 || accepted < slots;) {
-		ssize_t ret;
-
-		fill(buf, sizeof buf, accepted);
-		ret = fi_tinject(a.ep, buf, sizeof buf, a.peer, accepted);
-		refusals = ret ? refusals + 1 : 0;
-		accepted += !ret;
-		CHECK((!ret || ret == -FI_EAGAIN) && accepted <= slots + a.info->tx_attr->size);
-		if (ret)
-			drive_ms(5);
-	}
-	CHECK_AT_MOST(heap_bytes() - before, slots * 640);
+	accepted = inject_until_refused(&a, 0, MESSAGE_LIMIT);
+	UNTIL(log_count("FI_TCP_UNEXPECTED_BYTES"));
+	CHECK_AT_MOST(heap_bytes() - before, MESSAGE_LIMIT * 640);
 	ping(&b, &a);
-	for (size_t i = 0; i < accepted; i++)
+	for (size_t i = accepted; i--;)
 		receive_one(&b, TRECV, buf, sizeof buf, i);
+	ping(&a, &b);
 	CHECK_EQ(log_count("FI_TCP_UNEXPECTED_BYTES"), 1);
+	pair_close(&a, &b);
+}
+
+TEST(a_sender_goes_on_once_the_backlog_of_another_is_gone)
+{
+	struct node hog, a, b;
+	size_t accepted;
+	char buf[128];
+
+	set_budget();
+	pair_open(&hog, &b, OPTS());
+	accepted = inject_until_refused(&hog, 0, MESSAGE_LIMIT);
+	UNTIL(log_count("FI_TCP_UNEXPECTED_BYTES"));
+	node_open(&a, OPTS());
+	pair_join(&a, &b);
+	ping(&a, &b);
+	inject_until_refused(&a, 2 * MESSAGE_LIMIT, 1);
+	drive_ms(20);
+	while (accepted--)
+		receive_one(&b, TRECV, buf, sizeof buf, accepted);
+	ping(&a, &b);
+	node_close(&hog);
 	pair_close(&a, &b);
 }
 
