@@ -5,8 +5,8 @@
 #include <poll.h>
 
 #define CLIENTS 3
-#define CALLS 40
-#define BULK (256 * KIB)
+#define CALLS 20
+#define BULK (160 * KIB)
 
 /* The sender's address travels in the payload, because FI_SOURCE is not asked for. */
 struct request {

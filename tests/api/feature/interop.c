@@ -64,7 +64,7 @@ static void carry(struct peer *other, struct node *node, bool initiator, struct 
 
 static void every_frame(struct peer *other, struct node *node, bool leads)
 {
-	static const size_t sizes[] = { 0, 1, 9000, 20000, sizeof local };
+	static const size_t sizes[] = { 0, 1, 9000, 20000, 400001 };
 	static const uint64_t flags[] = { 0, FI_REMOTE_CQ_DATA, FI_TRANSMIT_COMPLETE,
 					  FI_DELIVERY_COMPLETE | FI_REMOTE_CQ_DATA };
 	uint64_t seed = 0;

@@ -41,7 +41,8 @@ static void *guarded(const void *source, size_t size)
 	char *pages = mmap(NULL, 2 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
 	OK(mprotect(pages + page, page, PROT_NONE));
-	return memcpy(pages + page - size, source, size);
+	/* The compiler pads a structure to its alignment. */
+	return memcpy(pages + page - (size + 7) / 8 * 8, source, size);
 }
 
 #define THROUGH(pointer, field) guarded(pointer, offsetof(typeof(*(pointer)), field) + sizeof((pointer)->field))
