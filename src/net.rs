@@ -29,6 +29,8 @@ pub struct Tuning {
     pub nodelay: bool,
     /// How long a host may stay silent before it counts as gone.
     pub keepalive: Option<Duration>,
+    /// Ask the peer's host at once whether it still knows the connection.
+    pub probing: bool,
 }
 
 /// How the bytes that a stream has accepted are getting on.

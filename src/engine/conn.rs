@@ -9,11 +9,14 @@ use super::dial::Dial;
 use super::post::Burst;
 use crate::addr::Addr;
 use crate::error::Errno;
-use crate::net::{Event, Stream, Time, Transit, Watched};
+use crate::net::{Event, Stream, Time, Transit, Tuning, Watched};
 use crate::proto::{Fault, Flow, Link, LinkId, Links};
 
 /// Nothing announces that the peer has acknowledged everything, so a lingering connection looks.
 const LINGER_PAUSES: (Duration, Duration) = (Duration::from_micros(200), Duration::from_millis(50));
+
+/// How long a connection in doubt is probed for.
+const PROBE_TIME: Duration = Duration::from_secs(3);
 
 pub(super) struct Conn {
     pub link: Link,
@@ -38,6 +41,7 @@ pub(super) struct Conn {
     /// Sending has failed. What has arrived is read before that is reported.
     broken: Option<Fault>,
     unattended: bool,
+    probing: bool,
     generation: u32,
 }
 
@@ -54,7 +58,7 @@ impl Conn {
     }
 
     pub fn set_stream(&mut self, stream: Option<Watched<dyn Stream>>) {
-        self.stream = stream;
+        (self.stream, self.probing) = (stream, false);
         (self.readable, self.writable, self.hangup) = (true, true, false);
     }
 
@@ -138,6 +142,7 @@ impl Core {
             hangup: false,
             broken: None,
             unattended: false,
+            probing: false,
             generation: id.generation,
         });
         id
@@ -277,6 +282,37 @@ impl Core {
         }
     }
 
+    /// The peer asks for a new connection although this one seems alive. If its host has forgotten
+    /// this one, a probe draws the reset that makes way for the next request.
+    pub(super) fn probe(&mut self, id: LinkId) {
+        if self.set_probing(id, true) {
+            self.schedule(id, Some(self.net.now() + PROBE_TIME));
+        }
+        if let Some(conn) = self.conns.get_mut(id).filter(|conn| conn.is_open()) {
+            conn.link.probe(&mut self.shared);
+            self.flush(id);
+        }
+    }
+
+    /// Tells whether that is a change.
+    pub(super) fn set_probing(&mut self, id: LinkId, probing: bool) -> bool {
+        let Some(conn) = self
+            .conns
+            .get_mut(id)
+            .filter(|conn| conn.probing != probing)
+        else {
+            return false;
+        };
+        conn.probing = probing;
+        if let Some((stream, endpoint)) = conn.stream.as_mut().zip(conn.endpoint) {
+            stream.tune(Tuning {
+                probing,
+                ..self.endpoints[endpoint].options.tuning
+            });
+        }
+        true
+    }
+
     /// Starts to close a connection in good order, for at most the linger time.
     pub(super) fn end(&mut self, id: LinkId) {
         self.detach(id, None);
@@ -349,6 +385,7 @@ impl Core {
         let Some(id) = self.conns.id(key) else {
             return;
         };
+        self.set_probing(id, false);
         let (conn, now) = (&mut self.conns.all[key], self.turned);
         conn.timer = None;
         let transit = conn

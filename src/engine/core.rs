@@ -224,6 +224,7 @@ impl Core {
     /// Lets links read on that were stalled.
     #[inline]
     pub fn resume_woken(&mut self) {
+        self.shared.relieve_starved(&mut self.conns);
         while let Some(id) = self.shared.woken.pop() {
             self.service(id);
         }

@@ -222,7 +222,16 @@ impl Core {
             );
         }
         self.schedule(id, None);
+        self.set_probing(id, false);
         self.update_attention(id);
+        // An orphan's peer may have finished its side already, and still reads.
+        if self
+            .conns
+            .get_mut(id)
+            .is_some_and(|conn| conn.endpoint.is_none())
+        {
+            self.flush(id);
+        }
         self.service(id);
     }
 }

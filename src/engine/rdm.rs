@@ -209,6 +209,7 @@ impl Core {
             && !request.hello.has(Features::FRAMES)
         {
             dial.rival = Some(request);
+            self.probe(id);
             return Ok(());
         }
         let responded = self.respond(id, request.stream, &request.hello, &response.encode());
@@ -252,10 +253,8 @@ impl Core {
             }
             _ if alias => Verdict::AcceptAside,
             Some(_) if peer > own => Verdict::Accept(Some(id)),
-            Some(_) => Verdict::Reject,
-            None => {
-                conn.link.probe(&mut self.shared);
-                self.flush(id);
+            _ => {
+                self.probe(id);
                 Verdict::Reject
             }
         }

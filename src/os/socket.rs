@@ -240,6 +240,15 @@ impl Stream for Tcp {
             // Otherwise probes of a closed window back off to two minutes apart.
             let pause = (limit / 4).as_millis().clamp(1000, 120_000);
             let _ = self.set_option(libc::IPPROTO_TCP, TCP_RTO_MAX_MS, pause as c_int);
+        } else {
+            optional("SO_KEEPALIVE", self.0.set_keepalive(false));
+        }
+        if tuning.probing {
+            optional(
+                "TCP_KEEPIDLE",
+                self.0
+                    .set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(1))),
+            );
         }
     }
 

@@ -53,7 +53,7 @@ impl Budget {
         (self.limit / BUDGET_PER_MESSAGE).max(MIN_MESSAGES)
     }
 
-    fn spare_messages(&self) -> usize {
+    pub fn spare_messages(&self) -> usize {
         self.message_limit().saturating_sub(self.messages)
     }
 

@@ -11,6 +11,7 @@ mod port;
 mod receive;
 mod transmit;
 
+use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
 
@@ -92,6 +93,8 @@ pub struct Shared {
     budget: Budget,
     /// Links that wait for budget.
     stalled: Vec<LinkId>,
+    /// Links whose peers have run out of slots.
+    starved: BTreeSet<LinkId>,
     warned_of_budget: bool,
     staging: Vec<u8>,
     scratch: Vec<u8>,
@@ -113,6 +116,7 @@ impl Shared {
             pool: Pool::new(IDLE_POOL.min(settings.unexpected_bytes / 4).max(1 << 20)),
             budget: Budget::new(settings.unexpected_bytes),
             stalled: Vec::new(),
+            starved: BTreeSet::new(),
             warned_of_budget: false,
             staging: Vec::new(),
             scratch: Vec::new(),
@@ -131,6 +135,21 @@ impl Shared {
             && self.outcomes.items.is_empty()
             && self.multi_recvs.is_empty()
             && self.budget.is_unused()
+    }
+
+    /// Passes the room that other peers' messages have left on to those without slots, and wakes
+    /// their links to say so.
+    #[inline]
+    pub fn relieve_starved(&mut self, links: &mut impl Links) {
+        while !self.starved.is_empty()
+            && self.budget.spare_messages() > 0
+            && let Some(id) = self.starved.pop_first()
+        {
+            if let Some(link) = links.get(id) {
+                link.relieve(self);
+                self.woken.push(id);
+            }
+        }
     }
 
     fn wake_stalled(&mut self) {

@@ -201,6 +201,7 @@ impl Endpoint {
             tuning: Tuning {
                 nodelay: settings.nodelay.unwrap_or(!bulk),
                 keepalive: settings.keepalive_timeout,
+                probing: false,
             },
             key: self.key.as_deref().map(Arc::from),
             tx_size: self.info.tx.size,

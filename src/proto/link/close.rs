@@ -19,6 +19,7 @@ impl Link {
             .map(|key| shared.incoming.items.remove(key));
         self.stop_sending(error, shared);
         self.grant.revoke(&mut shared.budget);
+        shared.starved.remove(&self.id);
         shared.wake_stalled();
     }
 

@@ -59,7 +59,8 @@ impl Link {
         };
         match dest {
             Dest::Waiting(_) if self.grant.keep_slot(&shared.budget) => {
-                self.warn_of_budget(len, "FI_TCP_UNEXPECTED_BYTES", shared)
+                shared.starved.insert(self.id);
+                self.warn_of_budget(len, "FI_TCP_UNEXPECTED_BYTES", shared);
             }
             Dest::Waiting(_) => {}
             // No receive bounds these, so the slot has to.
@@ -236,6 +237,11 @@ impl Link {
     pub(in crate::proto) fn free_slot(&mut self) -> bool {
         self.grant.free_slot();
         !self.replies.is_empty() || self.grant.is_due(false)
+    }
+
+    /// Gives slots to a peer that has none, now that the limit allows.
+    pub(in crate::proto) fn relieve(&mut self, shared: &Shared) {
+        self.grant.keep_slot(&shared.budget);
     }
 
     /// Reports something that is done, after all that was matched before it.
