@@ -129,6 +129,20 @@ TEST_BOTH(shared_receives_outlive_an_endpoint)
 	close_shared(&s);
 }
 
+TEST(a_shared_receive_can_be_directed)
+{
+	struct shared s;
+
+	open_shared(&s, FI_EP_RDM, true, false);
+	for (int i = 1; i >= 0; i--)
+		post_on(s.srx, s.client[i], TRECV, got[i], 8);
+	for (int i = 0; i < 2; i++) {
+		post(&s.clients[i], TSEND, "x", 1, .form = BY_INJECT);
+		CHECK_EQ(expect(s.cq[i], got[i]).source, s.client[i]);
+	}
+	close_shared(&s);
+}
+
 TEST_BOTH(a_shared_multi_receive_buffer)
 {
 	struct shared s;

@@ -76,6 +76,25 @@ TEST_BOTH(release_is_reported_under_selective_completion)
 	pair_close(&a, &b);
 }
 
+TEST_BOTH(the_default_flag_applies_only_to_untagged_receives)
+{
+	struct node a, b;
+
+	open_multi(&a, &b, type, 0);
+	OK(fi_control(&b.ep->fid, FI_SETOPSFLAG, &(uint64_t){ FI_RECV | FI_MULTI_RECV }));
+	post(&b, RECV, pool[0], sizeof pool[0], .form = BY_PLAIN);
+	post(&b, TRECV, pool[1], sizeof pool[1], .form = BY_PLAIN);
+	for (int i = 0; i < 2; i++) {
+		send_filled(&a, 10);
+		CHECK(expect(b.rxcq, pool[0]).buf == pool[0] + 10 * i);
+		post(&a, TSEND, sent, 10, .form = BY_INJECT);
+		if (!i)
+			expect(b.rxcq, pool[1]);
+	}
+	expect_none(b.rxcq);
+	pair_close(&a, &b);
+}
+
 TEST_BOTH(cancel_releases_the_buffer)
 {
 	struct node a, b;
