@@ -89,7 +89,8 @@ impl Core {
             let (unsent, unanswered) = conn.link.depths();
             peer.unsent += unsent;
             peer.unanswered += unanswered;
-            if conn.attached || peer.state == PeerState::Disconnected {
+            let speaks = conn.attached || peer.state == PeerState::Disconnected;
+if conn.link.is_paused(&self.shared) || (speaks && peer.state != PeerState::Stalled) {
                 peer.state = match &conn.dial {
                     Some(_) => PeerState::Connecting,
                     None if conn.link.is_paused(&self.shared) => PeerState::Stalled,
