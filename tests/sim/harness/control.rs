@@ -1,0 +1,321 @@
+//! Applications that open, connect and close things.
+
+use std::sync::Arc;
+use std::sync::mpsc::channel;
+
+use tcp_fi::engine::{CmEvent, Core, Options};
+use tcp_fi::mem::Memory;
+use tcp_fi::net::{Net, Tuning};
+use tcp_fi::proto::{Inbox, Port, Queue, RxBinding, RxContext, TxBinding};
+use tcp_fi::queue::{Counter, Triggers};
+use tcp_fi::sys::{FI_REMOTE_READ, FI_REMOTE_WRITE};
+use tcp_fi::table::av::AvTable;
+use tcp_fi::table::mr::Region;
+
+use super::post::MIN_ROOM;
+use super::world::{CmNews, Context, Endpoint, Exposed, Stage, World};
+
+/// Connection data names the endpoint that has sent it.
+pub fn introduction(endpoint: usize) -> [u8; 8] {
+    (endpoint as u64).to_le_bytes()
+}
+
+pub fn introduced(data: &[u8]) -> Option<usize> {
+    Some(u64::from_le_bytes(data.try_into().ok()?) as usize)
+}
+
+impl World {
+    fn queue(&self, node: usize) -> Queue {
+        Queue {
+            cq: Some(self.nodes[node].cq.clone()),
+            selective: false,
+        }
+    }
+
+    pub fn open_context(&mut self, node: usize, shared: bool) -> usize {
+        let mut inbox = Inbox::default();
+        (inbox.queue, inbox.shared, inbox.min_multi_recv) = (self.queue(node), shared, MIN_ROOM);
+        self.contexts.push(Context {
+            node,
+            inbox: self.nodes[node].core.open_inbox(inbox),
+            open: true,
+            has_swallowed: false,
+        });
+        self.contexts.len() - 1
+    }
+
+    fn open_endpoint(&mut self, node: usize, place: usize, stage: Stage) -> usize {
+        let count = self.places[place].contexts;
+        let rx: Vec<usize> = match self.nodes[node].shared {
+            Some(context) => vec![context],
+            None => (0..count).map(|_| self.open_context(node, false)).collect(),
+        };
+        let counter = Arc::new(Counter::new(false, Arc::default(), &Triggers::default()));
+        let binding = TxBinding {
+            queue: self.queue(node),
+            send: Some(counter.clone()),
+            read: Some(counter.clone()),
+            write: Some(counter.clone()),
+        };
+        let mut port = Port::default();
+        port.tx = vec![binding; count];
+        port.rx.extend(rx.iter().map(|&context| RxContext {
+            inbox: self.contexts[context].inbox,
+            binding: RxBinding {
+                queue: self.queue(node),
+                ..RxBinding::default()
+            },
+        }));
+        let options = Options {
+            tuning: Tuning {
+                nodelay: true,
+                keepalive: self.nodes[node].settings.keepalive_timeout,
+            },
+            key: self.nodes[node].key.clone(),
+            tx_size: self.dice.pick(&[256, 8, 1]),
+        };
+        let (av, (sender, news)) = (Arc::new(AvTable::new()), channel());
+        let core = &mut self.nodes[node].core;
+        let id = if self.rdm {
+            for place in &self.places {
+                av.insert(place.addr, Default::default()).unwrap();
+            }
+            port.av = Some(av.clone());
+            let socket = self.network.listen(self.places[place].addr);
+            core.open_rdm(port, options, av.clone(), socket).unwrap()
+        } else {
+            core.open_msg(port, options, move |event| {
+                let news = match event {
+                    CmEvent::Connected(data) => CmNews::Connected(data.into()),
+                    CmEvent::Failed(error, data) => CmNews::Failed(error, data.into()),
+                    CmEvent::Shutdown => CmNews::Shutdown,
+                };
+                sender.send(news).unwrap();
+            })
+        };
+        self.endpoints.push(Endpoint {
+            node,
+            id,
+            stage,
+            place,
+            av,
+            news,
+            peer: None,
+            rejected: false,
+            tx: vec![true; count],
+            rx,
+            counter,
+            due: 0,
+        });
+        self.endpoints.len() - 1
+    }
+
+    /// Listens wherever nobody does.
+    pub fn open_places(&mut self) {
+        for index in 0..self.places.len() {
+            let place = &mut self.places[index];
+            match place.node {
+                Some(node) if self.rdm && place.rdm.is_none() => {
+                    self.places[index].rdm = Some(self.open_endpoint(node, index, Stage::Up));
+                }
+                Some(node) if !self.rdm && place.passive.is_none() => {
+                    let (node, (sender, requests)) = (&mut self.nodes[node], channel());
+                    let take = move |request| sender.send(request).unwrap();
+                    let socket = self.network.listen(place.addr);
+                    let id = node.core.listen(socket, node.key.clone(), take).unwrap();
+                    place.passive = Some((id, requests));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    pub fn connect(&mut self) {
+        let node = self.dice.below(self.nodes.len());
+        let place = self.dice.below(self.places.len());
+        let endpoint = self.open_endpoint(node, place, Stage::Connecting);
+        let (id, to) = (self.endpoints[endpoint].id, self.places[place].addr);
+        let stream = self.nodes[node].host.dial(None, to);
+        self.nodes[node].call(|core| core.connect(id, stream, None, to, &introduction(endpoint)));
+    }
+
+    /// Accepts or rejects a connection, and tells whether one was waiting.
+    pub fn answer_request(&mut self) -> bool {
+        let mut places = self.places.iter().enumerate();
+        let Some((place, node, request)) = places.find_map(|(index, place)| {
+            let request = place.passive.as_ref()?.1.try_recv().ok()?;
+            Some((index, place.node?, request))
+        }) else {
+            return false;
+        };
+        let peer = introduced(request.data()).filter(|&peer| peer < self.endpoints.len());
+        self.check_request(node, peer);
+        if self.dice.one_in(8) {
+            if let Some(peer) = peer {
+                self.endpoints[peer].rejected = true;
+            }
+            request.reject(b"no");
+        } else {
+            let endpoint = self.open_endpoint(node, place, Stage::Connecting);
+            self.endpoints[endpoint].peer = peer;
+            let id = self.endpoints[endpoint].id;
+            self.nodes[node].call(|core| core.accept(id, request, &introduction(endpoint)));
+        }
+        true
+    }
+
+    pub fn any_endpoint(&mut self, wanted: impl Fn(Stage) -> bool) -> Option<usize> {
+        let all = 0..self.endpoints.len();
+        self.dice
+            .any(all.filter(|&index| wanted(self.endpoints[index].stage)))
+    }
+
+    /// Closes or shuts down an endpoint or one of its contexts, or closes a listener.
+    pub fn close_something(&mut self) {
+        let Some(index) = self.any_endpoint(|stage| stage != Stage::Closed) else {
+            return;
+        };
+        let endpoint = &mut self.endpoints[index];
+        let (id, node) = (endpoint.id, &mut self.nodes[endpoint.node]);
+        let (place, part) = (endpoint.place, self.dice.below(endpoint.tx.len()));
+        match self.dice.below(4) {
+            1 if endpoint.tx.len() > 1 && endpoint.tx[part] => {
+                node.call(|core| core.close_tx(id, part as u8));
+                endpoint.tx[part] = false;
+                self.drop_transmits(|sent| (sent.from, sent.tx_context) == (index, part));
+            }
+            2 if endpoint.rx.len() > 1 => {
+                let context = endpoint.rx[part];
+                node.call(|core| core.close_rx(id, part as u8));
+                self.drop_context(context);
+            }
+            1 | 2 if !self.rdm && endpoint.stage == Stage::Up => {
+                node.call(|core| core.shutdown(id));
+                self.reap();
+                assert_eq!(self.endpoints[index].stage, Stage::Down);
+                self.endpoints[index].stage = Stage::ShutDown;
+            }
+            3 if !self.rdm => self.close_passive(place),
+            _ => self.close_endpoint(index),
+        }
+    }
+
+    pub fn close_endpoint(&mut self, index: usize) {
+        let Endpoint { node, id, .. } = self.endpoints[index];
+        if self.endpoints[index].stage != Stage::Closed {
+            self.nodes[node].call(|core| core.close_endpoint(id));
+            self.forget_endpoint(index);
+        }
+    }
+
+    fn forget_endpoint(&mut self, index: usize) {
+        let endpoint = &mut self.endpoints[index];
+        endpoint.stage = Stage::Closed;
+        self.places[endpoint.place].rdm = None;
+        if self.nodes[endpoint.node].shared.is_none() {
+            for context in endpoint.rx.clone() {
+                self.drop_context(context);
+            }
+        }
+        self.drop_receives(|posted| posted.through == Some(index));
+        self.drop_transmits(|sent| sent.from == index);
+    }
+
+    fn close_passive(&mut self, place: usize) {
+        let place = &mut self.places[place];
+        if let Some((node, (id, _))) = place.node.zip(place.passive.take()) {
+            self.nodes[node].call(|core| core.close_listener(id));
+        }
+    }
+
+    fn live_endpoints(&self, node: usize) -> Vec<usize> {
+        let is_live =
+            |endpoint: &Endpoint| endpoint.node == node && endpoint.stage != Stage::Closed;
+        let all = 0..self.endpoints.len();
+        all.filter(|&index| is_live(&self.endpoints[index]))
+            .collect()
+    }
+
+    pub fn close_all(&mut self, node: usize) {
+        for endpoint in self.live_endpoints(node) {
+            self.close_endpoint(endpoint);
+        }
+        for place in 0..self.places.len() {
+            if self.places[place].node == Some(node) {
+                self.close_passive(place);
+            }
+        }
+        if let Some(context) = self.nodes[node].shared {
+            self.nodes[node].call(|core| core.close_inbox(self.contexts[context].inbox));
+        }
+    }
+
+    /// Kills a process, or its whole host, and starts it again.
+    pub fn crash(&mut self) {
+        let index = self.dice.below(self.nodes.len());
+        let node = &mut self.nodes[index];
+        if self.dice.one_in(2) {
+            node.host.vanish();
+        }
+        node.core = Core::new(
+            node.host.clone(),
+            node.settings.clone(),
+            node.regions.clone(),
+        );
+        let own = self.places.iter_mut();
+        own.filter(|place| place.node == Some(index))
+            .for_each(|place| place.passive = None);
+        for endpoint in self.live_endpoints(index) {
+            self.forget_endpoint(endpoint);
+        }
+        if let Some(context) = self.nodes[index].shared {
+            self.drop_context(context);
+            self.nodes[index].shared = Some(self.open_context(index, true));
+        }
+    }
+
+    /// Removes an address and inserts it again, so that it keeps its index.
+    pub fn remove_address(&mut self) {
+        let Some(endpoint) = self.any_endpoint(|stage| stage == Stage::Up) else {
+            return;
+        };
+        let (endpoint, place) = (
+            &self.endpoints[endpoint],
+            self.dice.below(self.places.len()),
+        );
+        if let Ok(Some(addr)) = endpoint.av.remove(place as u64) {
+            let cleanup = !self.dice.one_in(4);
+            self.nodes[endpoint.node].call(|core| core.forget(&endpoint.av, addr.into(), cleanup));
+            assert_eq!(
+                endpoint.av.insert(addr, Default::default()),
+                Ok(place as u64)
+            );
+        }
+    }
+
+    /// Registers a region that holds `bytes`, and gives its key.
+    pub fn expose(&mut self, node: usize, bytes: &[u8]) -> usize {
+        let (key, buffer) = (self.exposed.len(), self.arena.holding(bytes));
+        let rights = FI_REMOTE_READ | FI_REMOTE_WRITE;
+        let region = Arc::new(Region::new(Memory::of_cells(buffer.0), rights, false));
+        let table = &self.nodes[node].regions;
+        table.insert(key as u64, region.clone()).unwrap();
+        self.exposed.push(Exposed {
+            node,
+            buffer,
+            region: Some(region),
+        });
+        key
+    }
+
+    pub fn close_region(&mut self, key: usize) {
+        let exposed = &mut self.exposed[key];
+        if let Some(region) = exposed.region.take() {
+            let node = &mut self.nodes[exposed.node];
+            node.regions.remove(key as u64);
+            node.call(|core| core.release_region(&region));
+            assert_eq!(Arc::strong_count(&region), 1, "a closed region is in use");
+            exposed.buffer.poison();
+        }
+    }
+}

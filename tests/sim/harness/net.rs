@@ -1,0 +1,534 @@
+//! TCP in memory, with a virtual clock. It announces as little as the `Net` contract allows, and
+//! ends connections as Linux does: what has arrived before a reset can still be read.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use tcp_fi::lock::lock;
+use tcp_fi::mem::{Gather, Scatter};
+use tcp_fi::net::{Event, Listener, Net, Socket, Stream, Time, Transit, Tuning};
+use tcp_fi::wire::hello::{Features, Hello, Kind};
+
+use super::dice::Dice;
+
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+enum Phase {
+    Listening,
+    Connecting(SocketAddr),
+    Connected(i32),
+    /// With the error that the next call gives.
+    Failed(Option<i32>),
+}
+
+/// One end of a connection, or a listener.
+struct End {
+    local: SocketAddr,
+    remote: Option<IpAddr>,
+    phase: Phase,
+    backlog: VecDeque<(i32, SocketAddr)>,
+    outgoing: Vec<u8>,
+    incoming: Vec<u8>,
+    /// Its next write is a handshake message, which is never split.
+    greeting: bool,
+    accepted: bool,
+    /// The end of the stream follows `outgoing`.
+    finishing: bool,
+    /// The peer's end of the stream has arrived.
+    finished: bool,
+    closed: bool,
+    /// A write has been refused, so room will be announced.
+    blocked: bool,
+    /// Since when nothing gets through.
+    cut: Option<Time>,
+    keepalive: Option<Duration>,
+    token: Option<u64>,
+    edge: bool,
+}
+
+impl End {
+    fn fail(&mut self, error: i32) {
+        if !matches!(self.phase, Phase::Failed(_)) {
+            (self.phase, self.edge) = (Phase::Failed(Some(error)), true);
+            self.outgoing.clear();
+        }
+    }
+
+    /// When keepalive probes give up. They cover only a connection with nothing in transit.
+    fn expiry(&self) -> Option<Time> {
+        let idle = matches!(self.phase, Phase::Connected(_)) && self.outgoing.is_empty();
+        Some(self.cut? + self.keepalive.filter(|_| idle)?)
+    }
+
+    fn event(&self, capacity: usize) -> Option<Event> {
+        let failed = matches!(self.phase, Phase::Failed(_));
+        let hangup = failed || self.finished;
+        let connected = matches!(self.phase, Phase::Connected(_));
+        let event = Event {
+            token: self.token.filter(|_| self.edge)?,
+            readable: hangup || !self.incoming.is_empty() || !self.backlog.is_empty(),
+            writable: failed || (connected && !self.blocked && self.outgoing.len() < capacity),
+            hangup,
+        };
+        (event.readable || event.writable).then_some(event)
+    }
+}
+
+struct State {
+    dice: Dice,
+    now: Time,
+    /// The size of each send and each receive buffer.
+    capacity: usize,
+    ends: BTreeMap<i32, End>,
+    last: i32,
+    alarms: BTreeMap<IpAddr, Time>,
+}
+
+impl State {
+    fn add(&mut self, local: SocketAddr, remote: Option<IpAddr>, phase: Phase) -> i32 {
+        self.last += 1;
+        let end = End {
+            local,
+            remote,
+            phase,
+            backlog: VecDeque::new(),
+            outgoing: Vec::new(),
+            incoming: Vec::new(),
+            greeting: true,
+            accepted: matches!(phase, Phase::Connected(_)),
+            finishing: false,
+            finished: false,
+            closed: false,
+            blocked: false,
+            cut: None,
+            keepalive: None,
+            token: None,
+            edge: false,
+        };
+        self.ends.insert(self.last, end);
+        self.last
+    }
+
+    fn end(&mut self, id: i32) -> &mut End {
+        self.ends.get_mut(&id).expect("an open socket")
+    }
+
+    /// Calls take time, so a deadline can pass in the middle of a turn.
+    fn tick(&mut self) {
+        self.now += Duration::from_nanos(self.dice.size(20_000) as u64 + 1);
+    }
+
+    fn establish(&mut self, id: i32, to: SocketAddr) {
+        let listens = |end: &End| end.phase == Phase::Listening && end.local == to;
+        let Some((&listener, _)) = self.ends.iter().find(|(_, end)| listens(end)) else {
+            return self.end(id).fail(libc::ECONNREFUSED);
+        };
+        let from = self.end(id).local;
+        let peer = self.add(to, Some(from.ip()), Phase::Connected(id));
+        let end = self.end(id);
+        (end.phase, end.edge, end.blocked) = (Phase::Connected(peer), true, false);
+        let listener = self.end(listener);
+        listener.edge |= listener.backlog.is_empty();
+        listener.backlog.push_back((peer, from));
+    }
+
+    /// Moves what one socket has to send, up to `limit` bytes, and tells whether anything changed.
+    fn carry(&mut self, id: i32, limit: usize) -> bool {
+        let (now, capacity) = (self.now, self.capacity);
+        let Some(mut end) = self.ends.remove(&id) else {
+            return false;
+        };
+        let before = (end.phase, end.outgoing.len(), end.blocked);
+        let mut changed = false;
+        match end.phase {
+            _ if end.expiry().is_some_and(|time| time <= now) => end.fail(libc::ETIMEDOUT),
+            Phase::Connecting(to) if end.cut.is_none() => {
+                self.ends.insert(id, end);
+                self.establish(id, to);
+                return true;
+            }
+            Phase::Connected(peer) => {
+                let peer = self.ends.get_mut(&peer);
+                match peer.filter(|peer| matches!(peer.phase, Phase::Connected(_))) {
+                    Some(_) if end.cut.is_some() => {}
+                    // A host that has lost the connection says so only when it is spoken to.
+                    None if end.cut.is_some() && (end.outgoing.is_empty() || id % 2 == 0) => {}
+                    None => end.fail(libc::ECONNRESET),
+                    Some(peer) if peer.closed && !end.outgoing.is_empty() => {
+                        peer.fail(libc::ECONNRESET);
+                        changed = true;
+                    }
+                    Some(peer) => {
+                        let room = capacity.saturating_sub(peer.incoming.len());
+                        let count = end.outgoing.len().min(room).min(limit);
+                        peer.edge |= count > 0 && peer.incoming.is_empty();
+                        peer.incoming.extend_from_slice(&end.outgoing[..count]);
+                        end.outgoing.drain(..count);
+                        if end.finishing && end.outgoing.is_empty() && !peer.finished && count == 0
+                        {
+                            (peer.finished, peer.edge, changed) = (true, true, true);
+                        }
+                    }
+                }
+                if end.blocked && end.outgoing.len() < capacity {
+                    (end.blocked, end.edge) = (false, true);
+                }
+            }
+            _ => {}
+        }
+        changed |= before != (end.phase, end.outgoing.len(), end.blocked);
+        let is_over = match end.phase {
+            Phase::Connected(peer) => self.ends.get(&peer).is_some_and(|peer| {
+                peer.closed && peer.finished && end.finished && end.outgoing.is_empty()
+            }),
+            _ => true,
+        };
+        if !(end.closed && is_over) {
+            self.ends.insert(id, end);
+        }
+        changed
+    }
+
+    fn close(&mut self, id: i32) {
+        let Some(end) = self.ends.get_mut(&id) else {
+            return;
+        };
+        assert!(end.token.is_none(), "a socket was closed while watched");
+        (end.closed, end.finishing) = (true, true);
+        if !end.incoming.is_empty() || !matches!(end.phase, Phase::Connected(_)) {
+            for (waiting, _) in self
+                .ends
+                .remove(&id)
+                .into_iter()
+                .flat_map(|end| end.backlog)
+            {
+                self.ends.remove(&waiting);
+            }
+        }
+    }
+
+    fn cut(&mut self, id: i32) {
+        let now = self.now;
+        if let Phase::Connected(peer) = self.end(id).phase
+            && let Some(peer) = self.ends.get_mut(&peer)
+        {
+            peer.cut.get_or_insert(now);
+        }
+        self.end(id).cut.get_or_insert(now);
+    }
+
+    fn any_stream(&mut self) -> Option<i32> {
+        let streams = self.ends.iter();
+        let streams = streams.filter(|(_, end)| end.phase != Phase::Listening);
+        self.dice.any(streams.map(|(&id, _)| id))
+    }
+}
+
+#[derive(Clone)]
+pub struct Network(Arc<Mutex<State>>);
+
+impl Network {
+    pub fn new(seed: u64, capacity: usize) -> Self {
+        Self(Arc::new(Mutex::new(State {
+            dice: Dice::Seeded(seed),
+            now: Time::ZERO,
+            capacity,
+            ends: BTreeMap::new(),
+            last: 0,
+            alarms: BTreeMap::new(),
+        })))
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        lock(&self.0)
+    }
+
+    pub fn host(&self, ip: IpAddr) -> Arc<Host> {
+        Arc::new(Host(self.clone(), ip))
+    }
+
+    pub fn listen(&self, addr: SocketAddr) -> Box<dyn Listener> {
+        let id = self.state().add(addr, None, Phase::Listening);
+        Box::new(Handle(self.clone(), id))
+    }
+
+    /// Moves a few bytes of one socket.
+    pub fn trickle(&self) {
+        let state = &mut *self.state();
+        if let Some(id) = state.any_stream() {
+            let limit = state.dice.size(state.capacity);
+            state.carry(id, limit);
+        }
+    }
+
+    /// Gives every socket a go, and tells whether anything changed.
+    pub fn flow(&self) -> bool {
+        let state = &mut *self.state();
+        let mut changed = false;
+        for id in state.ends.keys().copied().collect::<Vec<_>>() {
+            let limit = 1 + state.dice.size(16 * state.capacity);
+            changed |= state.carry(id, limit);
+        }
+        changed
+    }
+
+    pub fn now(&self) -> Time {
+        self.state().now
+    }
+
+    pub fn wait(&self, time: Duration) {
+        self.state().now += time;
+    }
+
+    /// Lets time pass until something is due, and tells whether anything ever will be.
+    pub fn wait_for_timer(&self) -> bool {
+        let state = &mut *self.state();
+        let expiries = state.ends.values().filter_map(End::expiry);
+        let next = expiries.chain(state.alarms.values().copied()).min();
+        state.now = state.now.max(next.unwrap_or_default());
+        next.is_some()
+    }
+
+    pub fn describe(&self) {
+        for (id, end) in &self.state().ends {
+            let End {
+                local,
+                phase,
+                finishing,
+                finished,
+                closed,
+                cut,
+                ..
+            } = end;
+            let (outgoing, incoming) = (end.outgoing.len(), end.incoming.len());
+            eprintln!(
+                "socket {id} at {local}: {phase:?}, {outgoing} out, {incoming} in, \
+                 finishing: {finishing}, finished: {finished}, closed: {closed}, cut: {cut:?}"
+            );
+        }
+    }
+
+    pub fn reset_any(&self) {
+        let state = &mut *self.state();
+        if let Some(id) = state.any_stream() {
+            state.end(id).fail(libc::ECONNRESET);
+        }
+    }
+
+    /// Makes one connection lose all packets from now on.
+    pub fn cut_any(&self) {
+        let state = &mut *self.state();
+        if let Some(id) = state.any_stream() {
+            state.cut(id);
+        }
+    }
+
+    /// Queues bytes whatever the room, as a peer with a large buffer would.
+    pub fn force(&self, socket: &dyn Stream, bytes: &[u8]) {
+        let mut state = self.state();
+        let end = state.end(socket.descriptor());
+        if !matches!(end.phase, Phase::Failed(_)) && !end.finishing {
+            end.outgoing.extend_from_slice(bytes);
+        }
+    }
+
+    /// Takes all that has arrived at a socket.
+    pub fn take(&self, socket: &dyn Stream) -> Vec<u8> {
+        std::mem::take(&mut self.state().end(socket.descriptor()).incoming)
+    }
+}
+
+/// The network as one engine sees it.
+pub struct Host(Network, IpAddr);
+
+impl Host {
+    /// Whether a thread that sleeps on it would wake up.
+    pub fn is_ready(&self) -> bool {
+        let state = self.0.state();
+        let mut own = state.ends.values().filter(|end| end.local.ip() == self.1);
+        own.any(|end| end.event(state.capacity).is_some())
+            || state.alarms.get(&self.1).is_some_and(|&at| at <= state.now)
+    }
+
+    /// The hosts at the other end of the connections that it has not closed.
+    pub fn peers(&self) -> Vec<IpAddr> {
+        let state = self.0.state();
+        let own = state.ends.values().filter(|end| end.local.ip() == self.1);
+        own.filter_map(|end| end.remote.filter(|_| !end.closed))
+            .collect()
+    }
+
+    /// Loses power: no peer hears that its connections are gone.
+    pub fn vanish(&self) {
+        let state = &mut *self.0.state();
+        let own = state
+            .ends
+            .iter()
+            .filter(|(_, end)| end.local.ip() == self.1);
+        let own: Vec<i32> = own.map(|(&id, _)| id).collect();
+        own.iter().for_each(|&id| state.cut(id));
+        state.ends.retain(|id, _| !own.contains(id));
+    }
+}
+
+impl Net for Host {
+    fn now(&self) -> Time {
+        self.0.now()
+    }
+
+    fn dial(&self, _: Option<SocketAddr>, to: SocketAddr) -> io::Result<Box<dyn Stream>> {
+        let mut state = self.0.state();
+        let from = SocketAddr::new(self.1, 0x8000 | state.last as u16);
+        let id = state.add(from, Some(to.ip()), Phase::Connecting(to));
+        Ok(Box::new(Handle(self.0.clone(), id)))
+    }
+
+    fn watch(&self, socket: i32, token: u64) -> io::Result<()> {
+        let mut state = self.0.state();
+        let end = state.end(socket);
+        assert!(end.token.replace(token).is_none(), "it is watched already");
+        end.edge = true;
+        Ok(())
+    }
+
+    fn unwatch(&self, socket: i32) {
+        if let Some(end) = self.0.state().ends.get_mut(&socket) {
+            end.token = None;
+        }
+    }
+
+    fn poll(&self, events: &mut Vec<Event>) {
+        let state = &mut *self.0.state();
+        state.tick();
+        for end in state.ends.values_mut() {
+            if end.local.ip() == self.1 {
+                events.extend(end.event(state.capacity));
+                end.edge = false;
+            }
+        }
+        // The alarm is edge-triggered too.
+        state
+            .alarms
+            .retain(|&ip, at| ip != self.1 || *at > state.now);
+    }
+
+    fn wake_at(&self, time: Time) {
+        self.0.state().alarms.insert(self.1, time);
+    }
+
+    fn random(&self, bytes: &mut [u8]) -> io::Result<()> {
+        bytes.copy_from_slice(&self.0.state().dice.bytes(bytes.len()));
+        Ok(())
+    }
+}
+
+struct Handle(Network, i32);
+
+fn refuse<T>(error: i32) -> io::Result<T> {
+    Err(io::Error::from_raw_os_error(error))
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        self.0.state().close(self.1);
+    }
+}
+
+impl Socket for Handle {
+    fn descriptor(&self) -> i32 {
+        self.1
+    }
+
+    fn local_addr(&self) -> io::Result<SocketAddr> {
+        Ok(self.0.state().end(self.1).local)
+    }
+}
+
+impl Listener for Handle {
+    fn accept(&mut self) -> io::Result<(Box<dyn Stream>, SocketAddr)> {
+        match self.0.state().end(self.1).backlog.pop_front() {
+            Some((id, peer)) => Ok((Box::new(Handle(self.0.clone(), id)), peer)),
+            None => refuse(libc::EAGAIN),
+        }
+    }
+}
+
+impl Stream for Handle {
+    fn send(&mut self, from: &mut Gather<'_>) -> io::Result<usize> {
+        let state = &mut *self.0.state();
+        state.tick();
+        assert!(!from.is_empty(), "an empty write");
+        let limit = match state.dice.below(8) {
+            0 => state.dice.size(from.len()),
+            _ => usize::MAX,
+        };
+        let capacity = state.capacity;
+        let end = state.end(self.1);
+        let limit = limit.min(capacity.saturating_sub(end.outgoing.len()));
+        match &mut end.phase {
+            Phase::Failed(error) => refuse(error.take().unwrap_or(libc::EPIPE)),
+            Phase::Connecting(_) => refuse(libc::EAGAIN),
+            _ if end.finishing => refuse(libc::EPIPE),
+            _ if end.greeting => {
+                let start = end.outgoing.len();
+                let count = from.finish_into(&mut end.outgoing, usize::MAX);
+                let hello = Hello::decode(&end.outgoing[start..]).expect("one handshake message");
+                end.greeting = match hello.kind {
+                    Kind::Request => hello.has(Features::AUTH),
+                    kind => end.accepted && kind != Kind::Response,
+                };
+                Ok(count)
+            }
+            _ if limit == 0 || end.blocked => {
+                end.blocked = true;
+                refuse(libc::EAGAIN)
+            }
+            _ => Ok(from.finish_into(&mut end.outgoing, limit)),
+        }
+    }
+
+    fn recv(&mut self, into: Scatter<'_>) -> io::Result<usize> {
+        let mut state = self.0.state();
+        state.tick();
+        assert!(
+            into.capacity() > 0,
+            "a read without room looks like the end"
+        );
+        let end = state.end(self.1);
+        match &mut end.phase {
+            _ if !end.incoming.is_empty() => {
+                let count = into.fill_from(&end.incoming);
+                end.incoming.drain(..count);
+                Ok(count)
+            }
+            _ if end.finished => Ok(0),
+            Phase::Failed(error) => error.take().map_or(Ok(0), refuse),
+            _ => refuse(libc::EAGAIN),
+        }
+    }
+
+    fn tune(&mut self, tuning: Tuning) {
+        self.0.state().end(self.1).keepalive = tuning.keepalive;
+    }
+
+    fn finish(&mut self) {
+        self.0.state().end(self.1).finishing = true;
+    }
+
+    fn unread(&self) -> usize {
+        self.0.state().end(self.1).incoming.len()
+    }
+
+    fn transit(&self) -> Transit {
+        let mut state = self.0.state();
+        let now = state.now;
+        let end = state.end(self.1);
+        match end.cut {
+            _ if end.outgoing.is_empty() => Transit::Delivered,
+            Some(since) => Transit::Unanswered(now - since),
+            None => Transit::Moving,
+        }
+    }
+}

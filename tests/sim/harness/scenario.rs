@@ -1,0 +1,114 @@
+//! Engines that talk to each other, through rounds of changing weather.
+
+use std::time::Duration;
+
+use tcp_fi::engine::Core;
+
+use super::dice::Dice;
+pub use super::world::Tally;
+use super::world::{Stage, Weather, World};
+
+const ROUNDS: usize = 3;
+
+impl World {
+    /// One thing that an application, the network or the clock does.
+    pub fn act(&mut self) {
+        let node = self.dice.below(self.nodes.len());
+        match self.dice.below(64) {
+            0..=17 => self.transmit(),
+            18..=27 => self.receive(),
+            28..=35 => _ = self.pump(),
+            36..=40 => self.network.trickle(),
+            41..=44 => self.nodes[node].call(Core::turn),
+            45 => self.nodes[node].call(Core::full_turn),
+            46 => (0..self.dice.size(200)).for_each(|_| _ = self.pump()),
+            47 => (0..12).for_each(|_| self.act_in_burst()),
+            48 | 49 => {
+                let time = Duration::from_micros(self.dice.below(3000) as u64);
+                self.network.wait(time);
+            }
+            50 => self.cancel_transmit(),
+            51 if !self.posted.is_empty() => {
+                let id = self.dice.below(self.posted.len());
+                self.cancel_receive(id);
+            }
+            52 => _ = self.claim(),
+            53 => self.close_any_region(),
+            54 | 55 => self.check_budget(),
+            56 if !self.rdm && self.endpoints.len() < 16 => self.connect(),
+            57..=60 => _ = self.answer_request(),
+            61 | 62 => self.disturb(),
+            _ => {}
+        }
+        self.reap();
+    }
+
+    fn act_in_burst(&mut self) {
+        self.transmit();
+        self.reap();
+    }
+
+    fn disturb(&mut self) {
+        match self.dice.below(9) {
+            0..=2 if self.weather >= Weather::Closing => self.close_something(),
+            3 if self.weather >= Weather::Churn => self.open_places(),
+            4 | 5 if self.weather >= Weather::Churn => self.remove_address(),
+            6 if self.weather >= Weather::Lossy => self.network.reset_any(),
+            7 if self.weather >= Weather::Lossy => self.network.cut_any(),
+            8 if self.weather == Weather::Lossy => self.crash(),
+            _ => {}
+        }
+    }
+}
+
+/// Says what kind of world has failed.
+impl Drop for World {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("{:?} weather, RDM: {}", self.weather, self.rdm);
+            for (index, endpoint) in self.endpoints.iter().enumerate() {
+                let (node, place, stage) = (endpoint.node, endpoint.place, endpoint.stage);
+                let extensions = self.nodes[node].settings.extensions;
+                eprintln!(
+                    "{index}: node {node}, extensions: {extensions}, place {place}, {stage:?}"
+                );
+                if stage != Stage::Closed {
+                    eprintln!("   {:?}", self.nodes[node].core.report(endpoint.id));
+                }
+            }
+            self.network.describe();
+        }
+    }
+}
+
+/// Runs one simulation, and panics if it goes wrong.
+pub fn run(seed: u64) -> Tally {
+    let mut dice = Dice::Seeded(seed);
+    let nodes = dice.pick(&[2, 2, 2, 3, 1]);
+    let mut world = World::new(dice, nodes, false);
+    for _ in 0..ROUNDS {
+        let weathers = [
+            Weather::Calm,
+            Weather::Closing,
+            Weather::Churn,
+            Weather::Lossy,
+        ];
+        world.weather = world.dice.pick(&weathers);
+        world.open_places();
+        if !world.rdm {
+            world.connect();
+            world.rest(World::answer_request);
+        }
+        let steps = world.dice.pick(&[10, 60, 200]);
+        (0..steps).for_each(|_| world.act());
+        let extended = world.nodes.iter().all(|node| node.settings.extensions);
+        if world.weather == Weather::Calm && extended && !world.obstacles {
+            world.rest(World::answer_request);
+            world.check_budget();
+            world.check_nothing_is_held_up();
+        }
+        world.finish_round();
+    }
+    world.tear_down();
+    std::mem::take(&mut world.tally)
+}

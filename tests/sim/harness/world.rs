@@ -1,0 +1,323 @@
+//! Hosts, what their applications remember, and the passing of time.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::mpsc::Receiver;
+use std::time::Duration;
+
+use tcp_fi::engine::{ConnRequest, Core, EndpointId, ListenerId};
+use tcp_fi::error::Errno;
+use tcp_fi::proto::handshake::Key;
+use tcp_fi::queue::{CompletionQueue, Counter};
+use tcp_fi::settings::Settings;
+use tcp_fi::table::av::AvTable;
+use tcp_fi::table::mr::{MrTable, Region};
+
+use super::dice::Dice;
+use super::memory::{Arena, Buffer};
+use super::net::{Host, Network};
+use super::post::{Posted, Sent};
+
+/// What may happen in a round. Each kind includes those before it, and promises less.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Weather {
+    /// Every operation succeeds, unless it is wrong or cancelled.
+    Calm,
+    /// Endpoints close. Injects still arrive, and order holds.
+    Closing,
+    /// Endpoints come back, and addresses are removed. What has succeeded arrives.
+    Churn,
+    /// Connections and hosts fail. What has been acknowledged arrives.
+    Lossy,
+    /// The peer sends anything. Operations still end once, and stay within their buffers.
+    Hostile,
+}
+
+/// A process with one domain, on a host of its own.
+pub struct Node {
+    pub host: Arc<Host>,
+    pub core: Core,
+    pub settings: Arc<Settings>,
+    pub regions: Arc<MrTable>,
+    pub cq: Arc<CompletionQueue>,
+    pub key: Option<Key>,
+    /// The receive context that its endpoints share, if they do.
+    pub shared: Option<usize>,
+}
+
+impl Node {
+    /// Makes a call as `Engine` does.
+    pub fn call<T>(&mut self, work: impl FnOnce(&mut Core) -> T) -> T {
+        let result = work(&mut self.core);
+        self.core.resume_woken();
+        result
+    }
+}
+
+/// An address that is listened on. Its index is the same in every address vector.
+pub struct Place {
+    pub addr: SocketAddr,
+    /// `None` for the stranger's.
+    pub node: Option<usize>,
+    pub contexts: usize,
+    pub rdm: Option<usize>,
+    pub passive: Option<(ListenerId, Receiver<ConnRequest>)>,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum CmNews {
+    Connected(Vec<u8>),
+    Failed(Errno, Vec<u8>),
+    Shutdown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stage {
+    Connecting,
+    Up,
+    /// Its peer has gone, or was never there.
+    Down,
+    ShutDown,
+    Closed,
+}
+
+pub struct Endpoint {
+    pub node: usize,
+    pub id: EndpointId,
+    pub stage: Stage,
+    /// Where an RDM endpoint is, or what a MSG endpoint has connected to or was accepted at.
+    pub place: usize,
+    pub av: Arc<AvTable>,
+    pub news: Receiver<CmNews>,
+    pub peer: Option<usize>,
+    pub rejected: bool,
+    /// Which transmit contexts are open.
+    pub tx: Vec<bool>,
+    pub rx: Vec<usize>,
+    /// Of all transmits, and what it should come to.
+    pub counter: Arc<Counter>,
+    pub due: u64,
+}
+
+pub struct Context {
+    pub node: usize,
+    pub inbox: usize,
+    pub open: bool,
+    /// A receive has been taken back in this round.
+    pub has_swallowed: bool,
+}
+
+pub struct Exposed {
+    pub node: usize,
+    pub buffer: Buffer,
+    /// `None` once it is closed.
+    pub region: Option<Arc<Region>>,
+}
+
+/// How often the interesting things have happened, so that a test can tell that they do.
+pub type Tally = BTreeMap<String, usize>;
+
+pub struct World {
+    pub dice: Dice,
+    pub network: Network,
+    pub weather: Weather,
+    pub rdm: bool,
+    pub max_len: usize,
+    /// Fences and long injects, behind which other operations may have to wait.
+    pub obstacles: bool,
+    pub nodes: Vec<Node>,
+    pub places: Vec<Place>,
+    pub endpoints: Vec<Endpoint>,
+    pub contexts: Vec<Context>,
+    pub tally: Tally,
+    /// Orders the events that the applications see.
+    pub clock: usize,
+
+    // These last for one round. A region's key is its index.
+    pub arena: Arena,
+    pub sent: Vec<Sent>,
+    pub posted: Vec<Posted>,
+    pub exposed: Vec<Exposed>,
+}
+
+fn settings(dice: &mut Dice, rdm: bool) -> Settings {
+    Settings {
+        extensions: !dice.one_in(4),
+        unexpected_bytes: dice.pick(&[256 << 20, 1 << 20, 64 << 10, 4096, 300, 0]),
+        max_saved_size: dice.pick(&[usize::MAX, usize::MAX, 16 << 10, 512]),
+        max_inject: dice.pick(&[128, 128, 0, 512]),
+        staging_sbuf_size: dice.pick(&[64 << 10, 300, 0]),
+        prefetch_rbuf_size: dice.pick(&[16 << 10, 1500, 0]),
+        // A MSG endpoint takes a dropped handshake for a refusal.
+        max_handshakes: if rdm && dice.one_in(4) { 1 } else { 1024 },
+        connect_timeout: Duration::from_secs(10),
+        keepalive_timeout: Some(Duration::from_secs(20)),
+        linger: Duration::from_secs(30),
+        ..Settings::default()
+    }
+}
+
+pub fn address(host: usize, port: usize) -> SocketAddr {
+    SocketAddr::from(([10, 0, 0, 1 + host as u8], 1000 + port as u16))
+}
+
+impl World {
+    /// `stranger` adds a last place, whose address may be above or below the others.
+    pub fn new(mut dice: Dice, nodes: usize, stranger: bool) -> Self {
+        let (capacity, max_len) = dice.pick(&[
+            (1 << 16, 2000),
+            (1 << 16, 50_000),
+            (4096, 10_000),
+            (300, 2000),
+            (40, 600),
+            (7, 150),
+        ]);
+        let mut world = Self {
+            network: Network::new(dice.below(1 << 16) as u64, capacity),
+            weather: Weather::Calm,
+            rdm: !dice.one_in(3),
+            max_len,
+            obstacles: dice.one_in(2),
+            nodes: Vec::new(),
+            places: Vec::new(),
+            endpoints: Vec::new(),
+            contexts: Vec::new(),
+            tally: Tally::new(),
+            clock: 0,
+            arena: Arena::default(),
+            sent: Vec::new(),
+            posted: Vec::new(),
+            exposed: Vec::new(),
+            dice,
+        };
+        let keyed = !stranger && world.dice.one_in(3);
+        for node in 0..nodes {
+            world.add_node(keyed);
+            for port in 0..1 + usize::from(world.dice.one_in(3)) {
+                let scalable = world.rdm && world.nodes[node].shared.is_none();
+                let contexts = 1 + usize::from(scalable && world.dice.one_in(3));
+                world.add_place(address(node + 1, port), Some(node), contexts);
+            }
+        }
+        if stranger {
+            let host = world.dice.pick(&[0, nodes + 1]);
+            world.add_place(address(host, 0), None, 1);
+        }
+        world
+    }
+
+    fn add_node(&mut self, keyed: bool) {
+        let node = self.nodes.len();
+        let host = self.network.host(address(node + 1, 0).ip());
+        let settings = Arc::new(settings(&mut self.dice, self.rdm));
+        let regions = Arc::new(MrTable::default());
+        let key = match self.dice.below(12) {
+            _ if !keyed => None,
+            0 => None,
+            1 => Some(Key::from(&b"another key"[..])),
+            _ => Some(Key::from(&b"the usual key"[..])),
+        };
+        self.nodes.push(Node {
+            core: Core::new(host.clone(), settings.clone(), regions.clone()),
+            cq: Arc::new(CompletionQueue::new(Arc::default())),
+            shared: None,
+            host,
+            settings,
+            regions,
+            key,
+        });
+        self.nodes[node].core.may_hold = self.dice.one_in(2);
+        if self.dice.one_in(4) {
+            self.nodes[node].shared = Some(self.open_context(node, true));
+        }
+    }
+
+    fn add_place(&mut self, addr: SocketAddr, node: Option<usize>, contexts: usize) {
+        self.places.push(Place {
+            addr,
+            node,
+            contexts,
+            rdm: None,
+            passive: None,
+        });
+    }
+
+    pub fn note(&mut self, what: impl Into<String>) {
+        *self.tally.entry(what.into()).or_default() += 1;
+    }
+
+    pub fn tick(&mut self) -> usize {
+        self.clock += 1;
+        self.clock
+    }
+
+    pub fn are_extended(&self, nodes: [usize; 2]) -> bool {
+        nodes
+            .iter()
+            .all(|&node| self.nodes[node].settings.extensions)
+    }
+
+    /// One step of the network and of each engine that would wake from a sleep.
+    pub fn pump(&mut self) -> bool {
+        let mut busy = false;
+        for node in &mut self.nodes {
+            // The engine's thread does this.
+            node.call(Core::flush_held);
+            if node.core.has_work() || node.host.is_ready() {
+                node.call(Core::full_turn);
+                busy = true;
+            }
+        }
+        self.reap();
+        self.network.flow() || busy
+    }
+
+    /// Runs until nothing will ever happen again. `help` acts whenever only timers are left, and
+    /// tells whether it has. No engine gets a turn that it has not asked for, so a lost wake-up
+    /// leaves operations unfinished.
+    pub fn rest(&mut self, mut help: impl FnMut(&mut Self) -> bool) {
+        let deadline = self.network.now() + Duration::from_secs(600);
+        while self.pump() || help(self) || self.network.wait_for_timer() {
+            assert!(self.network.now() < deadline, "it never comes to rest");
+        }
+    }
+
+    /// Posts receives until all is done, and checks the round.
+    pub fn finish_round(&mut self) {
+        for endpoint in 0..self.endpoints.len() {
+            // Sends to a closed context wait for ever.
+            let mut contexts = self.endpoints[endpoint].rx.iter();
+            if contexts.any(|&context| !self.contexts[context].open) {
+                self.close_endpoint(endpoint);
+            }
+        }
+        self.rest(|world| world.answer_request() | world.sweep());
+        for id in 0..self.posted.len() {
+            self.cancel_receive(id);
+        }
+        self.check_round();
+        for key in 0..self.exposed.len() {
+            self.close_region(key);
+        }
+        let arena = std::mem::take(&mut self.arena);
+        assert!(arena.is_clean(), "a buffer was written outside its loan");
+        for context in &mut self.contexts {
+            context.has_swallowed = false;
+        }
+        (self.sent, self.posted, self.exposed) = Default::default();
+    }
+
+    /// Closes everything, and checks that nothing is left.
+    pub fn tear_down(&mut self) {
+        self.weather = self.weather.max(Weather::Closing);
+        for node in 0..self.nodes.len() {
+            self.close_all(node);
+        }
+        self.rest(|_| false);
+        for node in &self.nodes {
+            assert!(node.core.is_empty(), "an engine has lost track of an entry");
+            assert!(node.host.peers().is_empty(), "a socket is left open");
+        }
+    }
+}

@@ -1,0 +1,7 @@
+//! The engine without a kernel: simulations, properties and recorded bytes.
+
+mod codec;
+mod harness;
+mod matching;
+mod recorded;
+mod seeds;

@@ -1,0 +1,397 @@
+//! The bytes of `docs/wire.md`. Peers that have been released depend on them, so a change that
+//! needs an edit here breaks compatibility.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU8;
+
+use hmac::{Hmac, Mac};
+use sha2::Sha256;
+use tcp_fi::engine::{Core, Options};
+use tcp_fi::error::Errno;
+use tcp_fi::mem::Memory;
+use tcp_fi::mem::atomic::Atomic;
+use tcp_fi::net::{Net, Stream};
+use tcp_fi::proto::{Inbox, Port, RxContext};
+use tcp_fi::sys::{FI_CSWAP, FI_REMOTE_READ, FI_REMOTE_WRITE, FI_UINT32};
+use tcp_fi::table::mr::{MrTable, Region};
+use tcp_fi::wire::frame::{Dialect, Flags, Frame, Header, Segment, Segments};
+use tcp_fi::wire::hello::{Extension, Features, Hello, Kind, RdmData};
+
+use crate::harness::net::Network;
+use crate::harness::parsers::encode;
+
+const BASE: bool = false;
+const EXTENDED: bool = true;
+const NONE: Flags = Flags::empty();
+
+fn hex(text: &str) -> Vec<u8> {
+    let digits = text.replace(' ', "");
+    let byte = |at| u8::from_str_radix(&digits[at..at + 2], 16).unwrap();
+    (0..digits.len()).step_by(2).map(byte).collect()
+}
+
+fn header(frame: Frame, flags: Flags, context: u8, data: u64, payload: usize) -> Header {
+    Header {
+        frame,
+        flags,
+        context,
+        data,
+        payload,
+    }
+}
+
+fn segments() -> Segments {
+    let (addr, len, key) = (0x1000, 8, 0x77);
+    [Segment { addr, len, key }].into_iter().collect()
+}
+
+#[test]
+fn frames() {
+    let (id, tag, len) = (0x107, Some(0x7a6), 0x10000);
+    let swap = Atomic::new(FI_UINT32, FI_CSWAP).unwrap();
+    let records = [
+        (
+            BASE,
+            header(Frame::Message { tag: None }, NONE, 0, 0, 5),
+            "0300000000001009 1500000000000000",
+            "0300000000001009 0000000000000015",
+        ),
+        (
+            BASE,
+            header(Frame::Ack, NONE, 0, 0, 0),
+            "0300000002001009 1000000000000000",
+            "0300000002001009 0000000000000010",
+        ),
+        (
+            BASE,
+            header(
+                Frame::Message { tag },
+                Flags::CQ_DATA | Flags::ACK,
+                0,
+                0xda7a,
+                300,
+            ),
+            "0301050000002009 4c01000000000000 7ada000000000000 a607000000000000",
+            "0301000500002009 000000000000014c 000000000000da7a 00000000000007a6",
+        ),
+        (
+            BASE,
+            header(Frame::Read(segments()), NONE, 0, 0, 0),
+            "0302000000012809 2800000000000000 0010000000000000 0800000000000000 \
+             7700000000000000",
+            "0302000000012809 0000000000000028 0000000000001000 0000000000000008 \
+             0000000000000077",
+        ),
+        (
+            BASE,
+            header(Frame::Response, NONE, 0, 0, 8),
+            "0303000000001009 1800000000000000",
+            "0303000000001009 0000000000000018",
+        ),
+        (
+            BASE,
+            header(
+                Frame::Write(segments()),
+                Flags::CQ_DATA | Flags::COMMIT,
+                0,
+                0xda7a,
+                8,
+            ),
+            "0304090000013009 3800000000000000 7ada000000000000 0010000000000000 \
+             0800000000000000 7700000000000000",
+            "0304000900013009 0000000000000038 000000000000da7a 0000000000001000 \
+             0000000000000008 0000000000000077",
+        ),
+        (
+            BASE,
+            header(Frame::Rts { id: 7, tag, len }, NONE, 0, 0, 0),
+            "0305000007002009 2000000000000000 a607000000000000 0000010000000000",
+            "0305000007002009 0000000000000020 00000000000007a6 0000000000010000",
+        ),
+        (
+            BASE,
+            header(Frame::Cts { id: 7 }, NONE, 0, 0, 0),
+            "0306000007001009 1000000000000000",
+            "0306000007001009 0000000000000010",
+        ),
+        (
+            BASE,
+            header(Frame::Data { id: 7 }, Flags::CQ_DATA, 0, 0, len),
+            "0307010007001009 1000010000000000",
+            "0307000107001009 0000000000010010",
+        ),
+        (
+            EXTENDED,
+            header(Frame::Message { tag }, Flags::CREDITED, 3, 0, 300),
+            "0301100300001809 4401000000000000 a607000000000000",
+            "0301031000001809 0000000000000144 00000000000007a6",
+        ),
+        (
+            EXTENDED,
+            header(
+                Frame::Rts { id, tag: None, len },
+                Flags::ON_MATCH | Flags::ACK,
+                0,
+                0,
+                0,
+            ),
+            "0305640007002809 2800000000000000 0000000000000000 0000010000000000 \
+             0701000000000000",
+            "0305006407002809 0000000000000028 0000000000000000 0000000000010000 \
+             0000000000000107",
+        ),
+        (
+            EXTENDED,
+            header(Frame::Cts { id }, NONE, 0, 0, 0),
+            "0306000007001809 1800000000000000 0701000000000000",
+            "0306000007001809 0000000000000018 0000000000000107",
+        ),
+        (
+            EXTENDED,
+            header(Frame::Data { id }, NONE, 0, 0, len),
+            "0307000007001809 1800010000000000 0701000000000000",
+            "0307000007001809 0000000000010018 0000000000000107",
+        ),
+        (
+            EXTENDED,
+            header(Frame::Atomic(swap, segments()), Flags::FETCH, 0, 0, 16),
+            "0340020000013009 4000000000000000 0c00000005000000 0010000000000000 \
+             0800000000000000 7700000000000000",
+            "0340000200013009 0000000000000040 000000050000000c 0000000000001000 \
+             0000000000000008 0000000000000077",
+        ),
+        (
+            EXTENDED,
+            header(
+                Frame::Credit {
+                    bytes: 0x2000,
+                    slots: 16,
+                },
+                NONE,
+                0,
+                0,
+                0,
+            ),
+            "0341000000002009 2000000000000000 0020000000000000 1000000000000000",
+            "0341000000002009 0000000000000020 0000000000002000 0000000000000010",
+        ),
+        (
+            EXTENDED,
+            header(Frame::Park { id }, NONE, 0, 0, 0),
+            "0342000007001809 1800000000000000 0701000000000000",
+            "0342000007001809 0000000000000018 0000000000000107",
+        ),
+        (
+            EXTENDED,
+            header(Frame::Nak(Errno::ACCES), NONE, 0, 0, 0),
+            "0343000000001809 1800000000000000 0d00000000000000",
+            "0343000000001809 0000000000000018 000000000000000d",
+        ),
+        (
+            EXTENDED,
+            header(Frame::Notice(Errno::INVAL), NONE, 0, 0, 0),
+            "0344000000001809 1800000000000000 1600000000000000",
+            "0344000000001809 0000000000000018 0000000000000016",
+        ),
+    ];
+    for (extended, header, little, big) in records {
+        for (big_endian, bytes) in [(false, hex(little)), (true, hex(big))] {
+            let dialect = Dialect {
+                big_endian,
+                extended,
+            };
+            assert_eq!(encode(&header, dialect, 9), bytes, "{header:?}");
+            let expected = Some((header.clone(), bytes.len()));
+            assert_eq!(Header::decode(&bytes, dialect), Ok(expected));
+        }
+    }
+}
+
+/// Handshakes show the byte order of their host.
+#[cfg(target_endian = "little")]
+mod little_endian {
+    use super::*;
+
+    const RDM_REQUEST: &str = "0300000874637058 0001000000020000 0000100000000000 0100000000000000 \
+                               010003e800000007";
+
+    #[test]
+    fn handshake_messages() {
+        let extension = |features, bytes, slots| Extension {
+            features,
+            bytes,
+            slots,
+        };
+        let rdm = RdmData {
+            version: 1,
+            firewalled: false,
+            port: 1000,
+            incarnation: 7,
+        };
+        let records = [
+            (
+                Hello::new(
+                    Kind::Request,
+                    extension(Features::FRAMES, 0x20000, 0x1000),
+                    &rdm.encode(),
+                ),
+                RDM_REQUEST,
+            ),
+            (
+                Hello::new(
+                    Kind::Response,
+                    Extension::default(),
+                    &rdm.response(9).encode(),
+                ),
+                "0301000800000000 0000000000000000 0000000000000000 0100000000000000 810003e800000009",
+            ),
+            (
+                Hello::new(Kind::Reject, Extension::default(), b"no"),
+                "0306000200000000 0000000000000000 0000000000000000 0000000000000000 6e6f",
+            ),
+            (
+                Hello::new(Kind::Reject, extension(Features::AUTH, 0, 0), &[]),
+                "0306000074637058 0002000000000000 0000000000000000 0000000000000000",
+            ),
+            (
+                Hello::new(Kind::Reject, extension(Features::RETRY, 0, 0), &[]),
+                "0306000074637058 0004000000000000 0000000000000000 0000000000000000",
+            ),
+        ];
+        for (mut hello, bytes) in records {
+            assert_eq!(hello.encode(), hex(bytes), "{hello:?}");
+            hello.foreign = hello.kind == Kind::Reject;
+            assert_eq!(Hello::decode(&hex(bytes)), Ok(hello));
+        }
+    }
+
+    /// An RDM endpoint with a region of 8 bytes, and a connection to it.
+    struct Conversation(Network, Core, Box<dyn Stream>);
+
+    impl Conversation {
+        fn new(key: Option<&[u8]>) -> Self {
+            static MEMORY: [AtomicU8; 8] = [const { AtomicU8::new(0) }; 8];
+            let (network, regions) = (Network::new(0, 1 << 16), Arc::new(MrTable::default()));
+            let region = Region::new(
+                Memory::of_cells(&MEMORY),
+                FI_REMOTE_READ | FI_REMOTE_WRITE,
+                false,
+            );
+            regions.insert(0x77, Arc::new(region)).unwrap();
+            let addr = SocketAddr::from(([10, 0, 0, 1], 1000));
+            let mut core = Core::new(network.host(addr.ip()), Arc::default(), regions);
+            let mut port = Port::default();
+            let (inbox, binding) = (core.open_inbox(Inbox::default()), Default::default());
+            port.rx.push(RxContext { inbox, binding });
+            port.tx.push(Default::default());
+            let options = Options {
+                key: key.map(Into::into),
+                ..Options::default()
+            };
+            core.open_rdm(port, options, Arc::default(), network.listen(addr))
+                .unwrap();
+            let stream = network.host([10, 0, 0, 2].into()).dial(None, addr).unwrap();
+            Self(network, core, stream)
+        }
+
+        /// Gives the answer.
+        fn say(&mut self, bytes: &[u8]) -> Vec<u8> {
+            let Self(network, core, stream) = self;
+            network.force(&**stream, bytes);
+            while network.flow() {
+                core.full_turn();
+            }
+            network.take(&**stream)
+        }
+    }
+
+    /// How much credit it grants is the acceptor's choice, and its incarnation is random.
+    fn check_response(response: &[u8]) {
+        assert_eq!(response.len(), 40);
+        assert_eq!(response[..12], hex("0301000874637058 00010000"));
+        assert_eq!(response[20..36], hex("00000000 0100000000000000 810003e8"));
+    }
+
+    #[test]
+    fn a_conversation() {
+        let mut conversation = Conversation::new(None);
+        check_response(&conversation.say(&hex(RDM_REQUEST)));
+        let records = [
+            // A write with an ack.
+            (
+                "0304040000012800 3000000000000000 0000000000000000 0800000000000000 \
+             7700000000000000 0102030405060708",
+                "0300000002001000 1000000000000000",
+            ),
+            // A fetching sum of bytes.
+            (
+                "0340020000013001 3800000000000000 0200000001000000 0000000000000000 \
+             0800000000000000 7700000000000000 1010101010101010",
+                "0303000000001001 1800000000000000 0102030405060708",
+            ),
+            // A read.
+            (
+                "0302000000012802 2800000000000000 0000000000000000 0800000000000000 \
+             7700000000000000",
+                "0303000000001002 1800000000000000 1112131415161718",
+            ),
+            // A read beyond the region.
+            (
+                "0302000000012803 2800000000000000 0100000000000000 0800000000000000 \
+             7700000000000000",
+                "0343000000001803 1800000000000000 0d00000000000000",
+            ),
+            // A message without an ack for a context that does not exist.
+            (
+                "0300000100001004 1000000000000000",
+                "0344000000001804 1800000000000000 1600000000000000",
+            ),
+            // An RTS that must wait for its receive.
+            (
+                "0305440001002805 2800000000000000 a607000000000000 0800000000000000 \
+             0100000000000000",
+                "0342000001001805 1800000000000000 0100000000000000",
+            ),
+            // An RTS that need not.
+            (
+                "0305040002002806 2800000000000000 a607000000000000 0800000000000000 \
+             0200000000000000",
+                "0306000002001806 1800000000000000 0200000000000000",
+            ),
+            // Its payload.
+            (
+                "0307040002001807 2000000000000000 0200000000000000 eeeeeeeeeeeeeeee",
+                "0300000002001007 1000000000000000",
+            ),
+        ];
+        for (question, answer) in records {
+            assert_eq!(conversation.say(&hex(question)), hex(answer), "{question}");
+        }
+    }
+
+    #[test]
+    fn an_authentication() {
+        let key = b"the key of both sides";
+        let mut conversation = Conversation::new(Some(key));
+        let mut request = hex(RDM_REQUEST);
+        request[9] = 0x03;
+        let challenge = conversation.say(&request);
+        let (header, theirs) = challenge.split_at(32);
+        let rest = "0000000000000000 0000000000000000 0100000000000000";
+        assert_eq!(header, hex(&format!("0340002000000000 {rest}")));
+
+        request[24] = 0;
+        let ours = [0xc0; 32];
+        let mac = |role: &str| {
+            let mut mac = Hmac::<Sha256>::new_from_slice(key).unwrap();
+            mac.update(&[b"libfabric-tcp ", role.as_bytes(), &request, theirs, &ours].concat());
+            mac.finalize().into_bytes().to_vec()
+        };
+        let header = hex(&format!("0341004000000000 {rest}"));
+        let answer = conversation.say(&[header, ours.into(), mac("connector")].concat());
+        let header = hex(&format!("0341002000000000 {rest}"));
+        assert_eq!(answer[..64], [header, mac("acceptor")].concat());
+        check_response(&answer[64..]);
+    }
+}

@@ -1,0 +1,53 @@
+//! Runs the simulations. `TCP_FI_SEEDS=N` runs N of each kind, and `TCP_FI_SEEDS=A..B` those seeds.
+
+use std::ops::Range;
+use std::panic::catch_unwind;
+
+use crate::harness::dice::Dice;
+use crate::harness::scenario::{self, Tally};
+use crate::harness::stranger;
+
+const DEFAULT: Range<u64> = 0..400;
+
+fn seeds() -> Range<u64> {
+    let Ok(text) = std::env::var("TCP_FI_SEEDS") else {
+        return DEFAULT;
+    };
+    let (first, end) = text.split_once("..").unwrap_or(("0", &text));
+    let number = |text: &str| text.parse().expect("TCP_FI_SEEDS is N or A..B");
+    number(first)..number(end)
+}
+
+fn for_each_seed<T>(run: fn(u64) -> T, mut take: impl FnMut(T)) {
+    let failures = seeds().filter(|&seed| {
+        let result = catch_unwind(|| run(seed)).map(&mut take);
+        result
+            .inspect_err(|_| eprintln!("TCP_FI_SEEDS={seed}..{} repeats this\n", seed + 1))
+            .is_err()
+    });
+    let failed: Vec<u64> = failures.take(20).collect();
+    assert!(failed.is_empty(), "these seeds fail: {failed:?}");
+}
+
+#[test]
+fn engines_keep_their_promises() {
+    let mut total = Tally::new();
+    for_each_seed(scenario::run, |tally| {
+        for (what, count) in tally {
+            *total.entry(what).or_default() += count;
+        }
+    });
+    eprintln!("{total:#?}");
+}
+
+#[test]
+fn a_seed_always_gives_the_same_run() {
+    for seed in 0..10 {
+        assert_eq!(scenario::run(seed), scenario::run(seed));
+    }
+}
+
+#[test]
+fn an_engine_survives_a_stranger() {
+    for_each_seed(|seed| stranger::run(&Dice::Seeded(seed).bytes(1500)), drop);
+}
