@@ -61,9 +61,8 @@ def collectives() -> None:
 
 
 def window(memory: Words) -> MPI.Win:
-    # Without these hints MPICH emulates atomics with messages, whatever the provider offers.
-    info = MPI.Info.Create({"disable_shm_accumulate": "true", "accumulate_ordering": "none"})
-    info["which_accumulate_ops"] = "sum,no_op,cswap"
+    # Without this hint MPICH emulates atomics with messages, whatever the provider offers.
+    info = MPI.Info.Create({"accumulate_ops": "same_op"})
     win = MPI.Win.Create(memory, WORD, info, WORLD)
     info.Free()
     win.Lock_all()
