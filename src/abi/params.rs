@@ -74,7 +74,8 @@ fn define(provider: *mut fi_provider, variables: &[Variable]) {
 pub unsafe fn text(provider: *mut fi_provider, name: &str) -> Option<String> {
     // SAFETY: `define` makes every variable a string, which the host lends as a C string.
     let text = unsafe { read_string(get(provider, &c_string(name), ptr::null::<c_char>())?) };
-    text.filter(|text| !text.is_empty())
+    // The host keeps the carriage returns and spaces of libfabric.conf.
+    Some(text?.trim().to_owned()).filter(|text| !text.is_empty())
 }
 
 fn own_text(name: &str) -> Option<String> {

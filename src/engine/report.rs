@@ -90,7 +90,7 @@ impl Core {
             peer.unsent += unsent;
             peer.unanswered += unanswered;
             let speaks = conn.attached || peer.state == PeerState::Disconnected;
-if conn.link.is_paused(&self.shared) || (speaks && peer.state != PeerState::Stalled) {
+            if conn.link.is_paused(&self.shared) || (speaks && peer.state != PeerState::Stalled) {
                 peer.state = match &conn.dial {
                     Some(_) => PeerState::Connecting,
                     None if conn.link.is_paused(&self.shared) => PeerState::Stalled,

@@ -164,7 +164,7 @@ TEST(iface_is_read_at_each_call)
 	add_interfaces();
 	setenv("FI_TCP_IFACE", "b", 1);
 	expect_places(RDM(), B B6);
-	setenv("FI_TCP_IFACE", "loopback", 1);
+	setenv("FI_TCP_IFACE", "loopback \r", 1);
 	expect_places(RDM(), LO LO6);
 	setenv("FI_TCP_IFACE", "absent", 1);
 	expect_places(RDM(), A B B6 LO LO6);
