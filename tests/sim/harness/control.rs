@@ -68,8 +68,8 @@ impl World {
         }));
         let options = Options {
             tuning: Tuning {
-                nodelay: true,
                 keepalive: self.nodes[node].settings.keepalive_timeout,
+                ..Tuning::default()
             },
             key: self.nodes[node].key.clone(),
             tx_size: self.dice.pick(&[256, 8, 1]),

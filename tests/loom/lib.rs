@@ -1,0 +1,153 @@
+//! Every interleaving of the threads around a `Signal`. A lost wake-up shows as a deadlock.
+
+#![cfg(test)]
+
+#[path = "../../src/queue/signal.rs"]
+mod signal;
+
+mod os {
+    pub mod wait {
+        use loom::sync::{Condvar, Mutex};
+
+        /// As with poll(2), a sleeper goes on only if it finds it still raised.
+        #[derive(Default)]
+        pub struct EventFd(Mutex<bool>, Condvar);
+
+        impl EventFd {
+            pub fn raise(&self) {
+                *self.0.lock().unwrap() = true;
+                self.1.notify_all();
+            }
+
+            pub fn lower(&self) {
+                *self.0.lock().unwrap() = false;
+            }
+
+            pub fn poll(&self) {
+                let mut raised = self.0.lock().unwrap();
+                while !*raised {
+                    raised = self.1.wait(raised).unwrap();
+                }
+            }
+        }
+    }
+}
+
+use std::sync::Arc;
+
+use loom::sync::atomic::{AtomicUsize, Ordering};
+use loom::thread;
+
+use self::os::wait::EventFd;
+use self::signal::Signal;
+
+/// A counter, and the two ways to wait for it.
+#[derive(Default)]
+struct Counter {
+    value: AtomicUsize,
+    signal: Signal,
+}
+
+impl Counter {
+    fn bell(&self) -> &EventFd {
+        self.signal
+            .bell(|| Ok::<_, ()>(EventFd::default()))
+            .unwrap()
+    }
+
+    fn add(&self) {
+        self.value.fetch_add(1, Ordering::Release);
+        self.signal.notify();
+    }
+
+    /// `block` gets the epoch from before the last look.
+    fn until(&self, value: usize, block: impl Fn(signal::Epoch)) {
+        loop {
+            let seen = self.signal.epoch();
+            if self.value.load(Ordering::Acquire) >= value {
+                return;
+            }
+            block(seen);
+            // Waking early is allowed, and loom must let the others run then.
+            thread::yield_now();
+        }
+    }
+
+    /// As `fi_cntr_wait` does.
+    fn wait(&self, value: usize) {
+        self.until(value, |seen| {
+            self.signal.sleep(seen, None, || self.bell().poll())
+        });
+    }
+
+    /// As an application does, with `fi_trywait` and poll(2).
+    fn poll(&self, value: usize) {
+        self.until(value, |seen| {
+            if self.signal.arm(seen) {
+                self.bell().poll();
+            }
+        });
+    }
+}
+
+fn explore(threads: &'static [fn(&Counter)]) {
+    let mut model = loom::model::Builder::new();
+    model.preemption_bound.get_or_insert(3);
+    model.check(move || {
+        let counter = Arc::new(Counter::default());
+        counter.bell();
+        let spawn = |&run: &fn(&Counter)| {
+            let counter = counter.clone();
+            thread::spawn(move || run(&counter))
+        };
+        let others: Vec<_> = threads[1..].iter().map(spawn).collect();
+        threads[0](&counter);
+        others.into_iter().for_each(|other| other.join().unwrap());
+    });
+}
+
+#[test]
+fn a_sleeper_hears_two_producers() {
+    explore(&[|counter| counter.wait(2), Counter::add, Counter::add]);
+}
+
+#[test]
+fn an_application_hears_two_producers() {
+    explore(&[|counter| counter.poll(2), Counter::add, Counter::add]);
+}
+
+#[test]
+fn a_sleeper_does_not_rob_another() {
+    explore(&[
+        Counter::add,
+        |counter| counter.wait(2),
+        |counter| {
+            counter.wait(1);
+            counter.add();
+        },
+    ]);
+}
+
+#[test]
+fn an_application_does_not_rob_a_sleeper() {
+    explore(&[
+        Counter::add,
+        |counter| counter.poll(2),
+        |counter| {
+            counter.wait(1);
+            counter.add();
+        },
+    ]);
+}
+
+#[test]
+fn a_sleeper_does_not_rob_an_application() {
+    explore(&[
+        Counter::add,
+        |counter| counter.wait(2),
+        |counter| {
+            counter.poll(1);
+            counter.add();
+        },
+    ]);
+}
