@@ -40,7 +40,7 @@ impl Waiter {
         let signal = Arc::new(Signal::default());
         match kind {
             FI_WAIT_NONE | FI_WAIT_YIELD => {}
-            FI_WAIT_UNSPEC | FI_WAIT_FD | FI_WAIT_POLLFD => drop(signal.bell(EventFd::new)?),
+            FI_WAIT_UNSPEC | FI_WAIT_FD | FI_WAIT_POLLFD => drop(signal.sleeper.get(EventFd::new)?),
             _ => return Err(Errno::INVAL),
         }
         Ok(Self {
@@ -103,7 +103,7 @@ impl Waiter {
         let Some(_sleepers) = Self::prepare(&engines)? else {
             return Ok(true);
         };
-        let (bell, timeout) = match self.signal.bell(EventFd::new) {
+        let (bell, timeout) = match self.signal.sleeper.get(EventFd::new) {
             Ok(bell) => (bell.as_raw_fd(), timeout),
             Err(_) => (
                 -1,
@@ -246,7 +246,7 @@ impl Wait {
             return Ok(union.as_raw_fd());
         }
         let union = Union::new()?;
-        union.add(waiter.signal.bell(EventFd::new)?.as_raw_fd())?;
+        union.add(waiter.signal.application.get(EventFd::new)?.as_raw_fd())?;
         for engine in waiter.engines().iter() {
             union.add(engine.as_raw_fd())?;
             engine.export();

@@ -31,39 +31,29 @@ impl Bell for crate::os::wait::EventFd {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Epoch(u64);
 
-/// A thread sleeps on the bell.
+/// A thread sleeps in a call of ours.
 const SLEEPER: u64 = 1;
-/// The application may sleep on the bell.
+/// The application may sleep on its descriptor.
 const APPLICATION: u64 = 2;
 const ARMED: u64 = SLEEPER | APPLICATION;
 const TICK: u64 = 4;
 
-pub struct Signal<B = crate::os::wait::EventFd> {
-    state: atomic::AtomicU64,
+/// A bell that is made on first use.
+pub struct Slot<B> {
+    bell: OnceLock<B>,
     /// Spares most sleeps the system call that clears the bell.
     rung: atomic::AtomicBool,
-    bell: OnceLock<B>,
-    /// Only one thread sleeps on the bell, since clearing it would rob another of its wake-up.
-    /// The others sleep until that one is back.
-    leader: Mutex<bool>,
-    followers: Condvar,
 }
 
-impl<B> Default for Signal<B> {
-    fn default() -> Self {
+impl<B: Bell> Slot<B> {
+    fn new() -> Self {
         Self {
-            state: atomic::AtomicU64::new(0),
-            rung: atomic::AtomicBool::new(false),
             bell: OnceLock::new(),
-            leader: Mutex::new(false),
-            followers: Condvar::new(),
+            rung: atomic::AtomicBool::new(false),
         }
     }
-}
 
-impl<B: Bell> Signal<B> {
-    /// The bell, which `make` provides on first use.
-    pub fn bell<E>(&self, make: impl FnOnce() -> Result<B, E>) -> Result<&B, E> {
+    pub fn get<E>(&self, make: impl FnOnce() -> Result<B, E>) -> Result<&B, E> {
         if let Some(bell) = self.bell.get() {
             return Ok(bell);
         }
@@ -71,6 +61,45 @@ impl<B: Bell> Signal<B> {
         Ok(self.bell.get_or_init(|| bell))
     }
 
+    fn ring(&self) {
+        if let Some(bell) = self.bell.get() {
+            bell.ring();
+            self.rung.store(true, SeqCst);
+        }
+    }
+
+    fn clear(&self) {
+        if self.rung.swap(false, SeqCst)
+            && let Some(bell) = self.bell.get()
+        {
+            bell.clear();
+        }
+    }
+}
+
+/// Sleepers never share a bell, since clearing it for one would rob the other of its wake-up.
+pub struct Signal<B = crate::os::wait::EventFd> {
+    state: atomic::AtomicU64,
+    pub sleeper: Slot<B>,
+    pub application: Slot<B>,
+    /// Whether a thread sleeps on the bell. The others sleep until that one is back.
+    leader: Mutex<bool>,
+    followers: Condvar,
+}
+
+impl<B: Bell> Default for Signal<B> {
+    fn default() -> Self {
+        Self {
+            state: atomic::AtomicU64::new(0),
+            sleeper: Slot::new(),
+            application: Slot::new(),
+            leader: Mutex::new(false),
+            followers: Condvar::new(),
+        }
+    }
+}
+
+impl<B: Bell> Signal<B> {
     pub fn epoch(&self) -> Epoch {
         Epoch(self.state.load(SeqCst) / TICK)
     }
@@ -79,33 +108,28 @@ impl<B: Bell> Signal<B> {
     #[inline]
     pub fn notify(&self) {
         if self.state.fetch_add(TICK, SeqCst) & ARMED != 0 {
-            self.state.fetch_and(!ARMED, SeqCst);
-            if let Some(bell) = self.bell.get() {
-                bell.ring();
-                self.rung.store(true, SeqCst);
+            let armed = self.state.fetch_and(!ARMED, SeqCst);
+            if armed & SLEEPER != 0 {
+                self.sleeper.ring();
+            }
+            if armed & APPLICATION != 0 {
+                self.application.ring();
             }
         }
     }
 
-    /// Makes the next result ring the bell for the application, unless one came since `seen`.
+    /// Makes the next result ring the application's bell, unless one came since `seen`.
     pub fn arm(&self, seen: Epoch) -> bool {
-        // Clearing the bell under a sleeping thread could lose its wake-up.
-        let leader = self.leader.lock().unwrap_or_else(PoisonError::into_inner);
-        self.arm_for(APPLICATION, seen, !*leader)
+        self.arm_for(APPLICATION, &self.application, seen)
     }
 
-    fn arm_for(&self, who: u64, seen: Epoch, clear: bool) -> bool {
-        if clear
-            && self.rung.swap(false, SeqCst)
-            && let Some(bell) = self.bell.get()
-        {
-            bell.clear();
-        }
+    fn arm_for(&self, who: u64, slot: &Slot<B>, seen: Epoch) -> bool {
+        slot.clear();
         Epoch(self.state.fetch_or(who, SeqCst) / TICK) == seen
     }
 
-    /// Waits for a result after `seen`, and may return early. `block` must return once the bell
-    /// rings or `timeout` is over.
+    /// Waits for a result after `seen`, and may return early. `block` must return once the sleeper's
+    /// bell rings or `timeout` is over.
     pub fn sleep(&self, seen: Epoch, timeout: Option<Duration>, block: impl FnOnce()) {
         let mut leader = self.leader.lock().unwrap_or_else(PoisonError::into_inner);
         if *leader {
@@ -119,7 +143,7 @@ impl<B: Bell> Signal<B> {
         }
         *leader = true;
         drop(leader);
-        if self.arm_for(SLEEPER, seen, true) {
+        if self.arm_for(SLEEPER, &self.sleeper, seen) {
             block();
         }
         self.state.fetch_and(!SLEEPER, SeqCst);

@@ -39,7 +39,11 @@ use loom::sync::atomic::{AtomicUsize, Ordering};
 use loom::thread;
 
 use self::os::wait::EventFd;
-use self::signal::Signal;
+use self::signal::{Signal, Slot};
+
+fn bell(slot: &Slot<EventFd>) -> &EventFd {
+    slot.get(|| Ok::<_, ()>(EventFd::default())).unwrap()
+}
 
 /// A counter, and the two ways to wait for it.
 #[derive(Default)]
@@ -49,12 +53,6 @@ struct Counter {
 }
 
 impl Counter {
-    fn bell(&self) -> &EventFd {
-        self.signal
-            .bell(|| Ok::<_, ()>(EventFd::default()))
-            .unwrap()
-    }
-
     fn add(&self) {
         self.value.fetch_add(1, Ordering::Release);
         self.signal.notify();
@@ -76,7 +74,8 @@ impl Counter {
     /// As `fi_cntr_wait` does.
     fn wait(&self, value: usize) {
         self.until(value, |seen| {
-            self.signal.sleep(seen, None, || self.bell().poll())
+            self.signal
+                .sleep(seen, None, || bell(&self.signal.sleeper).poll())
         });
     }
 
@@ -84,7 +83,7 @@ impl Counter {
     fn poll(&self, value: usize) {
         self.until(value, |seen| {
             if self.signal.arm(seen) {
-                self.bell().poll();
+                bell(&self.signal.application).poll();
             }
         });
     }
@@ -95,7 +94,8 @@ fn explore(threads: &'static [fn(&Counter)]) {
     model.preemption_bound.get_or_insert(3);
     model.check(move || {
         let counter = Arc::new(Counter::default());
-        counter.bell();
+        bell(&counter.signal.sleeper);
+        bell(&counter.signal.application);
         let spawn = |&run: &fn(&Counter)| {
             let counter = counter.clone();
             thread::spawn(move || run(&counter))
