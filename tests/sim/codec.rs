@@ -63,7 +63,8 @@ proptest! {
 
 #[test]
 fn inputs_that_once_failed_pass() {
-    let targets: [(_, fn(&[u8])); 3] = [
+    type Target = fn(&[u8]);
+    let targets: [(_, Target); 3] = [
         ("connection", stranger::run),
         ("frame", parsers::frame),
         ("handshake", parsers::handshake),
