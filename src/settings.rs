@@ -19,7 +19,7 @@ pub struct Settings {
     pub rx_size: usize,
     pub max_inject: usize,
     pub max_saved_size: usize,
-    pub nodelay: Option<bool>,
+    pub nodelay: bool,
     pub staging_sbuf_size: usize,
     pub prefetch_rbuf_size: usize,
     pub disable_auto_progress: bool,
@@ -49,7 +49,7 @@ impl Default for Settings {
             rx_size: 256,
             max_inject: 128,
             max_saved_size: usize::MAX,
-            nodelay: None,
+            nodelay: true,
             staging_sbuf_size: 64 << 10,
             prefetch_rbuf_size: 128 << 10,
             disable_auto_progress: false,
@@ -161,7 +161,7 @@ variables! {
         limit => max_rx_size;
     unexpected_bytes = "268435456", "Memory for unexpected messages in each domain, in bytes",
         limit => settings.unexpected_bytes;
-    nodelay = "on, except for bulk traffic", "Forces TCP_NODELAY on (1) or off (0)",
+    nodelay = "1", "0 turns TCP_NODELAY off, which can stall the end of a burst for 40 ms",
         nodelay => settings.nodelay;
     staging_sbuf_size = "65536",
         "Bytes of a burst that are held back for one write; 0 never holds a message",
@@ -220,10 +220,10 @@ fn boolean(text: &str) -> Parsed<bool> {
 }
 
 /// The C provider spells its default as -1.
-fn nodelay(text: &str) -> Parsed<Option<bool>> {
+fn nodelay(text: &str) -> Parsed<bool> {
     match text.trim() {
-        "-1" => Ok(None),
-        text => boolean(text).map(Some),
+        "-1" => Ok(true),
+        text => boolean(text),
     }
 }
 
@@ -307,7 +307,7 @@ mod tests {
         ]);
         assert_eq!(warnings, [""; 0]);
         assert_eq!(settings.tx_size, 1024);
-        assert_eq!(settings.nodelay, Some(false));
+        assert!(!settings.nodelay);
         assert_eq!(settings.keepalive_timeout, None);
         assert_eq!(settings.linger, Duration::from_millis(250));
         assert_eq!(settings.max_saved_size, 20000);

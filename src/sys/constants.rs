@@ -138,7 +138,6 @@ constants! {
         FI_TC_DSCP = 0x100,
         FI_TC_BEST_EFFORT = 0x200,
         FI_TC_LOW_LATENCY = 0x201,
-        FI_TC_BULK_DATA = 0x203,
     }
 
     // Domain attributes.

@@ -195,11 +195,9 @@ impl Endpoint {
 
     fn options(&self) -> Options {
         let settings = &self.domain.fabric.settings;
-        let bulk = matches!(self.kind, Kind::Msg)
-            && [self.info.tx.tclass, self.info.domain.tclass].contains(&FI_TC_BULK_DATA);
         Options {
             tuning: Tuning {
-                nodelay: settings.nodelay.unwrap_or(!bulk),
+                nodelay: settings.nodelay,
                 keepalive: settings.keepalive_timeout,
                 probing: false,
             },

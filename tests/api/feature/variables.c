@@ -189,7 +189,7 @@ static void check_nodelay(enum fi_ep_type type, uint32_t tclass, int wanted)
 TEST_BOTH(nodelay_by_default)
 {
 	check_nodelay(type, 0, 1);
-	check_nodelay(type, FI_TC_BULK_DATA, type == FI_EP_RDM);
+	check_nodelay(type, FI_TC_BULK_DATA, 1);
 }
 
 TEST_BOTH(nodelay_forced_off)
