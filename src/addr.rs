@@ -13,15 +13,21 @@ const SOCKADDR_IN6_LEN: usize = size_of::<libc::sockaddr_in6>();
 
 /// Who a peer is. Every spelling of one listener gives the same value, and the order (address
 /// bytes, then port) is the one that settles crossed connections.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Addr {
-    ip: IpAddr,
+    // Every directed receive copies and compares one, which is slow with an `IpAddr`.
+    is_ipv6: bool,
+    high: u64,
+    low: u64,
     port: u16,
 }
 
 impl Addr {
     pub fn ip(self) -> IpAddr {
-        self.ip
+        match self.is_ipv6 {
+            true => Ipv6Addr::from(u128::from(self.high) << 64 | u128::from(self.low)).into(),
+            false => Ipv4Addr::from(self.low as u32).into(),
+        }
     }
 
     pub fn port(self) -> u16 {
@@ -30,21 +36,34 @@ impl Addr {
 }
 
 impl From<SocketAddr> for Addr {
+    #[inline(always)]
     fn from(addr: SocketAddr) -> Self {
         // Dialling the unspecified address reaches loopback.
-        let ip = match addr.ip().to_canonical() {
-            IpAddr::V4(Ipv4Addr::UNSPECIFIED) => Ipv4Addr::LOCALHOST.into(),
-            IpAddr::V6(Ipv6Addr::UNSPECIFIED) => Ipv6Addr::LOCALHOST.into(),
-            ip => ip,
+        let (is_ipv6, bits) = match addr.ip().to_canonical() {
+            IpAddr::V4(Ipv4Addr::UNSPECIFIED) => (false, Ipv4Addr::LOCALHOST.to_bits().into()),
+            IpAddr::V6(Ipv6Addr::UNSPECIFIED) => (true, Ipv6Addr::LOCALHOST.to_bits()),
+            IpAddr::V4(ip) => (false, ip.to_bits().into()),
+            IpAddr::V6(ip) => (true, ip.to_bits()),
         };
-        let port = addr.port();
-        Self { ip, port }
+        Self {
+            is_ipv6,
+            high: (bits >> 64) as u64,
+            low: bits as u64,
+            port: addr.port(),
+        }
     }
 }
 
 impl From<Addr> for SocketAddr {
+    #[inline(always)]
     fn from(addr: Addr) -> Self {
-        Self::new(addr.ip, addr.port)
+        Self::new(addr.ip(), addr.port)
+    }
+}
+
+impl fmt::Debug for Addr {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
 }
 

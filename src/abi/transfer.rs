@@ -47,7 +47,7 @@ const INJECT_WITH_DATA: How = How::Inject(FI_REMOTE_CQ_DATA);
 impl How {
     /// # Safety
     /// With `FI_TRIGGER`, `context` is null or an `fi_triggered_context`.
-    #[inline]
+    #[inline(always)]
     unsafe fn resolve(self, defaults: u64, context: *mut c_void) -> Result<(Report, Option<Gate>)> {
         let (flags, style, mut gate) = match self {
             Self::Default(flags) => (flags | defaults, Style::Plain, None),
@@ -108,7 +108,7 @@ impl Common {
 
 /// # Safety
 /// As for [`How::resolve`].
-#[inline]
+#[inline(always)]
 unsafe fn transmit(
     endpoint: &Endpoint,
     operation: Operation,
@@ -118,7 +118,7 @@ unsafe fn transmit(
 ) -> Result<()> {
     // SAFETY: the caller's promise.
     let (report, gate) = unsafe { how.resolve(endpoint.op_flags(false), common.context) }?;
-    let transmit = Transmit {
+    let transmit = &mut Transmit {
         operation,
         body: Body::Lent(source),
         data: (report.flags & FI_REMOTE_CQ_DATA != 0).then_some(common.data),

@@ -105,6 +105,8 @@ pub struct Core {
     /// Connections whose output waits for more, and since when the first one has.
     pub(super) held: Vec<LinkId>,
     pub(super) held_since: Time,
+    /// The time of the last transmit, if it had `FI_MORE`.
+    pub(super) hinted: Option<Time>,
     /// Somebody will flush what is held, even if the application never calls again.
     pub may_hold: bool,
     /// Connections that must make progress even if the application makes no call.
@@ -137,6 +139,7 @@ impl Core {
             ended: Vec::new(),
             held: Vec::new(),
             held_since: Time::ZERO,
+            hinted: None,
             may_hold: false,
             unattended: 0,
             hot: None,
@@ -222,8 +225,14 @@ impl Core {
     }
 
     /// Lets links read on that were stalled.
-    #[inline]
+    #[inline(always)]
     pub fn resume_woken(&mut self) {
+        if self.shared.may_resume() {
+            self.resume();
+        }
+    }
+
+    fn resume(&mut self) {
         self.shared.relieve_starved(&mut self.conns);
         while let Some(id) = self.shared.woken.pop() {
             self.service(id);

@@ -117,7 +117,7 @@ impl Engine {
         self.state.lock().map_err(|_| Errno::OTHER)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn with<T>(self: &Arc<Self>, work: impl FnOnce(&mut Core) -> Result<T>) -> Result<T> {
         self.run(self.lock()?, work)
     }
@@ -128,7 +128,7 @@ impl Engine {
         self.with(|core| Ok(work(core)))
     }
 
-    #[inline]
+    #[inline(always)]
     fn run<T>(
         self: &Arc<Self>,
         mut state: MutexGuard<'_, State>,

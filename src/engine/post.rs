@@ -42,7 +42,7 @@ impl Burst {
     /// Adds a frame, and tells whether it had better wait for more.
     #[inline]
     fn add(&mut self, len: usize, more: bool, turn: u64, now: Time) -> bool {
-        if self.turn != turn || now.saturating_sub(self.last) > BURST_GAP {
+        if self.turn != turn || now > self.last + BURST_GAP {
             self.frames_before = take(&mut self.frames);
         }
         (self.turn, self.last, self.frames) = (turn, now, self.frames.saturating_add(1));
@@ -59,36 +59,45 @@ impl Burst {
 
 impl Core {
     /// Only a `bounded` transmit can find its queue full.
-    #[inline]
+    #[inline(always)]
     pub fn transmit(
         &mut self,
         EndpointId(endpoint): EndpointId,
         dest: u64,
-        transmit: Transmit,
+        transmit: &mut Transmit,
         bounded: bool,
     ) -> Result<()> {
-        let now = self.net.now();
-        if now.saturating_sub(self.polled) > STALE {
+        // Reading the clock is a good part of a post, and within a hinted burst it decides nothing.
+        let now = match self.hinted.take() {
+            Some(now) if !self.held.is_empty() => now,
+            _ => self.net.now(),
+        };
+        if now > self.polled + STALE {
             self.full_turn();
         }
         let size = self.endpoints[endpoint].options.tx_size;
-        let is_full = |conn: &Conn| bounded && conn.link.is_full(&transmit, size);
         let mut id = self.route(endpoint, dest)?;
-        if self.conns.get_mut(id).is_some_and(|conn| is_full(conn)) {
-            self.turn();
-            id = self.route(endpoint, dest)?;
-        }
-        let conn = self
-            .conns
-            .get_mut(id)
-            .filter(|conn| !is_full(conn))
-            .ok_or(Errno::AGAIN)?;
-        if conn.is_open() && !conn.link.can_carry(&transmit) {
+        let has_room = |conn: &&mut Conn| !(bounded && conn.link.is_full(transmit, size));
+        let conn = match self.conns.get_mut(id).filter(has_room) {
+            Some(conn) => conn,
+            None => {
+                self.turn();
+                id = self.route(endpoint, dest)?;
+                self.conns
+                    .get_mut(id)
+                    .filter(has_room)
+                    .ok_or(Errno::AGAIN)?
+            }
+        };
+        if conn.is_open() && !conn.link.can_carry(transmit) {
             return Err(Errno::OPNOTSUPP);
         }
         let (len, more) = (transmit.body.len(), transmit.report.flags & FI_MORE != 0);
-        conn.link.post(transmit, &mut self.shared)?;
+        if !(conn.is_open() && conn.link.post_short(transmit, &mut self.shared)) {
+            conn.link.post(transmit.take(), &mut self.shared)?;
+        }
         let Some(dial) = &mut conn.dial else {
+            self.hinted = more.then_some(now);
             self.send_or_hold(id, len, more, now);
             return Ok(());
         };
@@ -104,12 +113,12 @@ impl Core {
     }
 
     /// If it is posted `through` an endpoint, closing that takes it back even from a shared inbox.
-    #[inline]
+    #[inline(always)]
     pub fn receive(
         &mut self,
         inbox: usize,
         through: Option<EndpointId>,
-        receive: Receive,
+        receive: &mut Receive,
     ) -> Result<()> {
         if receive.report.flags & FI_PEEK != 0 {
             self.turn();
@@ -124,7 +133,7 @@ impl Core {
         result
     }
 
-    #[inline]
+    #[inline(always)]
     fn send_or_hold(&mut self, id: LinkId, len: usize, more: bool, now: Time) {
         let Some(conn) = self.conns.get_mut(id).filter(|conn| conn.writable) else {
             return;

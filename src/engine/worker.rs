@@ -89,12 +89,16 @@ impl Engine {
     }
 
     /// Makes sure that the thread will see to whatever the application's call has left behind.
-    #[inline]
+    #[inline(always)]
     pub(super) fn rouse_worker(self: &Arc<Self>, State { core, worker }: &mut State) {
         let needed = !core.held.is_empty() || (core.unattended > 0 && !worker.is_watching());
-        if !needed || worker.ticking || !worker.available || !self.origin.is_here() {
-            return;
+        if needed && !worker.ticking && worker.available && self.origin.is_here() {
+            self.rouse(core, worker);
         }
+    }
+
+    #[cold]
+    fn rouse(self: &Arc<Self>, core: &mut super::Core, worker: &mut Worker) {
         if let Some((_, bell)) = &worker.thread {
             worker.ticking = true;
             bell.raise();

@@ -43,14 +43,16 @@ pub(super) fn piece(base: *mut u8, len: usize) -> iovec {
 }
 
 impl Pieces {
-    #[inline]
-    fn new<'a>(mut pieces: impl Iterator<Item = &'a iovec>) -> Result<Self> {
+    #[inline(always)]
+    fn new<'a>(pieces: impl Iterator<Item = &'a iovec>) -> Result<Self> {
         let mut all = Self::default();
-        pieces.try_for_each(|&piece| all.push(piece))?;
+        for &piece in pieces {
+            all.push(piece)?;
+        }
         Ok(all)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn push(&mut self, piece: iovec) -> Result<()> {
         if piece.iov_len == 0 {
             return Ok(());
@@ -71,16 +73,19 @@ impl Pieces {
         Ok(())
     }
 
+    #[inline]
+    pub(super) fn all(&self) -> &[iovec] {
+        &self.pieces[self.first.into()..self.end.into()]
+    }
+
     /// The pieces that make up the first `limit` bytes.
     #[inline]
     pub(super) fn front(&self, mut limit: usize) -> impl Iterator<Item = iovec> {
-        self.pieces[self.first.into()..self.end.into()]
-            .iter()
-            .map_while(move |whole| {
-                let len = whole.iov_len.min(limit);
-                limit -= len;
-                (len > 0).then(|| piece(whole.iov_base.cast(), len))
-            })
+        self.all().iter().map_while(move |whole| {
+            let len = whole.iov_len.min(limit);
+            limit -= len;
+            (len > 0).then(|| piece(whole.iov_base.cast(), len))
+        })
     }
 
     #[inline]
@@ -111,7 +116,7 @@ pub struct Source(pub(super) Pieces);
 impl Source {
     /// # Safety
     /// The pieces must stay readable for as long as the result lives.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn new(pieces: &[iovec]) -> Result<Self> {
         Pieces::new(pieces.iter()).map(Self)
     }
@@ -132,7 +137,7 @@ impl Source {
     #[inline]
     pub fn append_to(&self, bytes: &mut Vec<u8>) {
         bytes.reserve(self.len());
-        for piece in self.0.front(usize::MAX) {
+        for piece in self.0.all() {
             // SAFETY: the piece is readable, and there is room for all of them.
             unsafe {
                 let end = bytes.as_mut_ptr().add(bytes.len());
@@ -150,7 +155,7 @@ pub struct Sink(pub(super) Pieces);
 impl Sink {
     /// # Safety
     /// The pieces must stay writable for as long as the result, or any part split from it, lives.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn new(pieces: &[iovec]) -> Result<Self> {
         // Programs that expect only empty messages post null buffers of any length.
         Pieces::new(pieces.iter().filter(|piece| !piece.iov_base.is_null())).map(Self)

@@ -64,10 +64,7 @@ impl<'a> Gather<'a> {
         if source.len() <= COPY_LIMIT {
             source.append_to(self.scratch);
         } else {
-            source
-                .0
-                .front(usize::MAX)
-                .for_each(|piece| self.borrow(piece));
+            source.0.all().iter().for_each(|&piece| self.borrow(piece));
         }
     }
 

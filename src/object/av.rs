@@ -63,6 +63,7 @@ impl Av {
         )
     }
 
+    #[inline(always)]
     pub fn lookup(&self, addr: u64) -> Result<SocketAddr> {
         Ok(self.table.get(self.split(addr).0).ok_or(Errno::INVAL)?.addr)
     }

@@ -4,7 +4,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::sync::Mutex;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use mio::unix::SourceFd;
 use mio::{Interest, Token};
@@ -22,7 +22,6 @@ pub struct Poller {
     poll: Mutex<(mio::Poll, mio::Events)>,
     fd: RawFd,
     timer: OwnedFd,
-    start: Instant,
 }
 
 impl Poller {
@@ -37,7 +36,6 @@ impl Poller {
             fd: poll.as_raw_fd(),
             poll: Mutex::new((poll, mio::Events::with_capacity(BATCH))),
             timer,
-            start: Instant::now(),
         })
     }
 }
@@ -50,7 +48,10 @@ impl AsRawFd for Poller {
 
 impl Net for Poller {
     fn now(&self) -> Time {
-        self.start.elapsed()
+        let mut now = timespec(Duration::ZERO);
+        // SAFETY: the call writes one `timespec`. `Instant` would cost twice as much.
+        unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &raw mut now) };
+        Duration::new(now.tv_sec as u64, now.tv_nsec as u32)
     }
 
     fn dial(&self, from: Option<SocketAddr>, to: SocketAddr) -> io::Result<Box<dyn Stream>> {

@@ -6,7 +6,7 @@ use slab::Slab;
 use super::Shared;
 use super::link::LinkId;
 use super::matching::{Label, Pattern, Posted, Unexpected};
-use super::port::{Queue, Report};
+use super::port::{Port, Queue, Report};
 use crate::addr::Addr;
 use crate::error::{Errno, Result};
 use crate::mem::Sink;
@@ -19,6 +19,18 @@ pub struct Receive {
     pub tagged: bool,
     pub pattern: Pattern,
     pub report: Report,
+}
+
+impl Receive {
+    /// Moves the buffer out, as [`super::Transmit::take`] does.
+    #[inline(always)]
+    pub fn take(&mut self) -> Self {
+        Self {
+            sink: std::mem::take(&mut self.sink),
+            report: self.report.clone(),
+            ..*self
+        }
+    }
 }
 
 /// All of a message but its payload.
@@ -48,6 +60,40 @@ impl Envelope {
             tag: self.tag.unwrap_or(0),
             ..Completion::new(context, flags)
         }
+    }
+
+    /// Reports the message as received at `buf`, which had `room`. It `releases` a multi-receive buffer.
+    #[inline(always)]
+    fn report(
+        &self,
+        port: &mut Port,
+        report: &Report,
+        (buf, room): (usize, usize),
+        releases: bool,
+        result: Result<()>,
+    ) {
+        let mut completion = self.completion(report.context);
+        completion.buf = buf;
+        completion.len = result.map_or(0, |()| self.len.min(room));
+        completion.flags |= if releases { FI_MULTI_RECV } else { 0 };
+        let stranger = port.name_source(self.source, &mut completion);
+        let failure = match result {
+            Err(error) => Some(error.into()),
+            Ok(()) if self.len > room => Some(Failure {
+                olen: self.len - room,
+                ..Errno::TRUNC.into()
+            }),
+            Ok(()) => None,
+        };
+        let count = failure.map_or(Ok(completion.len), |failure| Err(failure.error));
+        let binding = &port.rx[usize::from(self.context)].binding;
+        report.deliver(
+            &binding.queue,
+            binding.recv.as_ref(),
+            completion,
+            failure.or(stranger),
+            Some(count),
+        );
     }
 }
 
@@ -202,6 +248,33 @@ impl Inbox {
 }
 
 impl Shared {
+    /// The short way in, for a message that has all arrived and is next to complete. Tells whether
+    /// it had an ordinary receive.
+    #[inline(always)]
+    pub(super) fn deliver_whole(&mut self, envelope: &Envelope, payload: &[u8]) -> bool {
+        let port = &mut self.ports[envelope.port];
+        let Some(rx) = port.rx.get(usize::from(envelope.context)) else {
+            return false;
+        };
+        let posted = &mut self.inboxes[rx.inbox].side(envelope.tag.is_some()).posted;
+        let Some(key) = posted.find(envelope.label()) else {
+            return false;
+        };
+        let Buffer {
+            receive,
+            multi: None,
+            ..
+        } = posted.get_mut(key)
+        else {
+            return false;
+        };
+        let place = (receive.sink.address(), receive.sink.len());
+        receive.sink.write(payload);
+        envelope.report(port, &receive.report, place, false, Ok(()));
+        posted.remove(key);
+        true
+    }
+
     /// The oldest posted receive for a message.
     #[inline]
     pub(super) fn match_message(&mut self, inbox: usize, envelope: &Envelope) -> Option<Delivery> {
@@ -275,36 +348,13 @@ impl Shared {
             return;
         };
         let envelope = &delivery.envelope;
-        let mut completion = envelope.completion(report.context);
-        completion.buf = delivery.buf;
-        completion.len = result.map_or(0, |()| envelope.len.min(delivery.room));
-        completion.flags |= if end == Some(Ok(())) {
-            FI_MULTI_RECV
-        } else {
-            0
-        };
         let port = &mut self.ports[envelope.port];
-        let stranger = port.name_source(envelope.source, &mut completion);
-        let failure = match result {
-            Err(error) => Some(error.into()),
-            Ok(()) if envelope.len > delivery.room => Some(Failure {
-                olen: envelope.len - delivery.room,
-                ..Errno::TRUNC.into()
-            }),
-            Ok(()) => None,
-        };
-        let count = failure.map_or(Ok(completion.len), |failure| Err(failure.error));
-        let binding = &port.rx[usize::from(envelope.context)].binding;
-        report.deliver(
-            &binding.queue,
-            binding.recv.as_ref(),
-            completion,
-            failure.or(stranger),
-            Some(count),
-        );
+        let place = (delivery.buf, delivery.room);
+        envelope.report(port, report, place, end == Some(Ok(())), result);
         if let Some(Err(error)) = end {
             let flags = recv_flags(envelope.tag.is_some()) | FI_MULTI_RECV;
-            binding
+            port.rx[usize::from(envelope.context)]
+                .binding
                 .queue
                 .push(Completion::new(report.context, flags), Some(error.into()));
         }

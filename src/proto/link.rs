@@ -3,6 +3,7 @@
 //! A link exists before its connection does, so operations can wait in it. The engine calls
 //! [`Link::receive`] and [`Link::flush`] when the socket allows, and ends with [`Link::abort`].
 
+mod batch;
 mod close;
 mod input;
 mod message;
@@ -11,6 +12,7 @@ mod rma;
 
 use bytes::BytesMut;
 
+pub(super) use self::batch::Batch;
 pub(super) use self::input::{Incoming, Remote};
 use super::Shared;
 use super::credit::Grant;
@@ -63,6 +65,8 @@ pub struct Link {
     admitted: List,
     offered: List,
     awaiting: List,
+    /// It counts as admitted, and exists only while nothing is pending.
+    batch: Option<Batch>,
     /// Requests that count towards the transmit queue's size.
     queued: usize,
     replies: List,
@@ -104,6 +108,7 @@ impl Link {
             admitted: List::default(),
             offered: List::default(),
             awaiting: List::default(),
+            batch: None,
             queued: 0,
             replies: List::default(),
             responses: 0,
@@ -172,7 +177,7 @@ impl Link {
     /// Operations that have not been sent, and those that wait for the peer.
     pub fn depths(&self) -> (usize, usize) {
         (
-            self.pending.len() + self.admitted.len(),
+            self.pending.len() + self.admitted.len() + self.batched(),
             self.offered.len() + self.awaiting.len(),
         )
     }
@@ -185,7 +190,8 @@ impl Link {
     #[inline]
     pub fn has_output(&self) -> bool {
         !self.mute
-            && (self.pending.len() + self.admitted.len() + self.replies.len() > 0
+            && (self.batch.is_some()
+                || self.pending.len() + self.admitted.len() + self.replies.len() > 0
                 || self.grant.is_due(false))
     }
 

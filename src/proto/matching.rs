@@ -2,7 +2,8 @@
 //!
 //! Receives that ignore the same tag bits, and either all or none of which name a source, form a
 //! class. Within a class matching is equality, so each has a hash table. Programs use few classes;
-//! beyond [`MAX_CLASSES`] the search is linear.
+//! beyond [`MAX_CLASSES`] the search is linear. Tables are filled on demand, so traffic that
+//! matches in order hashes nothing.
 
 use std::collections::hash_map::Entry;
 
@@ -53,8 +54,10 @@ impl Pattern {
         }
     }
 
+    #[inline(always)]
     pub fn matches(self, label: Label) -> bool {
-        self.class().project(label) == self.class().project(self.label)
+        (self.label.tag ^ label.tag) & !self.ignore == 0
+            && (self.label.source.is_none() || self.label.source == label.source)
     }
 }
 
@@ -106,10 +109,17 @@ fn table_for(tables: &mut Vec<Table>, class: Class) -> Option<usize> {
     })
 }
 
+#[derive(Clone, Copy)]
+enum Home {
+    Fresh,
+    Table(usize),
+    Unclassed,
+}
+
 struct PostedEntry<T> {
     pattern: Pattern,
     serial: u64,
-    table: Option<usize>,
+    home: Home,
     value: T,
 }
 
@@ -118,6 +128,8 @@ pub struct Posted<T> {
     entries: Arena<PostedEntry<T>>,
     tables: Vec<Table>,
     unclassed: List,
+    /// Those that no message has passed over. They are newer than all others.
+    fresh: List,
     serial: u64,
 }
 
@@ -127,6 +139,7 @@ impl<T> Default for Posted<T> {
             entries: Arena::default(),
             tables: Vec::new(),
             unclassed: List::default(),
+            fresh: List::default(),
             serial: 0,
         }
     }
@@ -141,24 +154,46 @@ impl<T> Posted<T> {
         self.len() == 0
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, pattern: Pattern, value: T) {
         self.serial += 1;
-        let (serial, table) = (self.serial, table_for(&mut self.tables, pattern.class()));
-        let key = self.entries.items.insert(PostedEntry {
+        let entry = PostedEntry {
             pattern,
-            serial,
-            table,
+            serial: self.serial,
+            home: Home::Fresh,
             value,
-        });
-        match table {
-            Some(table) => self.tables[table].push(&mut self.entries.threads, pattern.label, key),
-            None => self.entries.threads.push(&mut self.unclassed, key),
+        };
+        self.entries.push(&mut self.fresh, entry);
+    }
+
+    #[inline(always)]
+    pub fn find(&mut self, label: Label) -> Option<usize> {
+        if self.fresh.len() < self.len()
+            && let Some(key) = self.find_filed(label)
+        {
+            return Some(key);
+        }
+        loop {
+            let key = self.fresh.first()?;
+            if self.entries[key].pattern.matches(label) {
+                return Some(key);
+            }
+            self.file(key);
         }
     }
 
-    #[inline]
-    pub fn find(&self, label: Label) -> Option<usize> {
+    fn file(&mut self, key: usize) {
+        let (entry, threads) = (&mut self.entries.items[key], &mut self.entries.threads);
+        threads.unlink(&mut self.fresh, key);
+        let table = table_for(&mut self.tables, entry.pattern.class());
+        entry.home = table.map_or(Home::Unclassed, Home::Table);
+        match table {
+            Some(table) => self.tables[table].push(threads, entry.pattern.label, key),
+            None => threads.push(&mut self.unclassed, key),
+        }
+    }
+
+    fn find_filed(&self, label: Label) -> Option<usize> {
         let unclassed = self
             .entries
             .iter(&self.unclassed)
@@ -185,16 +220,15 @@ impl<T> Posted<T> {
         &mut self.entries[key].value
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, key: usize) -> T {
-        let entry = self.entries.items.remove(key);
-        match entry.table {
-            Some(table) => {
-                self.tables[table].unlink(&mut self.entries.threads, entry.pattern.label, key)
-            }
-            None => self.entries.threads.unlink(&mut self.unclassed, key),
+        let (entry, threads) = (&self.entries.items[key], &mut self.entries.threads);
+        match entry.home {
+            Home::Fresh => threads.unlink(&mut self.fresh, key),
+            Home::Table(table) => self.tables[table].unlink(threads, entry.pattern.label, key),
+            Home::Unclassed => threads.unlink(&mut self.unclassed, key),
         }
-        entry.value
+        self.entries.items.remove(key).value
     }
 }
 

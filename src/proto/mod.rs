@@ -20,8 +20,8 @@ use slab::Slab;
 use self::credit::Budget;
 pub use self::inbox::{Inbox, Receive, recv_flags};
 use self::inbox::{MultiRecv, Outcome};
+use self::link::{Batch, Incoming, Remote};
 pub use self::link::{Flow, Link, LinkId, Links};
-use self::link::{Incoming, Remote};
 use self::list::Arena;
 pub use self::port::{Observer, Port, Queue, Report, RxBinding, RxContext, Style, TxBinding};
 pub use self::transmit::{Body, Operation, Transmit};
@@ -90,6 +90,8 @@ pub struct Shared {
     outcomes: Arena<Outcome>,
     multi_recvs: Slab<MultiRecv>,
     pool: Pool,
+    /// Empty ones, for reuse.
+    batches: Vec<Batch>,
     budget: Budget,
     /// Links that wait for budget.
     stalled: Vec<LinkId>,
@@ -114,6 +116,7 @@ impl Shared {
             outcomes: Arena::default(),
             multi_recvs: Slab::new(),
             pool: Pool::new(IDLE_POOL.min(settings.unexpected_bytes / 4).max(1 << 20)),
+            batches: Vec::new(),
             budget: Budget::new(settings.unexpected_bytes),
             stalled: Vec::new(),
             starved: BTreeSet::new(),
@@ -135,6 +138,12 @@ impl Shared {
             && self.outcomes.items.is_empty()
             && self.multi_recvs.is_empty()
             && self.budget.is_unused()
+    }
+
+    /// Whether any link is woken or starved.
+    #[inline(always)]
+    pub fn may_resume(&self) -> bool {
+        !self.woken.is_empty() || !self.starved.is_empty()
     }
 
     /// Passes the room that other peers' messages have left on to those without slots, and wakes

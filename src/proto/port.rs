@@ -34,6 +34,7 @@ pub struct Queue {
 }
 
 impl Queue {
+    #[inline(always)]
     pub fn push(&self, completion: Completion, failure: Option<Failure>) {
         if let Some(cq) = &self.cq {
             cq.push(completion, failure);
@@ -43,7 +44,7 @@ impl Queue {
 
 impl Report {
     /// The entry comes first, so that whoever has seen a count also finds the entry.
-    #[inline]
+    #[inline(always)]
     pub(super) fn deliver(
         &self,
         queue: &Queue,

@@ -11,21 +11,21 @@ use crate::sys::{FI_CLAIM, FI_DISCARD, FI_MULTI_RECV, FI_PEEK};
 
 impl Shared {
     /// Posts, peeks, claims or discards. Links that have something new to send go to `senders`.
-    #[inline]
+    #[inline(always)]
     pub fn post_receive(
         &mut self,
         inbox: usize,
         lender: Option<usize>,
-        receive: Receive,
+        receive: &mut Receive,
         links: &mut impl Links,
         senders: &mut Vec<LinkId>,
     ) -> Result<()> {
         let (flags, tagged, pattern) = (receive.report.flags, receive.tagged, receive.pattern);
         if flags & FI_PEEK != 0 {
-            return self.peek(inbox, &receive, links, senders);
+            return self.peek(inbox, receive, links, senders);
         }
         if flags & FI_CLAIM != 0 {
-            return self.claim(inbox, lender, receive, links, senders);
+            return self.claim(inbox, lender, receive.take(), links, senders);
         }
         let context = &self.inboxes[inbox];
         if context.limit.is_some_and(|limit| context.posted() >= limit) {
@@ -40,11 +40,14 @@ impl Shared {
             })
         });
         let mut buffer = Buffer {
-            receive,
+            receive: receive.take(),
             lender,
             multi,
         };
-        while let Some(key) = self.inboxes[inbox].side(tagged).unexpected.find(pattern) {
+        while let unexpected = &mut self.inboxes[inbox].side(tagged).unexpected
+            && !unexpected.is_empty()
+            && let Some(key) = unexpected.find(pattern)
+        {
             if self.fill(&mut buffer, Place { inbox, tagged, key }, links, senders) {
                 return Ok(());
             }

@@ -11,7 +11,7 @@ use crate::table::mr::Access;
 use crate::wire::frame::{Dialect, Flags, Frame, Header, MAX_HEADER_SIZE, Segments};
 
 /// The completion levels that only the peer can confirm.
-const REMOTE_LEVELS: u64 =
+pub(super) const REMOTE_LEVELS: u64 =
     FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_COMMIT_COMPLETE | FI_MATCH_COMPLETE;
 
 /// The buffers are as long as the segments; an atomic's payload has its operands and then its
@@ -53,6 +53,18 @@ pub struct Transmit {
     pub report: Report,
     pub tx_context: u8,
     pub rx_context: u8,
+}
+
+impl Transmit {
+    /// Moves the buffers out. Callers lend it this far, since it is too large to move at each step.
+    pub fn take(&mut self) -> Self {
+        Self {
+            operation: std::mem::replace(&mut self.operation, Operation::Send { tag: None }),
+            body: std::mem::take(&mut self.body),
+            report: self.report.clone(),
+            ..*self
+        }
+    }
 }
 
 /// The part of a payload that has not been sent.
@@ -124,10 +136,15 @@ pub(super) struct Outgoing {
 
 impl Outgoing {
     pub fn new(header: Header, body: Body) -> Self {
+        Self::gathered(header, body, 0)
+    }
+
+    /// A frame that may have been given to a write in its encoded form.
+    pub fn gathered(header: Header, body: Body, header_size: u8) -> Self {
         Self {
             header,
             body,
-            header_size: Cell::new(0),
+            header_size: Cell::new(header_size),
             header_sent: 0,
         }
     }

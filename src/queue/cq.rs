@@ -79,7 +79,7 @@ impl CompletionQueue {
         self.len() == 0
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&self, completion: Completion, failure: Option<Failure>) {
         let mut entries = lock(&self.entries);
         entries.push_back((completion, failure.map(Box::new)));

@@ -76,8 +76,15 @@ impl Triggers {
     }
 
     /// Starts what is due. Must not be called under an engine's lock.
-    #[inline]
+    #[inline(always)]
     pub fn run(&self) {
+        if self.due.load(SeqCst) {
+            self.run_due();
+        }
+    }
+
+    #[cold]
+    fn run_due(&self) {
         while self.due.load(SeqCst) {
             let mut table = match self.table.try_lock() {
                 Ok(table) => table,

@@ -115,6 +115,7 @@ impl AvTable {
         })
     }
 
+    #[inline]
     pub fn get(&self, index: u64) -> Option<AvEntry> {
         Some(self.current().get(index)?.entry)
     }

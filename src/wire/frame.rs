@@ -177,8 +177,12 @@ impl Header {
         self.flags.contains(Flags::CQ_DATA).then_some(self.data)
     }
 
+    pub fn wants_ack(&self) -> bool {
+        self.flags.intersects(Flags::ACK | Flags::COMMIT)
+    }
+
     /// Writes the header, numbered `serial`, to the front of `out` and gives its size.
-    #[inline]
+    #[inline(always)]
     pub fn encode(&self, dialect: Dialect, serial: u8, out: &mut [u8; MAX_HEADER_SIZE]) -> usize {
         let mut flags = self.flags;
         let (op, op_data) = match self.frame {
@@ -210,8 +214,8 @@ impl Header {
         }
         let mut segments: &[Segment] = &[];
         match &self.frame {
-            Frame::Message { tag } => tag.iter().copied().for_each(&mut put),
-            Frame::Ack | Frame::Response => {}
+            Frame::Message { tag: Some(tag) } => put(*tag),
+            Frame::Message { tag: None } | Frame::Ack | Frame::Response => {}
             Frame::Read(all) | Frame::Write(all) => segments = all,
             Frame::Rts { id, tag, len } => {
                 put(tag.unwrap_or(0));
@@ -250,7 +254,7 @@ impl Header {
     }
 
     /// Reads the header at the front of `bytes` and gives its size too, once all of it is there.
-    #[inline]
+    #[inline(always)]
     pub fn decode(bytes: &[u8], dialect: Dialect) -> Result<Option<(Self, usize)>, Violation> {
         let Some(&base) = bytes.first_chunk::<8>() else {
             return Ok(None);
@@ -326,7 +330,7 @@ impl Header {
         Ok(Some((header, size)))
     }
 
-    #[inline]
+    #[inline(always)]
     fn check_payload(&self) -> Result<(), Violation> {
         let expected = match &self.frame {
             Frame::Message { .. } | Frame::Response | Frame::Data { .. } => return Ok(()),

@@ -6,7 +6,7 @@ use crate::proto::matching::{Label, Pattern};
 
 /// # Safety
 /// The arguments are those of `fi_tsendv`.
-#[inline]
+#[inline(always)]
 unsafe fn send(
     endpoint: &Arc<Endpoint>,
     iov: &[iovec],
@@ -30,7 +30,7 @@ unsafe fn send(
 ///
 /// # Safety
 /// The arguments are those of `fi_trecvv`.
-#[inline]
+#[inline(always)]
 unsafe fn receive(
     endpoint: &Arc<Endpoint>,
     iov: &[iovec],
@@ -54,7 +54,7 @@ unsafe fn receive(
     let label = Label { source: None, tag };
     let pattern = Pattern { label, ignore };
     endpoint.receive(
-        Receive {
+        &mut Receive {
             sink,
             tagged,
             pattern,

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::enable::{RxPath, TxPath};
 use super::{Endpoint, Kind};
+use crate::engine::EndpointId;
 use crate::error::{Errno, Result};
 use crate::object::{Cntr, Domain};
 use crate::proto::{Body, Operation, Receive, Style, Transmit, recv_flags};
@@ -97,7 +98,7 @@ impl Endpoint {
     }
 
     #[inline]
-    pub fn transmit(&self, mut transmit: Transmit, dest: u64, gate: Option<Gate>) -> Result<()> {
+    pub fn transmit(&self, transmit: &mut Transmit, dest: u64, gate: Option<Gate>) -> Result<()> {
         let this = self.base();
         let path = this.tx_path()?;
         let injected = transmit.report.flags & FI_INJECT != 0;
@@ -119,7 +120,7 @@ impl Endpoint {
             None => path
                 .engine
                 .with(|core| core.transmit(path.id, dest, transmit, true)),
-            Some(gate) => this.defer_transmit(path, transmit, dest, gate),
+            Some(gate) => this.defer_transmit(path, transmit.take(), dest, gate),
         }
     }
 
@@ -145,7 +146,7 @@ impl Endpoint {
         let (engine, id, binding) = (path.engine.clone(), path.id, path.binding.clone());
         gate.add(&self.domain, self.fid(), move |go| {
             let (report, kind) = (transmit.report.clone(), transmit.operation.kind());
-            let post = || engine.with(|core| core.transmit(id, dest, transmit, false));
+            let mut post = || engine.with(|core| core.transmit(id, dest, &mut transmit, false));
             if let Err(error) = if go { post() } else { Err(Errno::CANCELED) } {
                 binding.complete(&report, kind, Err(error), go);
             }
@@ -153,7 +154,7 @@ impl Endpoint {
     }
 
     #[inline]
-    pub fn receive(&self, mut receive: Receive, source: u64, gate: Option<Gate>) -> Result<()> {
+    pub fn receive(&self, receive: &mut Receive, source: u64, gate: Option<Gate>) -> Result<()> {
         let this = self.base();
         let path = this.rx_path()?;
         // A claim has its message already.
@@ -166,17 +167,27 @@ impl Endpoint {
             receive.pattern.label.source = Some(av.lookup(source)?.into());
         }
         let through = this.live.get().and_then(|live| live.id);
-        let Some(gate) = gate else {
-            return path
+        match gate {
+            None => path
                 .engine
-                .with(|core| core.receive(path.inbox, through, receive));
-        };
+                .with(|core| core.receive(path.inbox, through, receive)),
+            Some(gate) => this.defer_receive(path, through, receive.take(), gate),
+        }
+    }
+
+    fn defer_receive(
+        &self,
+        path: &RxPath,
+        through: Option<EndpointId>,
+        mut receive: Receive,
+        gate: Gate,
+    ) -> Result<()> {
         receive.report.style = gate.style();
         let (engine, inbox, queue) = (path.engine.clone(), path.inbox, path.queue.clone());
-        gate.add(&this.domain, this.fid(), move |go| {
+        gate.add(&self.domain, self.fid(), move |go| {
             let completion = Completion::new(receive.report.context, recv_flags(receive.tagged));
             let style = receive.report.style.clone();
-            let post = || engine.with(|core| core.receive(inbox, through, receive));
+            let mut post = || engine.with(|core| core.receive(inbox, through, &mut receive));
             if let Err(error) = if go { post() } else { Err(Errno::CANCELED) } {
                 queue.push(completion, Some(error.into()));
                 if let Style::Deferred(Some(counter)) = style {

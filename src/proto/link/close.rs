@@ -26,6 +26,7 @@ impl Link {
     /// Fails all that needs us to send. What the peer has sent can still be read.
     pub fn stop_sending(&mut self, error: Errno, shared: &mut Shared) {
         self.mute = true;
+        self.unbatch(shared);
         if let Some(key) = self.current
             && let dest @ Dest::Response(_) = &mut shared.incoming[key].dest
         {
@@ -111,6 +112,7 @@ impl Link {
     /// except that injects, and the answers that the peer is owed, can still be sent.
     pub fn orphan(&mut self, shared: &mut Shared) {
         let error = Errno::CANCELED;
+        self.unbatch(shared);
         self.fail_input(error, shared);
         for list in [self.awaiting, self.offered] {
             self.fail_requests(&list, error, shared);
@@ -183,6 +185,7 @@ impl Link {
 
     /// Parts from the buffers of one transmit context, while others go on.
     pub fn abandon(&mut self, tx_context: u8, shared: &mut Shared) -> Result<()> {
+        self.unbatch(shared);
         let is_own = |request: &Request| request.tx_context == tx_context;
         let unstarted = self
             .unstarted(shared)

@@ -200,8 +200,12 @@ impl Link {
             if self.is_backlogged() {
                 break;
             }
-            let Some((header, size)) = Header::decode(rest, self.dialect)? else {
-                break;
+            // Borrowing it where it is spares a copy.
+            let decoded = Header::decode(rest, self.dialect);
+            let (header, size) = match &decoded {
+                Ok(Some((header, size))) => (header, *size),
+                Ok(None) => break,
+                Err(violation) => return Err((*violation).into()),
             };
             rest = &rest[size..];
             if shared.settings.trace_msg {
@@ -210,7 +214,7 @@ impl Link {
             if header.payload > 0 {
                 self.bulk = header.payload >= BULK;
             }
-            self.dispatch(header, shared)?;
+            self.dispatch(header, &mut rest, shared)?;
         }
         Ok(bytes.len() - rest.len())
     }
@@ -226,8 +230,14 @@ impl Link {
         }));
     }
 
+    /// Takes the payload off `rest` if it has used it.
     #[inline]
-    fn dispatch(&mut self, header: Header, shared: &mut Shared) -> Result<(), Fault> {
+    fn dispatch(
+        &mut self,
+        header: &Header,
+        rest: &mut &[u8],
+        shared: &mut Shared,
+    ) -> Result<(), Fault> {
         let wanted = match header.frame {
             Frame::Credit { bytes, slots } => {
                 self.credit = self.credit.saturating_add(bytes);
@@ -243,8 +253,8 @@ impl Link {
             return Ok(());
         };
         match header.frame {
-            Frame::Message { tag } => self.on_message(port, &header, tag, shared)?,
-            Frame::Rts { id, tag, len } => self.on_rts(port, &header, (id, tag, len), shared)?,
+            Frame::Message { tag } => self.on_message(port, header, tag, rest, shared)?,
+            Frame::Rts { id, tag, len } => self.on_rts(port, header, (id, tag, len), shared)?,
             Frame::Data { id } => self.on_data(id, header.payload, shared)?,
             Frame::Cts { id } => self.on_cts(id, shared)?,
             Frame::Park { id } => self.on_park(id, shared)?,
@@ -264,15 +274,15 @@ impl Link {
                 self.expect(Dest::Response(key), header.payload, false, shared);
             }
             Frame::Notice(error) => self.on_notice(error, shared),
-            Frame::Read(_) => self.on_read(port, &header, shared)?,
-            Frame::Write(_) => self.on_write(port, header, shared)?,
+            Frame::Read(_) => self.on_read(port, header, shared)?,
+            Frame::Write(_) => self.on_write(port, header.clone(), shared)?,
             Frame::Atomic(..) => {
                 let (len, ack) = (
                     header.payload,
                     header.flags.intersects(Flags::ACK | Flags::FETCH),
                 );
                 let bytes = shared.pool.take(len)?;
-                let remote = shared.remotes.insert(Remote::Atomic(header, bytes));
+                let remote = shared.remotes.insert(Remote::Atomic(header.clone(), bytes));
                 self.expect(Dest::Remote(remote), len, ack, shared);
             }
             Frame::Credit { .. } => {}

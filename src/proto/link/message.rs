@@ -13,6 +13,18 @@ use crate::wire::frame::{Flags, Frame, Header};
 const MAX_PLAIN_RENDEZVOUS: usize = 256;
 
 impl Link {
+    #[inline(always)]
+    fn envelope(&self, port: usize, header: &Header, tag: Option<u64>, len: usize) -> Envelope {
+        Envelope {
+            source: self.named.then_some(self.peer),
+            tag,
+            data: header.cq_data(),
+            len,
+            port,
+            context: header.context,
+        }
+    }
+
     /// Finds the place for a message that has just been announced, and gives its key.
     #[inline]
     fn announce(
@@ -24,14 +36,7 @@ impl Link {
         id: Option<u64>,
         shared: &mut Shared,
     ) -> usize {
-        let envelope = Envelope {
-            source: self.named.then_some(self.peer),
-            tag,
-            data: header.cq_data(),
-            len,
-            port,
-            context: header.context,
-        };
+        let envelope = self.envelope(port, header, tag, len);
         let dest = match shared.ports[port]
             .rx
             .get(usize::from(header.context))
@@ -70,7 +75,7 @@ impl Link {
         shared.incoming.items.insert(Incoming {
             dest,
             remaining: len,
-            ack: header.flags.intersects(Flags::ACK | Flags::COMMIT),
+            ack: header.wants_ack(),
             id,
         })
     }
@@ -81,11 +86,23 @@ impl Link {
         port: usize,
         header: &Header,
         tag: Option<u64>,
+        rest: &mut &[u8],
         shared: &mut Shared,
     ) -> std::result::Result<(), Fault> {
         let (len, credited) = (header.payload, header.flags.contains(Flags::CREDITED));
         if self.dialect.extended {
             self.grant.spend(if credited { len } else { 0 })?;
+        }
+        if let Some((payload, after)) = rest.split_at_checked(len)
+            && self.outcomes.is_empty()
+            && shared.deliver_whole(&self.envelope(port, header, tag, len), payload)
+        {
+            *rest = after;
+            self.grant.free_slot();
+            if header.wants_ack() {
+                self.reply(Frame::Ack, shared);
+            }
+            return Ok(());
         }
         let key = self.announce(port, header, tag, len, None, shared);
         self.current = Some(key);

@@ -35,8 +35,8 @@ impl Link {
         self.queued >= queue_size || (needs_slot && self.slots <= self.pending.len() as u64)
     }
 
-    #[inline]
     pub fn post(&mut self, transmit: Transmit, shared: &mut Shared) -> Result<()> {
+        self.unbatch(shared);
         let port = self.port.filter(|_| !self.mute).ok_or(Errno::NOTCONN)?;
         let binding = &shared.ports[port].tx[usize::from(transmit.tx_context)];
         let request = Request::new(
@@ -84,6 +84,10 @@ impl Link {
         stream: &mut dyn Stream,
         shared: &mut Shared,
     ) -> std::result::Result<Flow, Fault> {
+        match self.write_batch(stream, shared) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(Flow::Blocked),
+            result => result?,
+        }
         let mut allowance = TURN_BYTES;
         loop {
             self.admit(shared);
@@ -149,7 +153,7 @@ impl Link {
 
     /// Accounts for `count` bytes, in the order in which `write` has gathered them.
     #[inline]
-    fn advance(&mut self, mut count: usize, shared: &mut Shared) {
+    pub(super) fn advance(&mut self, mut count: usize, shared: &mut Shared) {
         while count > 0 {
             let reply = self
                 .replies
@@ -342,7 +346,7 @@ impl Link {
         self.finish_request(key, Err(Errno::CANCELED), counted, shared);
     }
 
-    /// The requests of which no byte has been sent, oldest first.
+    /// The requests of which no byte has been sent, oldest first. There must be no batch.
     pub(super) fn unstarted<'a>(
         &self,
         shared: &'a Shared,
@@ -355,6 +359,7 @@ impl Link {
 
     /// Cancels the oldest unstarted request with `context`, and tells whether there was one.
     pub fn cancel(&mut self, tx_context: u8, context: usize, shared: &mut Shared) -> bool {
+        self.unbatch(shared);
         let found = self.unstarted(shared).find(|(_, request)| {
             let report = request
                 .report

@@ -258,7 +258,7 @@ impl World {
                 }
             }
         };
-        let transmit = Transmit {
+        let transmit = &mut Transmit {
             operation,
             body: Body::Lent(sent.source.0.into()),
             data: sent.has_data.then_some(id as u64),
@@ -380,7 +380,7 @@ impl World {
 
     fn post_receive(&mut self, id: usize) -> Result<()> {
         let posted = &self.posted[id];
-        let receive = Receive {
+        let receive = &mut Receive {
             sink: posted.buffer.0.into(),
             tagged: posted.tagged,
             pattern: posted.pattern,

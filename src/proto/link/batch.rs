@@ -1,0 +1,168 @@
+//! The short way out, for short messages that nothing holds up.
+//!
+//! They are encoded as they are posted and leave in one write. Whatever else happens to the link's
+//! output first turns them into ordinary requests, so no other code has to know of them.
+
+use super::Link;
+use crate::mem::Gather;
+use crate::net::Stream;
+use crate::proto::credit::SMALL;
+use crate::proto::transmit::{Body, Operation, Outgoing, REMOTE_LEVELS, Request, Stage, Transmit};
+use crate::proto::{Report, Shared, Style};
+use crate::sys::{FI_FENCE, FI_INJECT};
+use crate::wire::frame::{Flags, Frame, Header, MAX_HEADER_SIZE};
+
+/// The most empty batches that are kept for reuse.
+const IDLE_BATCHES: usize = 256;
+
+#[derive(Default)]
+pub(in crate::proto) struct Batch {
+    bytes: Vec<u8>,
+    sends: Vec<Send>,
+}
+
+struct Send {
+    report: Report,
+    kind: u64,
+    tag: Option<u64>,
+    data: Option<u64>,
+    len: usize,
+    header_size: u8,
+    tx_context: u8,
+    rx_context: u8,
+}
+
+impl Send {
+    #[inline(always)]
+    fn header(&self) -> Header {
+        Header {
+            frame: Frame::Message { tag: self.tag },
+            flags: self.data.map_or(Flags::empty(), |_| Flags::CQ_DATA),
+            context: self.rx_context,
+            data: self.data.unwrap_or(0),
+            payload: self.len,
+        }
+    }
+
+    fn into_request(self, payload: Vec<u8>) -> Request {
+        Request {
+            out: Outgoing::gathered(self.header(), payload.into(), self.header_size),
+            stage: Stage::Admitted,
+            result: None,
+            injected: self.report.flags & FI_INJECT != 0,
+            report: Some(self.report),
+            tx_context: self.tx_context,
+            kind: self.kind,
+            len: self.len,
+            fenced: false,
+            queued: true,
+        }
+    }
+}
+
+impl Link {
+    /// Takes a copy of `transmit` if it qualifies. The link must be open.
+    #[inline(always)]
+    pub fn post_short(&mut self, transmit: &Transmit, shared: &mut Shared) -> bool {
+        let (&Operation::Send { tag }, Body::Lent(source)) = (&transmit.operation, &transmit.body)
+        else {
+            return false;
+        };
+        let waits = match transmit.report.style {
+            Style::Inject => FI_FENCE,
+            _ => FI_FENCE | REMOTE_LEVELS,
+        };
+        if source.len() > SMALL.min(shared.settings.max_saved_size)
+            || transmit.report.flags & waits != 0
+            || self.pending.len() + self.admitted.len() + self.replies.len() > 0
+            || (self.dialect.extended && self.slots == 0)
+            || self.mute
+            || self.port.is_none()
+            || shared.settings.trace_msg
+        {
+            return false;
+        }
+        self.slots -= u64::from(self.dialect.extended);
+        self.queued += 1;
+        let batch = self
+            .batch
+            .get_or_insert_with(|| shared.batches.pop().unwrap_or_default());
+        let mut send = Send {
+            report: transmit.report.clone(),
+            kind: transmit.operation.kind(),
+            tag,
+            data: transmit.data,
+            len: source.len(),
+            header_size: 0,
+            tx_context: transmit.tx_context,
+            rx_context: transmit.rx_context,
+        };
+        let serial = self.serial.wrapping_add(batch.sends.len() as u8);
+        let mut header = [0; MAX_HEADER_SIZE];
+        let size = send.header().encode(self.dialect, serial, &mut header);
+        send.header_size = size as u8;
+        batch.bytes.extend_from_slice(&header[..size]);
+        source.append_to(&mut batch.bytes);
+        batch.sends.push(send);
+        true
+    }
+
+    pub(super) fn batched(&self) -> usize {
+        self.batch.as_ref().map_or(0, |batch| batch.sends.len())
+    }
+
+    /// Leaves no batch behind. One that is not alone goes out with the other frames instead.
+    #[inline]
+    pub(super) fn write_batch(
+        &mut self,
+        stream: &mut dyn Stream,
+        shared: &mut Shared,
+    ) -> std::io::Result<()> {
+        let is_alone = self.admitted.is_empty() && self.replies.is_empty();
+        let (Some(batch), Some(port), true) = (
+            &mut self.batch,
+            self.port,
+            is_alone && !self.grant.is_due(true),
+        ) else {
+            self.unbatch(shared);
+            return Ok(());
+        };
+        let mut gather = Gather::new(&mut shared.scratch);
+        gather.push_bytes(&batch.bytes);
+        let result = stream.send(&mut gather);
+        drop(gather);
+        if !matches!(result, Ok(count) if count == batch.bytes.len()) {
+            self.unbatch(shared);
+            return result.map(|count| self.advance(count, shared));
+        }
+        self.queued -= batch.sends.len();
+        self.serial = self.serial.wrapping_add(batch.sends.len() as u8);
+        for send in &batch.sends {
+            let binding = &shared.ports[port].tx[usize::from(send.tx_context)];
+            binding.complete(&send.report, send.kind, Ok(send.len), true);
+        }
+        batch.sends.clear();
+        self.unbatch(shared);
+        Ok(())
+    }
+
+    /// Turns the batch into admitted requests.
+    #[inline]
+    pub(super) fn unbatch(&mut self, shared: &mut Shared) {
+        if let Some(mut batch) = self.batch.take() {
+            let mut start = 0;
+            for send in batch.sends.drain(..) {
+                start += usize::from(send.header_size) + send.len;
+                let mut bytes = shared.pool.take(send.len).unwrap_or_default();
+                bytes.extend_from_slice(&batch.bytes[start - send.len..start]);
+                shared
+                    .requests
+                    .push(&mut self.admitted, send.into_request(bytes));
+            }
+            batch.bytes.clear();
+            if shared.batches.len() < IDLE_BATCHES {
+                shared.batches.push(batch);
+            }
+        }
+    }
+}
