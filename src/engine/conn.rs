@@ -191,9 +191,10 @@ impl Core {
                 .link
                 .receive(&mut **stream, conn.hangup, &mut self.shared);
             if conn.link.received() != before {
+                // Reading on the off chance takes the socket's lock from the data that is arriving.
                 let streak = self
                     .hot
-                    .filter(|&(hot, _)| hot == id)
+                    .filter(|&(hot, _)| hot == id && !conn.link.is_bulk())
                     .map_or(0, |(_, streak)| streak);
                 self.hot = Some((id, streak.wrapping_add(1)));
             }
@@ -227,7 +228,16 @@ impl Core {
         }
     }
 
+    #[inline(always)]
     pub(super) fn flush(&mut self, id: LinkId) {
+        if let Some(conn) = self.conns.get_mut(id)
+            && (conn.link.has_output() || conn.ending.is_some())
+        {
+            self.write_out(id);
+        }
+    }
+
+    fn write_out(&mut self, id: LinkId) {
         let Some(conn) = self.conns.get_mut(id).filter(|conn| conn.is_open()) else {
             return;
         };

@@ -111,7 +111,7 @@ pub struct Core {
     pub may_hold: bool,
     /// Connections that must make progress even if the application makes no call.
     pub(super) unattended: usize,
-    /// The connection that was read last, and how often in a row.
+    /// The connection that was read last, and how often in a row with short payloads.
     pub(super) hot: Option<(LinkId, u32)>,
     pub(super) turns: u64,
     /// When the last turn began.
@@ -146,7 +146,8 @@ impl Core {
             turns: 0,
             turned: Time::ZERO,
             polled: Time::ZERO,
-            senders: Vec::new(),
+            // Its first use may come long after everything else is warm.
+            senders: Vec::with_capacity(4),
             events: Vec::new(),
             net,
         }
@@ -164,17 +165,23 @@ impl Core {
                 POLL_WHEN_BUSY
             };
         }
-        self.end_turn(self.turned.saturating_sub(self.polled) >= patience);
+        let poll = self.turned >= self.polled + patience;
+        if poll || self.has_work() {
+            self.end_turn(poll);
+        }
+        self.resume_woken();
     }
 
     /// Makes progress on everything that is ready.
     pub fn full_turn(&mut self) {
         self.begin_turn();
         self.end_turn(true);
+        self.resume_woken();
     }
 
     fn begin_turn(&mut self) {
         self.turns += 1;
+        self.hinted = None;
         self.turned = self.net.now();
         self.flush_held();
     }
@@ -221,7 +228,6 @@ impl Core {
                 Token::Greeting(key) => self.expire_greeting(key),
             }
         }
-        self.resume_woken();
     }
 
     /// Lets links read on that were stalled.

@@ -42,7 +42,7 @@ impl Burst {
     /// Adds a frame, and tells whether it had better wait for more.
     #[inline]
     fn add(&mut self, len: usize, more: bool, turn: u64, now: Time) -> bool {
-        if self.turn != turn || now > self.last + BURST_GAP {
+        if self.turn != turn || (!self.hinted && now > self.last + BURST_GAP) {
             self.frames_before = take(&mut self.frames);
         }
         (self.turn, self.last, self.frames) = (turn, now, self.frames.saturating_add(1));
@@ -70,11 +70,8 @@ impl Core {
         // Reading the clock is a good part of a post, and within a hinted burst it decides nothing.
         let now = match self.hinted.take() {
             Some(now) if !self.held.is_empty() => now,
-            _ => self.net.now(),
+            _ => self.catch_up(),
         };
-        if now > self.polled + STALE {
-            self.full_turn();
-        }
         let size = self.endpoints[endpoint].options.tx_size;
         let mut id = self.route(endpoint, dest)?;
         let has_room = |conn: &&mut Conn| !(bounded && conn.link.is_full(transmit, size));
@@ -110,6 +107,16 @@ impl Core {
             self.redial(id);
         }
         Ok(())
+    }
+
+    /// Gives the time.
+    #[inline]
+    fn catch_up(&mut self) -> Time {
+        let now = self.net.now();
+        if now > self.polled + STALE {
+            self.full_turn();
+        }
+        now
     }
 
     /// If it is posted `through` an endpoint, closing that takes it back even from a shared inbox.

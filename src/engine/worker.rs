@@ -18,7 +18,10 @@ use crate::net::{Net, Time};
 use crate::os::process;
 use crate::os::wait::{self, EventFd};
 
-const TICK: Duration = Duration::from_micros(500);
+/// With `HOLD`, this bounds how long a frame is held.
+const TICK: Duration = Duration::from_micros(700);
+/// Each look costs a polling application its core, so they get rarer, up to this, while it polls.
+const LONGEST_TICK: Duration = Duration::from_millis(4);
 /// Frames held for less than this are left to the application, which is still posting.
 const HOLD: Duration = Duration::from_micros(100);
 /// Ticks go on for this long after the last hold, which spares each burst a wake-up.
@@ -41,6 +44,8 @@ pub(super) struct Worker {
     watching: Option<Time>,
     /// The engine's count of turns when it last looked.
     turns: u64,
+    /// When it last found the application absent.
+    absent: Time,
 }
 
 impl Worker {
@@ -52,6 +57,7 @@ impl Worker {
             ticking: false,
             watching: None,
             turns: 0,
+            absent: Time::ZERO,
         }
     }
 
@@ -129,22 +135,21 @@ impl Engine {
     }
 
     fn work(self: &Arc<Self>, bell: &EventFd) {
-        let (mut watching, mut rung) = (false, false);
+        let (mut watching, mut rung, mut timeout) = (false, false, Some(TICK));
         loop {
             let state = match self.state.try_lock() {
                 Err(TryLockError::WouldBlock) if !watching && !rung => Ok(None),
                 Err(TryLockError::WouldBlock) => self.lock().map(Some),
                 result => result.map(Some).map_err(|_| Errno::OTHER),
             };
-            let timeout = match state {
-                Ok(None) => Some(TICK),
+            match state {
+                Ok(None) => timeout = timeout.or(Some(TICK)),
                 Ok(Some(mut state)) if state.worker.available => {
-                    let timeout = self.look_in(&mut state);
+                    timeout = self.look_in(&mut state);
                     watching = state.worker.is_watching();
-                    timeout
                 }
                 _ => return,
-            };
+            }
             self.triggers.run();
             let mut fds = [
                 bell.as_raw_fd(),
@@ -179,14 +184,19 @@ impl Engine {
             watching = watching.filter(|_| on_duty(core));
         }
         core.resume_woken();
-        worker.ticking = held_for < TICK_ON || (on_duty(core) && watching.is_none());
+        if !is_active {
+            worker.absent = now;
+        }
+        worker.ticking = held_for < TICK_ON || (core.unattended > 0 && watching.is_none());
         (worker.watching, worker.turns) = (watching, core.turns);
         if core.has_work() && self.is_slept_on() {
             core.wake_sleepers();
         }
         match watching {
             Some(_) if core.has_work() => Some(Duration::ZERO),
-            _ => worker.ticking.then_some(TICK),
+            _ if worker.ticking => Some(TICK),
+            None if worker.auto => Some(((now - worker.absent) / 8).clamp(TICK, LONGEST_TICK)),
+            _ => None,
         }
     }
 }

@@ -43,7 +43,23 @@ pub(super) fn piece(base: *mut u8, len: usize) -> iovec {
 }
 
 impl Pieces {
+    /// The usual case, built in one go: copying what was written field by field stalls the processor.
     #[inline(always)]
+    fn one(only: iovec) -> Option<Self> {
+        let (base, len) = (only.iov_base as usize, only.iov_len);
+        let is_valid = base != 0
+            && (1..=isize::MAX as usize).contains(&len)
+            && base.checked_add(len).is_some();
+        let none = piece(ptr::null_mut(), 0);
+        is_valid.then_some(Self {
+            pieces: [only, none, none, none],
+            first: 0,
+            end: 1,
+            len,
+        })
+    }
+
+    #[inline(never)]
     fn new<'a>(pieces: impl Iterator<Item = &'a iovec>) -> Result<Self> {
         let mut all = Self::default();
         for &piece in pieces {
@@ -118,6 +134,11 @@ impl Source {
     /// The pieces must stay readable for as long as the result lives.
     #[inline(always)]
     pub unsafe fn new(pieces: &[iovec]) -> Result<Self> {
+        if let &[only] = pieces
+            && let Some(one) = Pieces::one(only)
+        {
+            return Ok(Self(one));
+        }
         Pieces::new(pieces.iter()).map(Self)
     }
 
@@ -134,7 +155,7 @@ impl Source {
         self.0.advance(count);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn append_to(&self, bytes: &mut Vec<u8>) {
         bytes.reserve(self.len());
         for piece in self.0.all() {
@@ -157,6 +178,11 @@ impl Sink {
     /// The pieces must stay writable for as long as the result, or any part split from it, lives.
     #[inline(always)]
     pub unsafe fn new(pieces: &[iovec]) -> Result<Self> {
+        if let &[only] = pieces
+            && let Some(one) = Pieces::one(only)
+        {
+            return Ok(Self(one));
+        }
         // Programs that expect only empty messages post null buffers of any length.
         Pieces::new(pieces.iter().filter(|piece| !piece.iov_base.is_null())).map(Self)
     }
@@ -184,6 +210,13 @@ impl Sink {
     /// Stores as much of `bytes` as fits.
     #[inline]
     pub fn write(&mut self, bytes: &[u8]) {
+        let done = self.overwrite(bytes);
+        self.0.advance(done);
+    }
+
+    /// Like [`Self::write`], for a sink that takes nothing afterwards. Gives how much it has stored.
+    #[inline(always)]
+    pub fn overwrite(&mut self, bytes: &[u8]) -> usize {
         let mut done = 0;
         for piece in self.0.front(bytes.len()) {
             let part = &bytes[done..done + piece.iov_len];
@@ -191,7 +224,7 @@ impl Sink {
             unsafe { ptr::copy_nonoverlapping(part.as_ptr(), piece.iov_base.cast(), part.len()) };
             done += part.len();
         }
-        self.0.advance(done);
+        done
     }
 
     /// Takes up to `len` bytes off the front.

@@ -269,9 +269,9 @@ impl Shared {
             return false;
         };
         let place = (receive.sink.address(), receive.sink.len());
-        receive.sink.write(payload);
+        receive.sink.overwrite(payload);
         envelope.report(port, &receive.report, place, false, Ok(()));
-        posted.remove(key);
+        posted.discard(key);
         true
     }
 

@@ -44,8 +44,10 @@ pub enum Flow {
     Idle,
 }
 
-/// The most bytes that one connection moves each way before others get a turn.
-const TURN_BYTES: usize = 8 << 20;
+/// The most bytes that one connection writes before others get a turn.
+const TURN_WRITE: usize = 8 << 20;
+/// The same for reading. It is less because acks and credit leave only afterwards.
+const TURN_READ: usize = 512 << 10;
 
 pub struct Link {
     id: LinkId,
@@ -180,6 +182,11 @@ impl Link {
             self.pending.len() + self.admitted.len() + self.batched(),
             self.offered.len() + self.awaiting.len(),
         )
+    }
+
+    /// Whether the last payload that it has received was long.
+    pub fn is_bulk(&self) -> bool {
+        self.bulk
     }
 
     /// All bytes read so far.

@@ -94,7 +94,7 @@ impl<T> Default for Arena<T> {
 }
 
 impl<T> Arena<T> {
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, list: &mut List, value: T) -> usize {
         let key = self.items.insert(value);
         self.threads.push(list, key);

@@ -220,15 +220,26 @@ impl<T> Posted<T> {
         &mut self.entries[key].value
     }
 
-    #[inline(always)]
     pub fn remove(&mut self, key: usize) -> T {
+        self.unlink(key);
+        self.entries.items.remove(key).value
+    }
+
+    /// Cheaper than [`Self::remove`], since the value does not move.
+    #[inline(always)]
+    pub fn discard(&mut self, key: usize) {
+        self.unlink(key);
+        self.entries.items.try_remove(key);
+    }
+
+    #[inline(always)]
+    fn unlink(&mut self, key: usize) {
         let (entry, threads) = (&self.entries.items[key], &mut self.entries.threads);
         match entry.home {
             Home::Fresh => threads.unlink(&mut self.fresh, key),
             Home::Table(table) => self.tables[table].unlink(threads, entry.pattern.label, key),
             Home::Unclassed => threads.unlink(&mut self.unclassed, key),
         }
-        self.entries.items.remove(key).value
     }
 }
 

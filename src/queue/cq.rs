@@ -83,9 +83,13 @@ impl CompletionQueue {
     pub fn push(&self, completion: Completion, failure: Option<Failure>) {
         let mut entries = lock(&self.entries);
         entries.push_back((completion, failure.map(Box::new)));
-        self.len.store(entries.len(), Ordering::Release);
+        let len = entries.len();
+        self.len.store(len, Ordering::Release);
         drop(entries);
-        self.signal.notify();
+        // Nobody goes to sleep on a queue that has entries.
+        if len == 1 {
+            self.signal.notify();
+        }
     }
 
     /// Hands up to `count` completions to `take`, stopping at an error entry.

@@ -157,9 +157,13 @@ impl Dialect {
         }
     }
 
-    /// Where the low and the high byte of the flags are.
-    fn flag_offsets(self) -> (usize, usize) {
-        if self.big_endian { (3, 2) } else { (2, 3) }
+    /// Between the low and the high byte of the flags and their order on the wire, either way.
+    fn flag_order(self, [low, high]: [u8; 2]) -> [u8; 2] {
+        if self.big_endian {
+            [high, low]
+        } else {
+            [low, high]
+        }
     }
 }
 
@@ -204,52 +208,61 @@ impl Header {
             Frame::Nak(_) => (op::NAK, 0),
             Frame::Notice(_) => (op::NOTICE, 0),
         };
-        let mut size = BASE_SIZE;
-        let mut put = |word: u64| {
-            out[size..size + 8].copy_from_slice(&dialect.put(word));
-            size += 8;
+        let mut words = Writer {
+            out,
+            size: BASE_SIZE,
+            dialect,
         };
         if carries_data(op, flags) {
-            put(self.data);
+            words.put(self.data);
         }
         let mut segments: &[Segment] = &[];
         match &self.frame {
-            Frame::Message { tag: Some(tag) } => put(*tag),
+            Frame::Message { tag: Some(tag) } => words.put(*tag),
             Frame::Message { tag: None } | Frame::Ack | Frame::Response => {}
             Frame::Read(all) | Frame::Write(all) => segments = all,
             Frame::Rts { id, tag, len } => {
-                put(tag.unwrap_or(0));
-                put(*len as u64);
-                dialect.extended.then(|| put(*id));
+                words.put(tag.unwrap_or(0));
+                words.put(*len as u64);
+                dialect.extended.then(|| words.put(*id));
             }
             Frame::Cts { id } | Frame::Data { id } | Frame::Park { id } => {
-                dialect.extended.then(|| put(*id));
+                dialect.extended.then(|| words.put(*id));
             }
             Frame::Atomic(atomic, all) => {
-                put(u64::from(atomic.datatype()) << 32 | u64::from(atomic.op()));
+                words.put(u64::from(atomic.datatype()) << 32 | u64::from(atomic.op()));
                 segments = all;
             }
-            Frame::Credit { bytes, slots } => [*bytes, *slots].into_iter().for_each(&mut put),
-            Frame::Nak(error) | Frame::Notice(error) => put(error.0 as u64),
+            Frame::Credit { bytes, slots } => [*bytes, *slots]
+                .into_iter()
+                .for_each(|word| words.put(word)),
+            Frame::Nak(error) | Frame::Notice(error) => words.put(error.0 as u64),
         }
         for segment in segments {
             [segment.addr, segment.len, segment.key]
                 .into_iter()
-                .for_each(&mut put);
+                .for_each(|word| words.put(word));
         }
+        let size = words.size;
+        let [first, second] = dialect.flag_order([flags.bits(), self.context]);
+        let count = segments.len() as u8;
         out[..8].copy_from_slice(&[
-            VERSION,
-            op,
-            0,
-            0,
-            op_data,
-            segments.len() as u8,
-            size as u8,
-            serial,
+            VERSION, op, first, second, op_data, count, size as u8, serial,
         ]);
-        let (low, high) = dialect.flag_offsets();
-        (out[low], out[high]) = (flags.bits(), self.context);
         out[8..BASE_SIZE].copy_from_slice(&dialect.put((size + self.payload) as u64));
+        size
+    }
+
+    /// Like [`Self::encode`], to the end of `bytes`.
+    #[inline(always)]
+    pub fn append(&self, dialect: Dialect, serial: u8, bytes: &mut Vec<u8>) -> usize {
+        let start = bytes.len();
+        bytes.extend_from_slice(&[0; MAX_HEADER_SIZE]);
+        let size = match bytes.last_chunk_mut() {
+            Some(out) => self.encode(dialect, serial, out),
+            None => 0,
+        };
+        bytes.truncate(start + size);
         size
     }
 
@@ -259,7 +272,7 @@ impl Header {
         let Some(&base) = bytes.first_chunk::<8>() else {
             return Ok(None);
         };
-        let [_, op, _, _, op_data, count, size, _] = base;
+        let [_, op, first, second, op_data, count, size, _] = base;
         let size = usize::from(size);
         let limit = if dialect.extended {
             MAX_HEADER_SIZE
@@ -275,8 +288,8 @@ impl Header {
         let mut words = Words { rest, dialect };
         let payload = length(words.next()?)?.checked_sub(size);
         let payload = payload.ok_or(Violation("a frame is shorter than its header"))?;
-        let (low, high) = dialect.flag_offsets();
-        let (mut flags, mut context) = (Flags::from_bits_truncate(base[low]), base[high]);
+        let [flags, mut context] = dialect.flag_order([first, second]);
+        let mut flags = Flags::from_bits_truncate(flags);
         if !dialect.extended {
             flags &= Flags::CQ_DATA | Flags::ACK | Flags::COMMIT;
             context = 0;
@@ -349,6 +362,21 @@ impl Header {
             Some(len) if len == self.payload => Ok(()),
             _ => Err(Violation("a frame's size does not agree with its header")),
         }
+    }
+}
+
+/// The words of a header that have been written.
+struct Writer<'a> {
+    out: &'a mut [u8; MAX_HEADER_SIZE],
+    size: usize,
+    dialect: Dialect,
+}
+
+impl Writer<'_> {
+    #[inline(always)]
+    fn put(&mut self, word: u64) {
+        self.out[self.size..self.size + 8].copy_from_slice(&self.dialect.put(word));
+        self.size += 8;
     }
 }
 

@@ -10,7 +10,7 @@ use crate::proto::credit::SMALL;
 use crate::proto::transmit::{Body, Operation, Outgoing, REMOTE_LEVELS, Request, Stage, Transmit};
 use crate::proto::{Report, Shared, Style};
 use crate::sys::{FI_FENCE, FI_INJECT};
-use crate::wire::frame::{Flags, Frame, Header, MAX_HEADER_SIZE};
+use crate::wire::frame::{Flags, Frame, Header};
 
 /// The most empty batches that are kept for reuse.
 const IDLE_BATCHES: usize = 256;
@@ -32,21 +32,22 @@ struct Send {
     rx_context: u8,
 }
 
-impl Send {
-    #[inline(always)]
-    fn header(&self) -> Header {
-        Header {
-            frame: Frame::Message { tag: self.tag },
-            flags: self.data.map_or(Flags::empty(), |_| Flags::CQ_DATA),
-            context: self.rx_context,
-            data: self.data.unwrap_or(0),
-            payload: self.len,
-        }
+#[inline(always)]
+fn header(tag: Option<u64>, data: Option<u64>, payload: usize, context: u8) -> Header {
+    Header {
+        frame: Frame::Message { tag },
+        flags: data.map_or(Flags::empty(), |_| Flags::CQ_DATA),
+        context,
+        data: data.unwrap_or(0),
+        payload,
     }
+}
 
+impl Send {
     fn into_request(self, payload: Vec<u8>) -> Request {
+        let header = header(self.tag, self.data, self.len, self.rx_context);
         Request {
-            out: Outgoing::gathered(self.header(), payload.into(), self.header_size),
+            out: Outgoing::gathered(header, payload.into(), self.header_size),
             stage: Stage::Admitted,
             result: None,
             injected: self.report.flags & FI_INJECT != 0,
@@ -87,23 +88,21 @@ impl Link {
         let batch = self
             .batch
             .get_or_insert_with(|| shared.batches.pop().unwrap_or_default());
-        let mut send = Send {
+        let send = |header_size: usize| Send {
             report: transmit.report.clone(),
             kind: transmit.operation.kind(),
             tag,
             data: transmit.data,
             len: source.len(),
-            header_size: 0,
+            header_size: header_size as u8,
             tx_context: transmit.tx_context,
             rx_context: transmit.rx_context,
         };
         let serial = self.serial.wrapping_add(batch.sends.len() as u8);
-        let mut header = [0; MAX_HEADER_SIZE];
-        let size = send.header().encode(self.dialect, serial, &mut header);
-        send.header_size = size as u8;
-        batch.bytes.extend_from_slice(&header[..size]);
+        let header = header(tag, transmit.data, source.len(), transmit.rx_context);
+        let size = header.append(self.dialect, serial, &mut batch.bytes);
         source.append_to(&mut batch.bytes);
-        batch.sends.push(send);
+        batch.sends.push(send(size));
         true
     }
 

@@ -6,7 +6,7 @@ use std::mem::take;
 use bytes::{Buf, BytesMut};
 
 use super::output::MAX_IN_FLIGHT;
-use super::{Flow, Link, TURN_BYTES};
+use super::{Flow, Link, TURN_READ};
 use crate::error::Errno;
 use crate::mem::{Scatter, Sink, Target};
 use crate::net::Stream;
@@ -111,7 +111,7 @@ impl Link {
                 return Ok(Flow::Idle);
             } else if drained {
                 return Ok(Flow::Blocked);
-            } else if self.received - start >= TURN_BYTES as u64 {
+            } else if self.received - start >= TURN_READ as u64 {
                 return Ok(Flow::More);
             }
             // At most a part of a header is left by now.

@@ -2,7 +2,7 @@
 
 use std::io::ErrorKind;
 
-use super::{Flow, Link, TURN_BYTES};
+use super::{Flow, Link, TURN_WRITE};
 use crate::error::{Errno, Result};
 use crate::mem::Gather;
 use crate::net::Stream;
@@ -17,7 +17,7 @@ use crate::wire::frame::{Flags, Frame, Header};
 /// The most requests that may be on their way or unanswered. It bounds the peer's replies.
 pub(super) const MAX_IN_FLIGHT: usize = 1024;
 /// One write takes no more frames once it has this many bytes.
-const BATCH_BYTES: usize = 1 << 20;
+const WRITE_BYTES: usize = 128 << 10;
 
 impl Link {
     /// Whether the peer, once known, can take `transmit`.
@@ -88,7 +88,7 @@ impl Link {
             Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(Flow::Blocked),
             result => result?,
         }
-        let mut allowance = TURN_BYTES;
+        let mut allowance = TURN_WRITE;
         loop {
             self.admit(shared);
             if self
@@ -144,7 +144,7 @@ impl Link {
         for frame in replies.chain(requests) {
             frame.gather(&mut gather, self.dialect, serial);
             serial = serial.wrapping_add(1);
-            if !gather.has_room() || gather.len() >= BATCH_BYTES {
+            if !gather.has_room() || gather.len() >= WRITE_BYTES {
                 break;
             }
         }
@@ -251,7 +251,7 @@ impl Link {
         while let Some(key) = self.pending.first() {
             let request = &mut shared.requests[key];
             let in_flight = self.admitted.len() + self.awaiting.len();
-            if bytes >= BATCH_BYTES
+            if bytes >= WRITE_BYTES
                 || in_flight >= MAX_IN_FLIGHT
                 || (request.fenced && in_flight + self.offered.len() > 0)
             {

@@ -11,7 +11,7 @@ struct load {
 	size_t len;
 	int window;
 	uint64_t flags, ignore;
-	bool unexpected;
+	bool unexpected, reversed;
 };
 
 static char out[MIB], in[MIB];
@@ -19,8 +19,8 @@ static char out[MIB], in[MIB];
 static void post_receives(struct node *b, const struct load *load, uint64_t tag, int count)
 {
 	for (int i = 0; i < count; i++)
-		post(b, receive_for(load->verb), in, load->len, .tag = (tag + i) << 8,
-		     .ignore = load->ignore);
+		post(b, receive_for(load->verb), in, load->len,
+		     .tag = (tag + (load->reversed ? count - 1 - i : i)) << 8, .ignore = load->ignore);
 }
 
 /* No tag is used twice, so a table that kept its keys would have to grow. */
@@ -70,7 +70,7 @@ static void check_none(enum fi_ep_type type, const struct load *load)
 CASE(a_lone_message, SEND, BY_PLAIN, 8, .window = 1)
 CASE(a_burst, TSEND, BY_PLAIN, 8, .window = 64)
 CASE(injects, TSEND, BY_INJECT, 64, .window = 64)
-CASE(masked_tags, TSEND, BY_PLAIN, 8, .window = 64, .ignore = 0xff)
+CASE(masked_tags_in_reverse, TSEND, BY_PLAIN, 8, .window = 64, .ignore = 0xff, .reversed = true)
 CASE(acknowledged_sends, TSEND, BY_MSG, 8, .window = 64, .flags = FI_DELIVERY_COMPLETE)
 CASE(large_messages, TSEND, BY_PLAIN, MIB, .window = 1)
 CASE(small_unexpected_messages, TSEND, BY_PLAIN, 8, .window = 64, .unexpected = true)
