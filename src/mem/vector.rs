@@ -55,8 +55,14 @@ impl<'a> Gather<'a> {
         if bytes.len() <= COPY_LIMIT {
             self.copy(bytes);
         } else {
-            self.borrow(piece(bytes.as_ptr().cast_mut(), bytes.len()));
+            self.lend(bytes);
         }
+    }
+
+    /// Sends `bytes` from where they are, however few.
+    #[inline]
+    pub fn lend(&mut self, bytes: &'a [u8]) {
+        self.borrow(piece(bytes.as_ptr().cast_mut(), bytes.len()));
     }
 
     #[inline]

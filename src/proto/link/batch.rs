@@ -127,7 +127,7 @@ impl Link {
             return Ok(());
         };
         let mut gather = Gather::new(&mut shared.scratch);
-        gather.push_bytes(&batch.bytes);
+        gather.lend(&batch.bytes);
         let result = stream.send(&mut gather);
         drop(gather);
         if !matches!(result, Ok(count) if count == batch.bytes.len()) {
