@@ -94,6 +94,13 @@ impl Pieces {
         &self.pieces[self.first.into()..self.end.into()]
     }
 
+    #[inline]
+    fn address(&self) -> usize {
+        self.all()
+            .first()
+            .map_or(0, |piece| piece.iov_base as usize)
+    }
+
     /// The pieces that make up the first `limit` bytes.
     #[inline]
     pub(super) fn front(&self, mut limit: usize) -> impl Iterator<Item = iovec> {
@@ -150,6 +157,10 @@ impl Source {
         self.0.len == 0
     }
 
+    pub fn address(&self) -> usize {
+        self.0.address()
+    }
+
     #[inline]
     pub fn advance(&mut self, count: usize) {
         self.0.advance(count);
@@ -197,10 +208,7 @@ impl Sink {
 
     /// Where the next byte would go, for completions to report.
     pub fn address(&self) -> usize {
-        self.0
-            .front(1)
-            .next()
-            .map_or(0, |piece| piece.iov_base as usize)
+        self.0.address()
     }
 
     pub(super) fn advance(&mut self, count: usize) {

@@ -14,6 +14,11 @@ use crate::wire::frame::{Dialect, Flags, Frame, Header, MAX_HEADER_SIZE, Segment
 pub(super) const REMOTE_LEVELS: u64 =
     FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_COMMIT_COMPLETE | FI_MATCH_COMPLETE;
 
+/// The kernel copies up to twice as fast if a payload lies at the same offset from a multiple of
+/// this in the stream as in memory. So the header of a long one is padded.
+const ALIGNMENT: usize = 32;
+const ALIGNED_FROM: usize = 8 << 10;
+
 /// The buffers are as long as the segments; an atomic's payload has its operands and then its
 /// values to compare with.
 pub enum Operation {
@@ -97,6 +102,13 @@ impl Body {
         self.len() == 0
     }
 
+    fn address(&self) -> usize {
+        match self {
+            Self::Lent(source) => source.address(),
+            Self::Copied { bytes, sent } => bytes[*sent..].as_ptr().addr(),
+        }
+    }
+
     pub(super) fn is_lent(&self) -> bool {
         matches!(self, Self::Lent(source) if !source.is_empty())
     }
@@ -156,7 +168,14 @@ impl Outgoing {
     #[inline]
     pub fn gather<'a>(&'a self, into: &mut Gather<'a>, dialect: Dialect, serial: u8) {
         let mut bytes = [0; MAX_HEADER_SIZE];
-        let size = self.header.encode(dialect, serial, &mut bytes);
+        let mut size = self.header.encode(dialect, serial, &mut bytes);
+        if dialect.extended && self.header.payload >= ALIGNED_FROM {
+            let padded = match self.is_started() {
+                true => self.header_size.get().into(),
+                false => size + self.body.address().wrapping_sub(size) % ALIGNMENT,
+            };
+            size = self.header.pad(dialect, padded, &mut bytes);
+        }
         self.header_size.set(size as u8);
         into.copy(&bytes[self.header_sent.into()..size]);
         match &self.body {

@@ -8,6 +8,7 @@ use crate::mem::IOV_LIMIT;
 use crate::mem::atomic::Atomic;
 
 const BASE_SIZE: usize = 16;
+const SIZE_OFFSET: usize = 6;
 /// The C provider's limit.
 const MAX_PLAIN_SIZE: usize = 120;
 pub const MAX_HEADER_SIZE: usize = 128;
@@ -251,6 +252,15 @@ impl Header {
         ]);
         out[8..BASE_SIZE].copy_from_slice(&dialect.put((size + self.payload) as u64));
         size
+    }
+
+    /// Extension: lengthens the header that `out` holds to `size`, if there is room. Gives its size.
+    pub fn pad(&self, dialect: Dialect, size: usize, out: &mut [u8; MAX_HEADER_SIZE]) -> usize {
+        if size <= MAX_HEADER_SIZE {
+            out[SIZE_OFFSET] = size as u8;
+            out[8..BASE_SIZE].copy_from_slice(&dialect.put((size + self.payload) as u64));
+        }
+        out[SIZE_OFFSET].into()
     }
 
     /// Like [`Self::encode`], to the end of `bytes`.

@@ -15,7 +15,7 @@ use tcp_fi::net::{Net, Stream};
 use tcp_fi::proto::{Inbox, Port, RxContext};
 use tcp_fi::sys::{FI_CSWAP, FI_REMOTE_READ, FI_REMOTE_WRITE, FI_UINT32};
 use tcp_fi::table::mr::{MrTable, Region};
-use tcp_fi::wire::frame::{Dialect, Flags, Frame, Header, Segment, Segments};
+use tcp_fi::wire::frame::{Dialect, Flags, Frame, Header, MAX_HEADER_SIZE, Segment, Segments};
 use tcp_fi::wire::hello::{Extension, Features, Hello, Kind, RdmData};
 
 use crate::harness::net::Network;
@@ -206,6 +206,22 @@ fn frames() {
             assert_eq!(Header::decode(&bytes, dialect), Ok(expected));
         }
     }
+}
+
+#[test]
+fn a_padded_header() {
+    let header = header(Frame::Message { tag: Some(0x7a6) }, NONE, 0, 0, 0x2000);
+    let dialect = Dialect {
+        big_endian: false,
+        extended: EXTENDED,
+    };
+    let record = hex("0301000000001b09 1b20000000000000 a607000000000000 000000");
+    let mut bytes = [0; MAX_HEADER_SIZE];
+    header.encode(dialect, 9, &mut bytes);
+    assert_eq!(header.pad(dialect, MAX_HEADER_SIZE + 1, &mut bytes), 24);
+    let size = header.pad(dialect, 27, &mut bytes);
+    assert_eq!(bytes[..size], record);
+    assert_eq!(Header::decode(&record, dialect), Ok(Some((header, 27))));
 }
 
 /// Handshakes show the byte order of their host.
