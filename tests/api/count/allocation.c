@@ -38,6 +38,8 @@ static void run_round(struct node *a, struct node *b, const struct load *load, i
 		expect(a->txcq, out);
 	if (load->unexpected) {
 		settle(a, b);
+		/* This one's receive has to search all that has arrived, which builds their table. */
+		settle(a, b);
 		post_receives(b, load, tag, count);
 	}
 	for (int i = 0; i < count && message; i++)
