@@ -13,8 +13,8 @@ from .setup import Setup
 RUST_MAJOR = 1000
 # These only ask fi_getinfo, so the proof for them is which provider was there to be asked.
 OPENS_NO_FABRIC = "fi_getinfo_test|fi_setopt_test|g00n13s"
-# The C provider reports no counters, and then this test stops there too.
-OPENS_NO_C_FABRIC = OPENS_NO_FABRIC + "|fi_cntr_test"
+# The C provider and rxm report no counters, and then this test stops there too.
+OPENS_NO_OTHER_FABRIC = OPENS_NO_FABRIC + "|fi_cntr_test"
 NOTRUN = {errno.ENODATA, errno.ENOSYS}
 
 
@@ -51,7 +51,8 @@ def wrong_provider(test: Test, expected: Path | None, witness: str, passed: bool
         elif kind == "fabric" and name != test.provider:
             return f"wrong provider: {name} answered"
     needed = [["loaded", "tcp"]]
-    if passed and not re.search(OPENS_NO_FABRIC if expected else OPENS_NO_C_FABRIC, test.name):
+    is_ours = expected and test.provider == "tcp"
+    if passed and not re.search(OPENS_NO_FABRIC if is_ours else OPENS_NO_OTHER_FABRIC, test.name):
         needed += [["fabric", "tcp"], ["fabric", test.provider]]
     for record in needed:
         if record not in [seen[:2] for seen in records]:
