@@ -237,6 +237,12 @@ impl Core {
         }
     }
 
+    /// When to look whether the peer's host has acknowledged what was sent at `time`.
+    pub(super) fn transit_check(&self, time: Time) -> Option<Time> {
+        let limit = self.shared.settings.keepalive_timeout?;
+        Some(time + limit / 4)
+    }
+
     fn write_out(&mut self, id: LinkId) {
         let Some(conn) = self.conns.get_mut(id).filter(|conn| conn.is_open()) else {
             return;
@@ -253,18 +259,14 @@ impl Core {
                 Ok(flow) => conn.writable = flow != Flow::Blocked,
                 Err(fault) => (conn.broken, conn.hangup, conn.readable) = (Some(fault), true, true),
             }
-            if conn.timer.is_none() {
-                let check = self
-                    .shared
-                    .settings
-                    .keepalive_timeout
-                    .map(|limit| self.turned + limit / 4);
-                self.timers.set(&mut conn.timer, token(id), check);
-            }
+            let is_unwatched = conn.timer.is_none();
             if matches!(flow, Ok(Flow::More) | Err(_))
                 || (was_paused && !conn.link.is_paused(&self.shared))
             {
                 self.make_ready(id);
+            }
+            if is_unwatched {
+                self.schedule(id, self.transit_check(self.turned));
             }
         }
         if self

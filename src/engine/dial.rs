@@ -124,13 +124,7 @@ impl Core {
             Ok(None) if connector.is_connected() && since.is_none() => {
                 // A peer that is there but does not poll is waited for.
                 let now = *since.insert(self.net.now());
-                self.schedule(
-                    id,
-                    self.shared
-                        .settings
-                        .keepalive_timeout
-                        .map(|limit| now + limit / 4),
-                );
+                self.schedule(id, self.transit_check(now));
             }
             Ok(None) => {}
             Ok(Some(answer)) if answer.kind == Kind::Response => self.dialled(id, &answer),
@@ -221,7 +215,8 @@ impl Core {
                 conn.link.is_extended()
             );
         }
-        self.schedule(id, None);
+        // Our response may be in transit still.
+        self.schedule(id, self.transit_check(self.net.now()));
         self.set_probing(id, false);
         self.update_attention(id);
         // An orphan's peer may have finished its side already, and still reads.
