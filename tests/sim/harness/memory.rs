@@ -1,15 +1,14 @@
 //! The applications' buffers. They outlive their loans, so a late access shows as wrong bytes.
 
-use std::cell::RefCell;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 const CHUNK: usize = 1 << 20;
 const POISON: u8 = 0xa5;
 
-thread_local! {
-    /// Memory that earlier simulations on this thread have finished with.
-    static SPARE: RefCell<Vec<&'static [AtomicU8]>> = const { RefCell::new(Vec::new()) };
-}
+/// Memory that earlier simulations have finished with. A thread-local list would be dropped at exit,
+/// before LeakSanitizer looks.
+static SPARE: Mutex<Vec<&'static [AtomicU8]>> = Mutex::new(Vec::new());
 
 #[derive(Clone, Copy, Default)]
 pub struct Buffer(pub &'static [AtomicU8]);
@@ -48,7 +47,7 @@ impl Arena {
     pub fn poisoned(&mut self, len: usize) -> Buffer {
         if self.free.len() <= len {
             let fresh = || &*Vec::leak((0..CHUNK).map(|_| AtomicU8::new(0)).collect());
-            self.free = SPARE.with_borrow_mut(Vec::pop).unwrap_or_else(fresh);
+            self.free = SPARE.lock().unwrap().pop().unwrap_or_else(fresh);
             self.chunks.push(self.free);
         }
         let (guarded, rest) = self.free.split_at(len + 1);
@@ -74,7 +73,7 @@ impl Arena {
 
 impl Drop for Arena {
     fn drop(&mut self) {
-        SPARE.with_borrow_mut(|spare| spare.append(&mut self.chunks));
+        SPARE.lock().unwrap().append(&mut self.chunks);
     }
 }
 
