@@ -2,6 +2,8 @@
 #include "internal.h"
 
 #include <dirent.h>
+#include <pthread.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <time.h>
 
@@ -64,8 +66,30 @@ int count_threads(void)
 	return count_entries("/proc/self/task");
 }
 
+#ifdef __SANITIZE_THREAD__
+static void *own_id(void *unused)
+{
+	(void)unused;
+	return (void *)(long)gettid();
+}
+
+/* ThreadSanitizer starts a thread of its own along with the program's first, and keeps it. */
+static void start_sanitizer_thread(void)
+{
+	pthread_t thread;
+	void *id;
+
+	OK(pthread_create(&thread, NULL, own_id, NULL));
+	OK(pthread_join(thread, &id));
+	UNTIL(tgkill(getpid(), (long)id, 0));
+}
+#endif
+
 struct baseline baseline_take(void)
 {
+#ifdef __SANITIZE_THREAD__
+	start_sanitizer_thread();
+#endif
 	return (struct baseline){ count_fds(), count_threads() };
 }
 
