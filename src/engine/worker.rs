@@ -219,6 +219,10 @@ pub fn finish_at_exit() {
                 }
                 // Buffers on the stack of `main` are gone by now.
                 state.worker.available = false;
+                // Detached, since joining it could be for ever too.
+                if let Some((_, bell)) = state.worker.thread.take() {
+                    bell.raise();
+                }
                 break;
             }
             std::thread::sleep(TICK);
