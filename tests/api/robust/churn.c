@@ -246,6 +246,9 @@ static void worker(struct peer *parent)
 	/* Some workers have too little budget for their traffic, and some a progress thread. */
 	if (self.index % 2)
 		setenv("FI_TCP_UNEXPECTED_BYTES", "262144", 1);
+	/* The pool keeps up to a quarter of the budget, and filling that must not look like a leak. */
+	if (self.index == 0)
+		setenv("FI_TCP_UNEXPECTED_BYTES", "8388608", 1);
 	node_open(&self.node, OPTS(.host = address_text(self.index), .port = 7000 + self.index,
 				   .auto_progress = self.index % 3 == 0, .no_enable = true));
 	node_mr(&self.node, next, MAX_WORKERS * LARGEST, 1);
@@ -389,7 +392,7 @@ static void soak(int count, int hosts, long seconds)
 	mesh_close();
 	fprintf(stderr, "%d kills\n", kills);
 	for (int i = 0; i < 2; i++)
-		CHECK_AT_MOST(ledger->worker[i].heap - warm[i], 8 * MIB);
+		CHECK_AT_MOST(ledger->worker[i].heap - warm[i], 4 * MIB);
 }
 
 TEST(a_short_soak)
