@@ -1,9 +1,9 @@
 //! Living in somebody else's process: threads and forks.
 
 use std::io;
+use std::marker::PhantomData;
 use std::mem::MaybeUninit;
-use std::sync::Once;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
 use std::thread::{self, JoinHandle};
 
 static FORKS: AtomicU32 = AtomicU32::new(0);
@@ -18,15 +18,71 @@ impl Origin {
         extern "C" fn forked() {
             FORKS.fetch_add(1, Ordering::Relaxed);
         }
-        static WATCH: Once = Once::new();
-        // SAFETY: the handler only touches an atomic, and the library is never unmapped.
-        WATCH.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(forked)) });
+        // A child could inherit a `Once` half run. Counting a fork twice does no harm.
+        static WATCHING: AtomicBool = AtomicBool::new(false);
+        if !WATCHING.load(Ordering::Acquire)
+            // SAFETY: the handler only touches an atomic, and the library is never unmapped.
+            && unsafe { libc::pthread_atfork(None, None, Some(forked)) } == 0
+        {
+            WATCHING.store(true, Ordering::Release);
+        }
         Self(FORKS.load(Ordering::Relaxed))
     }
 
     #[inline]
     pub fn is_here(self) -> bool {
         self.0 == FORKS.load(Ordering::Relaxed)
+    }
+}
+
+/// A static of which each process has its own: a forked child starts from the default, whatever
+/// state the parent's threads had left it in. Values are never dropped.
+pub struct ProcessLocal<T> {
+    newest: AtomicPtr<Generation<T>>,
+    _value: PhantomData<T>,
+}
+
+struct Generation<T> {
+    origin: Origin,
+    value: T,
+    /// Never followed. It keeps the parent's value reachable for a leak checker.
+    _inherited: *mut Generation<T>,
+}
+
+impl<T: Default + Sync + Send> ProcessLocal<T> {
+    pub const fn new() -> Self {
+        Self {
+            newest: AtomicPtr::new(std::ptr::null_mut()),
+            _value: PhantomData,
+        }
+    }
+
+    pub fn get(&self) -> &T {
+        loop {
+            let newest = self.newest.load(Ordering::Acquire);
+            // SAFETY: a generation that has been published is never changed or freed.
+            if let Some(generation) = unsafe { newest.as_ref() }
+                && generation.origin.is_here()
+            {
+                return &generation.value;
+            }
+            let own = Box::into_raw(Box::new(Generation {
+                origin: Origin::here(),
+                value: T::default(),
+                _inherited: newest,
+            }));
+            let (won, lost) = (Ordering::Release, Ordering::Relaxed);
+            if (self.newest.compare_exchange(newest, own, won, lost)).is_err() {
+                // SAFETY: another thread came first, so nobody has seen this box.
+                drop(unsafe { Box::from_raw(own) });
+            }
+        }
+    }
+}
+
+impl<T: Default + Sync + Send> Default for ProcessLocal<T> {
+    fn default() -> Self {
+        Self::new()
     }
 }
 
@@ -60,5 +116,31 @@ fn ask_for_short_slices() {
             attr.sched_runtime = 100_000;
             libc::syscall(libc::SYS_sched_setattr, 0, &raw const attr, 0);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Mutex;
+
+    use super::*;
+
+    #[test]
+    fn a_child_gets_a_fresh_value() {
+        static VALUE: ProcessLocal<Mutex<u32>> = ProcessLocal::new();
+        let mut held = VALUE.get().lock().unwrap();
+        *held = 7;
+        let mut status = -1;
+        // SAFETY: the child only allocates, which glibc allows, and leaves by `_exit`.
+        unsafe {
+            let child = libc::fork();
+            if child == 0 {
+                let fresh = VALUE.get().try_lock().is_ok_and(|value| *value == 0);
+                libc::_exit(i32::from(!fresh));
+            }
+            libc::waitpid(child, &raw mut status, 0);
+        }
+        drop(held);
+        assert_eq!((status, *VALUE.get().lock().unwrap()), (0, 7));
     }
 }
