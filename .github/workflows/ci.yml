@@ -38,6 +38,8 @@ jobs:
       options: --privileged
     steps:
       - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0 # ci/release builds an earlier commit
       - uses: mamba-org/setup-micromamba@v2
         with:
           micromamba-binary-path: /usr/local/bin/micromamba
