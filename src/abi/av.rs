@@ -170,9 +170,8 @@ operations!(OPS: fi_ops_av {
     ) -> c_int {
         let av = object::<Av>(av);
         let (node, service) = read_string(node).zip(read_string(service)).ok_or(Errno::INVAL)?;
-        let count = nodes.checked_mul(services).filter(|&count| c_int::try_from(count).is_ok());
-        let resolve = |index| av.resolve_offset(&node, index / services, &service, index % services);
-        insert(av, (0..count.ok_or(Errno::INVAL)?).map(resolve), out, flags, context)
+        nodes.checked_mul(services).filter(|&count| c_int::try_from(count).is_ok()).ok_or(Errno::INVAL)?;
+        insert(av, av.resolve_range(&node, nodes, &service, services), out, flags, context)
     }
     fn remove(av: *mut fid_av, addresses: *mut fi_addr_t, count: usize, flags: u64) -> c_int {
         if flags != 0 {

@@ -72,14 +72,27 @@ impl Av {
         resolve(node, service, self.domain.info.addr_format, 0).map_err(|_| Errno::ADDRNOTAVAIL)
     }
 
-    /// The address that is `nodes` hosts and `services` ports after the given one.
-    pub fn resolve_offset(
+    /// `services` ports on each of `nodes` hosts, counted from the given ones.
+    pub fn resolve_range(
         &self,
         node: &str,
         nodes: usize,
         service: &str,
         services: usize,
-    ) -> Result<SocketAddr> {
+    ) -> impl Iterator<Item = Result<SocketAddr>> {
+        let hosts = if services == 0 { 0..0 } else { 0..nodes };
+        hosts.flat_map(move |host| {
+            let first = self.resolve_later_host(node, host, service);
+            (0..services).map(move |offset| {
+                let mut addr = first?;
+                let port = u16::try_from(usize::from(addr.port()) + offset);
+                addr.set_port(port.or(Err(Errno::INVAL))?);
+                Ok(addr)
+            })
+        })
+    }
+
+    fn resolve_later_host(&self, node: &str, nodes: usize, service: &str) -> Result<SocketAddr> {
         let node = match node.parse() {
             _ if nodes == 0 => Some(node.to_owned()),
             Ok(IpAddr::V4(ip)) => u32::try_from(nodes)
@@ -100,12 +113,7 @@ impl Av {
                 number.map(|number| format!("{stem}{number:0width$}", width = digits.len()))
             }
         };
-        let mut addr = self.resolve(Some(&node.ok_or(Errno::INVAL)?), Some(service))?;
-        let port = u16::try_from(services)
-            .ok()
-            .and_then(|offset| addr.port().checked_add(offset));
-        addr.set_port(port.ok_or(Errno::INVAL)?);
-        Ok(addr)
+        self.resolve(Some(&node.ok_or(Errno::INVAL)?), Some(service))
     }
 
     fn insert_one(&self, addr: SocketAddr, flags: u64, user_id: Option<u64>) -> Result<u64> {
@@ -122,7 +130,7 @@ impl Av {
     }
 
     /// Inserts addresses with their user identifiers, and tells `done` about each. The result is
-    /// how many succeeded, unless events report that.
+    /// how many succeeded, unless events report that; none for want of memory is `FI_ENOMEM`.
     pub fn insert(
         &self,
         addresses: impl Iterator<Item = (Result<SocketAddr>, Option<u64>)>,
@@ -136,10 +144,11 @@ impl Av {
         let eq = (self.flags & FI_EVENT != 0)
             .then(|| self.eq.get().ok_or(Errno::NOEQ))
             .transpose()?;
-        let mut count = 0;
+        let (mut count, mut no_memory) = (0, false);
         for (index, (addr, user_id)) in addresses.enumerate() {
             let result = addr.and_then(|addr| self.insert_one(addr, flags, user_id));
             count += usize::from(result.is_ok());
+            no_memory |= result == Err(Errno::NOMEM);
             if let (Err(error), Some(&(ref eq, fid))) = (result, eq) {
                 let insertion = Some((context, index as u64));
                 eq.events.push(
@@ -164,6 +173,8 @@ impl Av {
                 },
                 None,
             );
+        } else if count == 0 && no_memory {
+            return Err(Errno::NOMEM);
         }
         Ok(count)
     }

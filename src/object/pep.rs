@@ -141,6 +141,7 @@ impl Pep {
 impl Drop for Pep {
     fn drop(&mut self) {
         let mut state = lock(&self.state);
+        self.fabric.requests.remove_donor(state.fid, &self.socket);
         if let Some((lane, id, _)) = state.listener.take() {
             // An engine that has panicked takes no more turns.
             let _ = lane.engine().enter(|core| core.close_listener(id));

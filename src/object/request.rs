@@ -2,11 +2,9 @@
 //!
 //! A handle is looked up and never followed, so a stale or made-up one does no harm.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex, Weak};
-
-use foldhash::HashMap;
 
 use crate::engine::ConnRequest;
 use crate::error::{Errno, Result};
@@ -32,11 +30,12 @@ struct Entry {
     state: State,
 }
 
+/// Trees, since they grow by small allocations however many requests peers make.
 #[derive(Default)]
 struct Table {
-    entries: HashMap<usize, Entry>,
+    entries: BTreeMap<usize, Entry>,
     finished: VecDeque<usize>,
-    donors: HashMap<usize, Weak<Mutex<Option<Tcp>>>>,
+    donors: BTreeMap<usize, Weak<Mutex<Option<Tcp>>>>,
 }
 
 impl Table {
@@ -154,9 +153,16 @@ impl Requests {
 
     /// Lets an endpoint that is opened with `handle` take a passive endpoint's socket.
     pub fn add_donor(&self, handle: usize, socket: &Arc<Mutex<Option<Tcp>>>) {
+        let socket = Arc::downgrade(socket);
+        lock(&self.table).donors.insert(handle, socket);
+    }
+
+    /// `handle` may name a newer passive endpoint by now, whose socket stays.
+    pub fn remove_donor(&self, handle: usize, socket: &Arc<Mutex<Option<Tcp>>>) {
         let donors = &mut lock(&self.table).donors;
-        donors.retain(|_, socket| socket.strong_count() > 0);
-        donors.insert(handle, Arc::downgrade(socket));
+        if donors.get(&handle).map(Weak::as_ptr) == Some(Arc::as_ptr(socket)) {
+            donors.remove(&handle);
+        }
     }
 
     pub fn take_donation(&self, handle: usize) -> Option<Tcp> {

@@ -1,7 +1,9 @@
 //! A named file in shared memory that lasts as long as some process has it open.
 //!
 //! Two locks on the open file description do the bookkeeping, so the kernel undoes it after a
-//! crash: every user holds `USERS` shared, and `MUTEX` serialises opening, access and closing.
+//! crash: every user holds `USERS` shared, and `MUTEX` serialises opening, writing and removal.
+
+mod indexes;
 
 use std::fs::{self, File, OpenOptions};
 use std::io;
@@ -11,6 +13,7 @@ use std::path::PathBuf;
 use std::sync::atomic::AtomicU64;
 
 use crate::error::{Errno, Result};
+pub use indexes::IndexArray;
 
 const USERS: i64 = 0;
 const MUTEX: i64 = 1;
@@ -81,18 +84,61 @@ impl Shared {
     pub fn lock(&self) -> Result<Locked<'_>> {
         Locked::new(&self.file)
     }
+
+    /// `None` if another process has the lock.
+    pub fn try_lock(&self) -> Option<Locked<'_>> {
+        let taken = set_lock(&self.file, libc::F_OFD_SETLK, libc::F_WRLCK, MUTEX);
+        taken.ok().map(|_| Locked(&self.file))
+    }
+
+    /// How many bytes follow the counter.
+    pub fn size(&self) -> Result<u64> {
+        Ok(self.file.metadata()?.len().saturating_sub(HEADER as u64))
+    }
+
+    /// Fills `bytes` unless the file ends first, and tells how far.
+    pub fn read(&self, offset: u64, bytes: &mut [u8]) -> Result<usize> {
+        let mut done = 0;
+        while done < bytes.len() {
+            let at = offset + (HEADER + done) as u64;
+            match self.file.read_at(&mut bytes[done..], at) {
+                Ok(0) => break,
+                Ok(len) => done += len,
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(done)
+    }
+
+    pub fn write(&self, offset: u64, bytes: &[u8]) -> Result<()> {
+        Ok(self.file.write_all_at(bytes, HEADER as u64 + offset)?)
+    }
+
+    /// Removes the file if nobody else uses it, without waiting: an engine may be the last to drop
+    /// it. Users leave before they look for others, so the last one finds none. Whoever has `MUTEX`
+    /// then is opening the file or removing it.
+    fn leave(&self) -> io::Result<()> {
+        set_lock(&self.file, libc::F_OFD_SETLK, libc::F_UNLCK, USERS)?;
+        let other = set_lock(&self.file, libc::F_OFD_GETLK, libc::F_WRLCK, USERS)?;
+        if other == libc::F_UNLCK
+            && let Some(_locked) = self.try_lock()
+            && self.file.metadata()?.nlink() > 0
+            && is_sole_user(&self.file)
+        {
+            let removed = fs::remove_file(&self.path);
+            set_lock(&self.file, libc::F_OFD_SETLK, libc::F_UNLCK, USERS)?;
+            removed?;
+        }
+        Ok(())
+    }
 }
 
 impl Drop for Shared {
     fn drop(&mut self) {
         // A forked child shares its parent's locks, and must leave them alone.
-        if self.owner == std::process::id()
-            && let Ok(_locked) = self.lock()
-        {
-            if is_sole_user(&self.file) {
-                let _ = fs::remove_file(&self.path);
-            }
-            let _ = set_lock(&self.file, libc::F_OFD_SETLK, libc::F_UNLCK, USERS);
+        if self.owner == std::process::id() {
+            let _ = self.leave();
         }
         // SAFETY: `map_header` made this mapping, and no borrow of it outlives `self`.
         unsafe { libc::munmap(self.header as *mut _, HEADER) };
@@ -103,19 +149,6 @@ impl<'a> Locked<'a> {
     fn new(file: &'a File) -> Result<Self> {
         set_lock(file, libc::F_OFD_SETLKW, libc::F_WRLCK, MUTEX)?;
         Ok(Self(file))
-    }
-
-    pub fn read_all(&self) -> Result<Vec<u8>> {
-        let len = (self.0.metadata()?.len() as usize).saturating_sub(HEADER);
-        let mut bytes = Vec::new();
-        bytes.try_reserve_exact(len)?;
-        bytes.resize(len, 0);
-        self.0.read_exact_at(&mut bytes, HEADER as u64)?;
-        Ok(bytes)
-    }
-
-    pub fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
-        Ok(self.0.write_all_at(bytes, (HEADER + offset) as u64)?)
     }
 }
 
@@ -154,20 +187,21 @@ fn is_sole_user(file: &File) -> bool {
     set_lock(file, libc::F_OFD_SETLK, libc::F_WRLCK, USERS).is_ok()
 }
 
-fn set_lock(file: &File, command: i32, kind: i32, byte: i64) -> io::Result<()> {
-    let lock = libc::flock {
+/// `F_OFD_GETLK` gives the kind of a lock that is in the way, or `F_UNLCK`.
+fn set_lock(file: &File, command: i32, kind: i32, byte: i64) -> io::Result<i32> {
+    let mut lock = libc::flock {
         l_type: kind as i16,
         l_whence: libc::SEEK_SET as i16,
         l_start: byte,
         l_len: 1,
         l_pid: 0,
     };
-    // SAFETY: the locking commands only read the `flock`.
-    while unsafe { libc::fcntl(file.as_raw_fd(), command, &raw const lock) } != 0 {
+    // SAFETY: the locking commands stay within the `flock`.
+    while unsafe { libc::fcntl(file.as_raw_fd(), command, &raw mut lock) } != 0 {
         let error = io::Error::last_os_error();
         if error.kind() != io::ErrorKind::Interrupted {
             return Err(error);
         }
     }
-    Ok(())
+    Ok(lock.l_type.into())
 }

@@ -66,7 +66,7 @@ fn a_second_opener_sees_every_change() {
     assert_eq!(reader.remove(1), Err(Errno::ACCES));
 
     drop(writer);
-    assert_eq!(files(&name).len(), 1);
+    assert_eq!(files(&name).len(), 2);
     drop(reader);
     assert_eq!(files(&name).len(), 0);
     assert_eq!(AvTable::named(&name, true, 4).err(), Some(Errno::NOENT));
@@ -77,7 +77,7 @@ fn a_file_left_by_a_crash_does_not_count() {
     let name = unique("stale");
     let table = AvTable::named(&name, false, 0).unwrap();
     insert(&table, 1);
-    let path = files(&name).remove(0);
+    let path = files(&format!("av.{name}")).remove(0);
     let remains = std::fs::read(&path).unwrap();
     drop(table);
 
@@ -105,4 +105,83 @@ fn concurrent_writers_agree() {
     });
     let removals = [(); 4].map(|()| reader.remove(99).unwrap());
     assert_eq!(removals, [None, None, None, Some(peer(100))]);
+}
+
+/// Tables of this size are followed through the journal, not read again.
+const LARGE: u16 = 2000;
+
+#[test]
+fn a_reader_agrees_with_a_private_table_however_far_it_lags() {
+    let name = unique("lag");
+    let writers = [(); 2].map(|()| AvTable::named(&name, false, 0).unwrap());
+    let (reader, model) = (AvTable::named(&name, true, 0).unwrap(), AvTable::new());
+    let mut seed = 1u32;
+    let mut random = |below: u16| {
+        seed = seed.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
+        (seed >> 16) as u16 % below
+    };
+    for port in 1..=LARGE {
+        assert_eq!(insert(&writers[0], port), insert(&model, port));
+    }
+    for lag in [1, 2, 3, 10, 30, 50, 100, 3000, 1, 40] {
+        for _ in 0..lag {
+            // Few enough that addresses move between indexes while the reader is not looking.
+            let (writer, pick) = (&writers[usize::from(random(2))], random(8));
+            match model.find(peer(pick + 1).into()) {
+                Some(index) => assert_eq!(writer.remove(index), model.remove(index)),
+                None => assert_eq!(insert(writer, pick + 1), insert(&model, pick + 1)),
+            }
+        }
+        for port in 1..=LARGE {
+            let addr = peer(port).into();
+            assert_eq!(reader.find(addr), model.find(addr));
+            assert_eq!(
+                reader.get(u64::from(port) - 1),
+                model.get(u64::from(port) - 1)
+            );
+        }
+    }
+}
+
+#[test]
+fn a_mark_does_not_wait_for_a_writer_and_goes_with_its_address() {
+    let name = unique("mark");
+    let [ours, theirs] = [(); 2].map(|()| AvTable::named(&name, false, 0).unwrap());
+    let firewalled = |table: &AvTable| table.get(0).unwrap().firewalled;
+    insert(&ours, 1);
+    let turn = theirs.named.as_ref().unwrap().turn().unwrap();
+    ours.mark_firewalled(peer(1).into());
+    drop(turn);
+    theirs.set_user_id(0, 5).unwrap();
+    assert_eq!((firewalled(&ours), firewalled(&theirs)), (true, false));
+    theirs.remove(0).unwrap();
+    insert(&theirs, 2);
+    assert!(!firewalled(&ours));
+}
+
+#[test]
+fn closing_does_not_wait_for_a_writer() {
+    let name = unique("close");
+    let [ours, theirs] = [(); 2].map(|()| AvTable::named(&name, false, 0).unwrap());
+    let turn = theirs.named.as_ref().unwrap().turn().unwrap();
+    drop(ours);
+    drop(turn);
+    assert_eq!(files(&name).len(), 2);
+    drop(theirs);
+    assert_eq!(files(&name).len(), 0);
+}
+
+#[test]
+fn users_that_close_together_leave_no_file() {
+    let name = unique("together");
+    for _ in 0..200 {
+        let tables = [(); 3].map(|()| AvTable::named(&name, false, 0).unwrap());
+        let start = &std::sync::Barrier::new(tables.len());
+        std::thread::scope(|scope| {
+            for table in tables {
+                scope.spawn(move || drop((start.wait(), table)));
+            }
+        });
+        assert_eq!(files(&name).len(), 0);
+    }
 }
