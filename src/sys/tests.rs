@@ -1,9 +1,11 @@
 //! Checks every layout and constant against real headers, by compiling static assertions.
 //!
 //! `TCP_FI_HEADERS` lists include directories, separated by colons; the default is the system's.
-//! `CC` names the compiler for the target.
+//! `CC` names the compiler for the target. A claim that none of those headers is new enough for
+//! fails, unless `newer.txt` records that it has been compiled elsewhere.
 
 use std::io::Write;
+use std::ops::Range;
 use std::process::{Command, Stdio};
 
 use super::*;
@@ -22,6 +24,8 @@ pub struct Field {
     pub offset: usize,
     pub size: usize,
 }
+
+const RECORD: &str = include_str!("newer.txt");
 
 const PRELUDE: &str = "
 #include <rdma/fabric.h>
@@ -43,25 +47,46 @@ pub fn assertion(when: &str, claim: &str) -> String {
     format!("#if {when}\n_Static_assert({claim}, \"{claim}\");\n#endif\n")
 }
 
-fn layout_assertions(layout: &Layout) -> String {
+/// What must hold in the headers of these versions.
+struct Claim {
+    versions: Range<u32>,
+    text: String,
+}
+
+impl Claim {
+    fn since(version: u32, text: String) -> Self {
+        let versions = version..u32::MAX;
+        Self { versions, text }
+    }
+
+    fn assertion(&self) -> String {
+        let Range { start, end } = self.versions;
+        assertion(&format!("HOST >= {start} && HOST < {end}"), &self.text)
+    }
+}
+
+fn layout_claims(layout: &Layout) -> Vec<Claim> {
     let name = format!("struct {}", layout.name);
-    let mut source = String::new();
+    let mut claims = Vec::new();
     for (index, field) in layout.fields.iter().enumerate() {
         let Field { offset, size, .. } = field;
         let member = field.name.trim_start_matches("r#");
-        let present = format!("HOST >= {}", field.since.max(layout.since));
-        source += &assertion(&present, &format!("offsetof({name}, {member}) == {offset}"));
+        let since = field.since.max(layout.since);
+        let text = format!("offsetof({name}, {member}) == {offset}");
+        claims.push(Claim::since(since, text));
         if *size > 0 {
-            let claim = format!("sizeof((({name} *) 0)->{member}) == {size}");
-            source += &assertion(&present, &claim);
+            let text = format!("sizeof((({name} *) 0)->{member}) == {size}");
+            claims.push(Claim::since(since, text));
         }
         // The structure ends with the last field that the host has.
         let next = layout.fields.get(index + 1).map_or(u32::MAX, |f| f.since);
         let end = (offset + size).next_multiple_of(layout.align);
-        let last = format!("{present} && HOST < {next}");
-        source += &assertion(&last, &format!("sizeof({name}) == {end}"));
+        claims.push(Claim {
+            versions: since..next,
+            text: format!("sizeof({name}) == {end}"),
+        });
     }
-    source
+    claims
 }
 
 /// The compiler's complaints, if it has any.
@@ -79,11 +104,45 @@ fn complaints(include: &str, assertions: &str) -> Option<String> {
     (!output.status.success()).then(|| String::from_utf8_lossy(&output.stderr).into_owned())
 }
 
+fn version_of(include: &str) -> u32 {
+    let path = format!("{include}/rdma/fabric.h");
+    let header = std::fs::read_to_string(&path).expect(&path);
+    let part = |name| {
+        let value = |line: &str| line.strip_prefix(name)?.trim().parse().ok();
+        header.lines().find_map(value).expect(name)
+    };
+    FI_VERSION(
+        part("#define FI_MAJOR_VERSION"),
+        part("#define FI_MINOR_VERSION"),
+    )
+}
+
+/// The claims that none of `versions` compiles and that the record lacks. A structure's size
+/// before it last grew follows from its fields.
+fn unchecked<'a>(claims: &'a [Claim], versions: &[u32]) -> Vec<&'a str> {
+    let is_checked = |claim: &&Claim| {
+        claim.versions.end < u32::MAX
+            || versions.iter().any(|v| claim.versions.contains(v))
+            || RECORD.lines().any(|line| line == claim.text)
+    };
+    let left = claims.iter().filter(|claim| !is_checked(claim));
+    left.map(|claim| claim.text.as_str()).collect()
+}
+
+fn check_claims(claims: &[Claim]) {
+    check(&claims.iter().map(Claim::assertion).collect::<String>());
+    // The system's headers alone may be of any age.
+    if let Ok(includes) = std::env::var("TCP_FI_HEADERS") {
+        let versions: Vec<_> = includes.split(':').map(version_of).collect();
+        let left = unchecked(claims, &versions).join("\n");
+        assert!(left.is_empty(), "never compiled; see newer.txt:\n{left}");
+    }
+}
+
 pub fn check(assertions: &str) {
     let includes = std::env::var("TCP_FI_HEADERS").unwrap_or("/usr/include".into());
     for include in includes.split(':') {
-        let header = format!("{include}/rdma/fabric.h");
-        assert!(std::path::Path::new(&header).exists(), "no {header}");
+        assert!(version_of(include) >= FI_VERSION(1, 17));
         if let Some(text) = complaints(include, assertions) {
             panic!("against {include}:\n{text}");
         }
@@ -102,18 +161,15 @@ fn layouts_match_the_headers() {
         transfers::LAYOUTS,
     ];
     let layouts = modules.into_iter().flatten();
-    check(&layouts.map(layout_assertions).collect::<String>());
+    check_claims(&layouts.flat_map(layout_claims).collect::<Vec<_>>());
 }
 
 #[test]
 fn constants_match_the_headers() {
     let equal = |&(name, since, value): &(&str, u32, u64)| {
-        assertion(
-            &format!("HOST >= {since}"),
-            &format!("{name} == {value}ULL"),
-        )
+        Claim::since(since, format!("{name} == {value}ULL"))
     };
-    check(&constants::CONSTANTS.iter().map(equal).collect::<String>());
+    check_claims(&constants::CONSTANTS.iter().map(equal).collect::<Vec<_>>());
 }
 
 #[test]
@@ -132,10 +188,17 @@ fn error_numbers_match_the_headers() {
             Errno::FIREWALLADDR => FI_VERSION(2, 2),
             _ => 0,
         };
-        assertion(
-            &format!("HOST >= {since}"),
-            &format!("FI_E{name} == {}", errno.0),
-        )
+        Claim::since(since, format!("FI_E{name} == {}", errno.0))
     };
-    check(&errors.map(equal).concat());
+    check_claims(&errors.map(equal));
+}
+
+#[test]
+fn a_claim_that_nothing_compiles_is_noticed() {
+    let claims = [
+        Claim::since(FI_VERSION(2, 1), "FI_OLD == 1".into()),
+        Claim::since(FI_VERSION(2, 2), "FI_NEW == 1".into()),
+    ];
+    let versions = [FI_VERSION(1, 17), FI_VERSION(2, 1)];
+    assert_eq!(unchecked(&claims, &versions), ["FI_NEW == 1"]);
 }
