@@ -3,7 +3,7 @@
 //! Everything goes field by field through raw pointers, since the C structures may be shorter than
 //! their newest layouts.
 
-use std::ffi::{CStr, c_char, c_void};
+use std::ffi::{c_char, c_void};
 use std::net::SocketAddr;
 use std::ptr::{self, NonNull};
 
@@ -48,8 +48,7 @@ macro_rules! plain_fields {
     )*};
 }
 
-/// Reads an `fi_info`. A missing attribute structure reads as zeros. A null `c`, or an address that
-/// is not an IP socket's, is `FI_EINVAL`.
+/// Reads an `fi_info`. A missing attribute structure reads as zeros. A null `c` is `FI_EINVAL`.
 ///
 /// # Safety
 /// `c` is null or a valid `fi_info` with at least the fields of API `version`.
@@ -68,8 +67,10 @@ pub unsafe fn read(c: *const fi_info, version: u32) -> Result<Info> {
     unsafe {
         plain_fields!(load, c, info, version);
         info.handle = (*c).handle.expose_provenance();
-        info.src_addr = read_address((*c).src_addr, (*c).src_addrlen)?;
-        info.dest_addr = read_address((*c).dest_addr, (*c).dest_addrlen)?;
+        let src = read_address((*c).src_addr, (*c).src_addrlen);
+        let dest = read_address((*c).dest_addr, (*c).dest_addrlen);
+        (info.src_addr, info.bad_src_addr) = (src.unwrap_or(None), src.is_err());
+        (info.dest_addr, info.bad_dest_addr) = (dest.unwrap_or(None), dest.is_err());
         if info.ep.auth_key_size > 0 {
             info.ep.auth_key = read_key((*(*c).ep_attr).auth_key, info.ep.auth_key_size);
         }
@@ -87,22 +88,38 @@ pub unsafe fn read(c: *const fi_info, version: u32) -> Result<Info> {
     Ok(info)
 }
 
+/// Cuts a text that is too long for any name or path, so that copying it cannot exhaust memory.
+///
 /// # Safety
 /// `text` is null or a C string.
 pub unsafe fn read_string(text: *const c_char) -> Option<String> {
-    // SAFETY: it is not null.
-    (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }.to_string_lossy().into())
+    const LONGEST: usize = 2 * libc::PATH_MAX as usize;
+    // SAFETY: it is not null, and the bytes come before its end.
+    let bytes = (!text.is_null())
+        .then(|| unsafe { std::slice::from_raw_parts(text.cast(), libc::strnlen(text, LONGEST)) });
+    Some(String::from_utf8_lossy(bytes?).into())
 }
 
+/// A zeroed address is none.
+///
 /// # Safety
 /// `address` is null or has `len` readable bytes.
 unsafe fn read_address(address: *const c_void, len: usize) -> Result<Option<SocketAddr>> {
     if address.is_null() || len == 0 {
         return Ok(None);
     }
-    let len = len.min(size_of::<libc::sockaddr_in6>());
     // SAFETY: at most the caller's length.
-    addr::from_sockaddr(unsafe { std::slice::from_raw_parts(address.cast(), len) }).map(Some)
+    let first = |most: usize| unsafe { std::slice::from_raw_parts(address.cast(), len.min(most)) };
+    // Where the field is ignored so is its length, which the family therefore bounds too.
+    match u16::from_ne_bytes(first(2).try_into().or(Err(Errno::INVAL))?) {
+        0 if first(size_of::<libc::sockaddr>())
+            .iter()
+            .all(|&byte| byte == 0) =>
+        {
+            Ok(None)
+        }
+        family => addr::from_sockaddr(first(addr::sockaddr_len(family)?)).map(Some),
+    }
 }
 
 /// Leaves a key of an impossible size unread, for the checks to refuse.

@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 
 use super::AuthKey;
+use super::offer::{RX_CAPS, TX_CAPS};
 use crate::sys::*;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -12,6 +13,9 @@ pub struct Info {
     pub addr_format: u32,
     pub src_addr: Option<SocketAddr>,
     pub dest_addr: Option<SocketAddr>,
+    /// The field holds something that is no IP socket's address. That matters only where it is used.
+    pub bad_src_addr: bool,
+    pub bad_dest_addr: bool,
     /// The pointer's value: something to look up, not to follow.
     pub handle: usize,
     pub tx: TxAttr,
@@ -101,9 +105,11 @@ pub struct FabricAttr {
 }
 
 impl Info {
-    /// The capabilities named anywhere in the structure.
+    /// The capabilities named anywhere in the structure, except on a side where they mean nothing.
     pub fn all_caps(&self) -> u64 {
-        self.caps | self.tx.caps | self.rx.caps | self.domain.caps
+        let tx = self.tx.caps & !(RX_CAPS & !TX_CAPS);
+        let rx = self.rx.caps & !(FI_MULTICAST | (TX_CAPS & !RX_CAPS));
+        self.caps | tx | rx | self.domain.caps
     }
 }
 

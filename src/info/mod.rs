@@ -18,10 +18,11 @@ pub use offer::{
 
 use crate::error::{Errno, Result};
 use crate::settings::Settings;
+use crate::sys::FI_VERSION;
 use offer::Kind;
 
 /// The arguments of `fi_getinfo`.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Query {
     pub api_version: u32,
     pub node: Option<String>,
@@ -32,6 +33,7 @@ pub struct Query {
 
 /// Every entry that answers `query`, best first.
 pub fn getinfo(query: &Query, settings: &Settings) -> Result<Vec<Info>> {
+    let query = &without_ignored_keys(query);
     let shapes = shapes(query, settings);
     if shapes.is_empty() {
         return Err(Errno::NODATA);
@@ -39,6 +41,18 @@ pub fn getinfo(query: &Query, settings: &Settings) -> Result<Vec<Info>> {
     let places = place::find(query, settings.iface.as_deref())?;
     let everywhere = |shape| places.iter().map(move |place| place.apply(shape, query));
     Ok(shapes.iter().flat_map(everywhere).collect())
+}
+
+/// The fields for keys count from API version 1.5.
+fn without_ignored_keys(query: &Query) -> Query {
+    let mut query = query.clone();
+    if let Some(hints) = &mut query.hints
+        && query.api_version < FI_VERSION(1, 5)
+    {
+        (hints.ep.auth_key, hints.ep.auth_key_size) = (None, 0);
+        (hints.domain.auth_key, hints.domain.auth_key_size) = (None, 0);
+    }
+    query
 }
 
 /// One entry, still without addresses, for each kind of endpoint that meets the hints.
@@ -69,6 +83,10 @@ fn shapes(query: &Query, settings: &Settings) -> Vec<Info> {
 ///
 /// Applications edit what `fi_getinfo` gave them, so this refuses only what cannot be provided.
 pub fn check(info: &Info, settings: &Settings) -> Result<Info> {
+    if info.bad_src_addr {
+        tracing::warn!("src_addr is not the address of an IP socket");
+        return Err(Errno::INVAL);
+    }
     let kind = Kind::of(info);
     let offer = kind.offer(settings, settings.extensions);
     match hints::within(&offer, info).and_then(|()| hints::has_keys(info)) {

@@ -94,7 +94,13 @@ fn addresses(query: &Query, hints: &Info) -> Result<(Option<SocketAddr>, Option<
     let (node, service) = (query.node.as_deref(), query.service.as_deref());
     let (mut src, mut dest) = (hints.src_addr, hints.dest_addr);
     let is_source = query.flags & FI_SOURCE != 0;
-    if node.is_some() || service.is_some() {
+    let is_named = node.is_some() || service.is_some();
+    // The node and the service take the place of one of the two.
+    if (hints.bad_src_addr && !is_source) || (hints.bad_dest_addr && (is_source || !is_named)) {
+        tracing::info!("an address in the hints is not that of an IP socket");
+        return Err(Errno::NODATA);
+    }
+    if is_named {
         let (named, other) = if is_source {
             (&mut src, dest)
         } else {

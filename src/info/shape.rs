@@ -1,20 +1,9 @@
 //! Turns an offer into the entry that an application gets.
 
-use super::offer::{COMM_CAPS, Kind, MSG_DIRECTIONS, RMA_DIRECTIONS};
+use super::offer::{COMM_CAPS, Kind, MSG_DIRECTIONS, RMA_DIRECTIONS, RX_CAPS, TX_CAPS};
 use super::*;
 use crate::sys::*;
 
-const BOTH_SIDES: u64 = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_TRIGGER | FI_RMA_PMEM;
-const TX_CAPS: u64 = BOTH_SIDES | FI_SEND | FI_READ | FI_WRITE | FI_FENCE | FI_NAMED_RX_CTX;
-const RX_CAPS: u64 = BOTH_SIDES
-    | FI_RECV
-    | FI_REMOTE_READ
-    | FI_REMOTE_WRITE
-    | FI_DIRECTED_RECV
-    | FI_MULTI_RECV
-    | FI_RMA_EVENT
-    | FI_SOURCE
-    | FI_SOURCE_ERR;
 const DOMAIN_CAPS: u64 = COMM_CAPS | FI_SHARED_AV | FI_AV_USER_ID;
 /// Added to what was asked for, as the C provider does.
 const VOLUNTEERED: u64 = COMM_CAPS | FI_MULTI_RECV | FI_RMA_EVENT | FI_RMA_PMEM;

@@ -227,6 +227,76 @@ TEST(addresses_in_hints_are_kept_and_checked)
 	fi_freeinfo(hints);
 }
 
+/* What a program might leave there: zeros, another family, and a length that is too short. */
+static void *leftover(int kind, size_t *len)
+{
+	struct sockaddr_in *address = calloc(1, sizeof *address);
+
+	address->sin_family = (int[]){ AF_UNSPEC, AF_UNIX, AF_INET }[kind];
+	*len = kind == 2 ? 4 : sizeof *address;
+	return address;
+}
+
+TEST_BOTH(an_address_that_the_node_replaces_is_ignored)
+{
+	for (int kind = 0; kind < 3; kind++) {
+		struct fi_info *source = hints_new(type, 0), *dest = hints_new(type, 0);
+
+		source->src_addr = leftover(kind, &source->src_addrlen);
+		dest->dest_addr = leftover(kind, &dest->dest_addrlen);
+		expect_places(ask_with(QUERY(.node = "127.0.0.1", .service = "6", .flags = FI_SOURCE), source),
+			      "lo 127.0.0.1/32 127.0.0.1:6 -\n");
+		expect_places(ask_with(QUERY(.service = "6", .flags = FI_SOURCE), source), "tcp tcp 0.0.0.0:6 -\n");
+		expect_places(ask_with(QUERY(.node = "127.0.0.1", .service = "6"), dest),
+			      "lo 127.0.0.1/32 127.0.0.1:0 127.0.0.1:6\n");
+		/* Where it counts, only zeros are no address. */
+		expect_places(ask_with(QUERY(.node = "127.0.0.1", .service = "6"), source),
+			      kind ? "" : "lo 127.0.0.1/32 127.0.0.1:0 127.0.0.1:6\n");
+		expect_places(ask_with(QUERY(.node = "127.0.0.1", .flags = FI_SOURCE), dest),
+			      kind ? "" : "lo 127.0.0.1/32 127.0.0.1:0 -\n");
+		fi_freeinfo(source);
+		fi_freeinfo(dest);
+	}
+}
+
+TEST_BOTH(objects_open_whatever_dest_addr_holds)
+{
+	for (int kind = 0; kind < 3; kind++) {
+		struct fid_domain *domain;
+		struct node a, b;
+
+		node_open(&a, OPTS(.type = type));
+		node_open(&b, OPTS(.type = type));
+		b.info->dest_addr = leftover(kind, &b.info->dest_addrlen);
+		OK(fi_domain(b.fabric, b.info, &domain, NULL));
+		CLOSE(domain);
+		if (b.ep) {
+			CLOSE(b.ep);
+			node_endpoint(&b, b.info);
+		}
+		pair_join(&a, &b);
+		ping(&a, &b);
+		/* A source that cannot be read must not turn into a wildcard. */
+		free(b.info->src_addr);
+		b.info->src_addr = leftover(1, &b.info->src_addrlen);
+		CHECK_EQ(fi_endpoint(b.domain, b.info, &(struct fid_ep *){ 0 }, NULL), -FI_EINVAL);
+		pair_close(&a, &b);
+	}
+}
+
+TEST(keys_are_ignored_before_version_1_5)
+{
+	struct fi_info *info, *hints = hints_new(FI_EP_MSG, 0);
+
+	hints->ep_attr->auth_key_size = hints->domain_attr->auth_key_size = 9999;
+	CHECK(!ask_with(QUERY(), hints));
+	OK(fi_getinfo(FI_VERSION(1, 4), NULL, NULL, 0, hints, &info));
+	check_provider(info);
+	CHECK(!info->ep_attr->auth_key_size && !info->domain_attr->auth_key_size);
+	fi_freeinfo(info);
+	fi_freeinfo(hints);
+}
+
 /* Sets one hint. The result must have it too, or there must be none. */
 #define ONE_HINT(field, value, verdict)                                                    \
 	do {                                                                               \
@@ -279,6 +349,15 @@ TEST_BOTH(hints_are_echoed_or_refused)
 	REFUSED(domain_attr->cq_data_size, 9);
 	REFUSED(domain_attr->mr_iov_limit, 2);
 	REFUSED(domain_attr->threading, 99);
+}
+
+TEST_BOTH(capabilities_of_the_other_side_are_ignored)
+{
+	ONE_HINT(tx_attr->caps, FI_MSG | FI_SOURCE | FI_SOURCE_ERR | FI_DIRECTED_RECV,
+		 info && !(info->tx_attr->caps & FI_SOURCE) && !(info->caps & FI_SOURCE_ERR));
+	ONE_HINT(rx_attr->caps, FI_MSG | FI_MULTICAST | FI_NAMED_RX_CTX,
+		 info && !((info->caps | info->rx_attr->caps) & (FI_MULTICAST | FI_NAMED_RX_CTX)));
+	REFUSED(tx_attr->caps, FI_MSG | FI_MULTICAST);
 }
 
 TEST(keys_are_copied_into_the_result)
