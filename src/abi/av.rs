@@ -84,7 +84,9 @@ unsafe fn insert(
 ) -> Result<usize> {
     let errors = context.cast::<c_int>();
     let has_ids = flags & FI_AV_USER_ID != 0;
-    if (has_ids && out.is_null()) || (flags & FI_SYNC_ERR != 0 && errors.is_null()) {
+    let mut addresses = addresses.peekable();
+    let lacks_array = (has_ids && out.is_null()) || (flags & FI_SYNC_ERR != 0 && errors.is_null());
+    if lacks_array && addresses.peek().is_some() {
         return Err(Errno::INVAL);
     }
     // SAFETY: the indexes are those of the addresses.

@@ -62,13 +62,13 @@ impl Pep {
     }
 
     pub fn bind(&self, eq: Arc<Eq>) -> Result<()> {
-        match &mut lock(&self.state).eq {
-            Some(_) => Err(Errno::INVAL),
-            slot => {
-                *slot = Some(eq);
-                Ok(())
-            }
+        let mut state = lock(&self.state);
+        let same = state.eq.as_ref().is_some_and(|old| Arc::ptr_eq(old, &eq));
+        if state.listener.is_some() && !same {
+            return Err(Errno::INVAL);
         }
+        state.eq = Some(eq);
+        Ok(())
     }
 
     pub fn name(&self) -> SocketAddr {

@@ -9,11 +9,15 @@ use std::sync::{Arc, Mutex, Weak};
 use crate::engine::ConnRequest;
 use crate::error::{Errno, Result};
 use crate::lock::lock;
+use crate::os::process::ProcessLocal;
 use crate::os::socket::Tcp;
 use crate::sys::FI_CLASS_CONNREQ;
 
 /// This many finished handles keep their addresses, so that none names a new request too soon.
 const QUARANTINE: usize = 128;
+
+/// The table of each request, since a program may accept one through another fabric.
+static OWNERS: ProcessLocal<Mutex<BTreeMap<usize, Weak<Requests>>>> = ProcessLocal::new();
 
 enum State {
     Open(Box<ConnRequest>),
@@ -26,8 +30,14 @@ enum State {
 
 struct Entry {
     /// A `struct fid`, which the application may read and write.
-    _fid: Box<[AtomicUsize; 3]>,
+    fid: Box<[AtomicUsize; 3]>,
     state: State,
+}
+
+impl Drop for Entry {
+    fn drop(&mut self) {
+        lock(OWNERS.get()).remove(&self.fid.as_ptr().addr());
+    }
 }
 
 /// Trees, since they grow by small allocations however many requests peers make.
@@ -121,21 +131,22 @@ impl Requests {
         let fid = Box::new([FI_CLASS_CONNREQ, 0, self.ops].map(AtomicUsize::new));
         let handle = fid.as_ptr().expose_provenance();
         let state = State::Open(Box::new(request));
-        lock(&self.table)
-            .entries
-            .insert(handle, Entry { _fid: fid, state });
+        let entry = Entry { fid, state };
+        lock(&self.table).entries.insert(handle, entry);
+        lock(OWNERS.get()).insert(handle, Arc::downgrade(self));
         self.ticket(handle)
     }
 
-    pub fn claim(self: &Arc<Self>, handle: usize) -> Option<Ticket> {
-        let mut table = lock(&self.table);
+    pub fn claim(&self, handle: usize) -> Option<Ticket> {
+        let owner = lock(OWNERS.get()).get(&handle)?.upgrade()?;
+        let mut table = lock(&owner.table);
         let state = &mut table.entries.get_mut(&handle)?.state;
         let (next, claimed) = match std::mem::replace(state, State::Finished) {
             State::Open(request) => (State::Claimed(request), true),
             other => (other, false),
         };
         *state = next;
-        claimed.then(|| self.ticket(handle))
+        claimed.then(|| owner.ticket(handle))
     }
 
     pub fn reject(&self, handle: usize, data: &[u8]) -> Result<()> {

@@ -53,6 +53,7 @@ static void table(const char *host, size_t size)
 		memcpy(packed + i * size, &address, size);
 	}
 	CHECK_EQ(fi_av_insert(av, packed, 0, NULL, 0, NULL), 0);
+	CHECK_EQ(fi_av_insert(av, NULL, 0, NULL, FI_SYNC_ERR | FI_AV_USER_ID, NULL), 0);
 	CHECK_EQ(fi_av_insert(av, packed, 10, NULL, FI_MORE, NULL), 10);
 	CHECK_EQ(fi_av_insert(av, packed + 10 * size, N - 10, indexes + 10, 0, NULL), N - 10);
 	for (int i = 0; i < N; i++) {
