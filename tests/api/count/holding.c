@@ -2,6 +2,7 @@
  * The benchmark's held/ workloads measure how long the wait is. */
 #include <linux/sockios.h>
 #include <sys/ioctl.h>
+#include <time.h>
 
 #include "imports.h"
 #include "transfer.h"
@@ -37,35 +38,51 @@ static struct counts send_and_forget(struct node *a, struct node *b, enum form f
 }
 
 /* The posting call itself writes it, and the kernel keeps none of it back. */
-static void check_lone(struct node *a, struct node *b, enum form form)
-{
-	CHECK_EQ(send_and_forget(a, b, form, 1).writes, 1);
-}
-
 TEST_BOTH(a_lone_message_leaves_at_once)
 {
 	struct node a, b;
 
 	open_counted(&a, &b, type);
 	for (int round = 0; round < 100; round++) {
-		check_lone(&a, &b, BY_PLAIN);
+		CHECK_EQ(send_and_forget(&a, &b, round % 2 ? BY_INJECT : BY_PLAIN, 1).writes, 1);
 		ping(&b, &a);
 	}
 	pair_close(&a, &b);
 }
 
-/* The sender never reads its queue, so only the pause tells that the burst is over. */
-TEST_BOTH(a_lone_message_leaves_at_once_after_a_burst)
+static int64_t now_us(void)
 {
+	struct timespec now;
+
+	OK(clock_gettime(CLOCK_MONOTONIC, &now));
+	return now.tv_sec * 1000000LL + now.tv_nsec / 1000;
+}
+
+/* The sender never reads its queue, so only a pause tells that the burst is over. This one is too
+ * short for the provider to poll or flush by itself, which would end the burst anyway. */
+TEST_BOTH(a_lone_message_leaves_at_once_after_a_pause)
+{
+	enum { LONE = 4, PAUSE_US = 100 };
 	struct node a, b;
 
 	open_counted(&a, &b, type);
-	for (int round = 0; round < 5; round++) {
-		send_and_forget(&a, &b, BY_INJECT, BURST);
-		for (int i = 0; i < 8; i++) {
-			sleep_ms(5);
-			check_lone(&a, &b, BY_INJECT);
+	for (int round = 0; round < 50; round++) {
+		for (int i = 0; i < BURST + LONE; i++)
+			post(&b, TRECV, in, sizeof in);
+		for (int i = 0; i < BURST; i++)
+			OK(fi_tinject(a.ep, out, sizeof out, a.peer, 0));
+		for (int i = 0; i < LONE; i++) {
+			for (int64_t end = now_us() + PAUSE_US; now_us() < end;)
+				;
+			counts_take();
+			OK(fi_tinject(a.ep, out, sizeof out, a.peer, 0));
+			/* Before it, the call may flush what is left of the burst. */
+			CHECK(counts_take().writes >= 1);
 		}
+		a.paused = true;
+		for (int i = 0; i < BURST + LONE; i++)
+			expect(b.rxcq, in);
+		a.paused = false;
 	}
 	pair_close(&a, &b);
 }
