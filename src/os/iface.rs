@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
-use std::sync::Once;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use if_addrs::IfAddr;
 use socket2::{Domain, Socket, Type};
@@ -37,29 +37,44 @@ impl Interface {
     }
 }
 
+/// Logs a warning once. A forked child could inherit a `Once` half run, and wait for ever.
+macro_rules! warn_once {
+    ($($message:tt)*) => {{
+        static WARNED: AtomicBool = AtomicBool::new(false);
+        if !WARNED.swap(true, Ordering::Relaxed) {
+            tracing::warn!($($message)*);
+        }
+    }};
+}
+
+/// Whether `FI_TCP_IFACE` may have this value.
+pub fn is_known(name: &str) -> bool {
+    name == "all" || is_among(name, &if_addrs::get_if_addrs().unwrap_or_default())
+}
+
+/// What to say about a value that it may not have.
+pub fn refusal(name: &str) -> String {
+    format!("FI_TCP_IFACE={name} is not an interface with an address; using the default (all)")
+}
+
+fn is_among(name: &str, all: &[if_addrs::Interface]) -> bool {
+    matches!(name, "lo" | "loopback") || all.iter().any(|interface| interface.name == name)
+}
+
 /// The addresses of running interfaces, best first and loopback last. `only` is `FI_TCP_IFACE`.
 pub fn list(only: Option<&str>) -> Vec<Interface> {
-    static UNLISTED: Once = Once::new();
-    static UNKNOWN: Once = Once::new();
     let all = if_addrs::get_if_addrs().unwrap_or_else(|error| {
-        UNLISTED.call_once(|| {
-            tracing::warn!(
-                "cannot list network interfaces: {error}; offering only loopback, \
-                 unless the program names an address"
-            );
-        });
+        warn_once!(
+            "cannot list network interfaces: {error}; offering only loopback, \
+             unless the program names an address"
+        );
         Vec::new()
     });
     let only = only.map(|name| if name == "loopback" { "lo" } else { name });
     let only = only.filter(|&name| {
-        let known = name == "lo" || all.iter().any(|interface| interface.name == name);
-        if !known {
-            UNKNOWN.call_once(|| {
-                tracing::warn!(
-                    "FI_TCP_IFACE={name} is not an interface with an address; \
-                     using the default (all)"
-                );
-            });
+        let known = is_among(name, &all);
+        if !known && name != "all" {
+            warn_once!("{}", refusal(name));
         }
         known
     });
@@ -112,10 +127,8 @@ pub fn has_ipv6() -> bool {
 }
 
 fn ipv6_socket() -> Option<Socket> {
-    static DENIED: Once = Once::new();
-    let report = |error: &io::Error| {
-        DENIED.call_once(|| tracing::warn!("IPv6 is not available: {error}; offering only IPv4"));
-    };
+    let report =
+        |error: &io::Error| warn_once!("IPv6 is not available: {error}; offering only IPv4");
     let socket = Socket::new(Domain::IPV6, Type::STREAM, None);
     socket.inspect_err(report).ok()
 }

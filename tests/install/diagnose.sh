@@ -18,8 +18,19 @@ check_diagnose_passes_on_every_host() {
 }
 
 check_diagnose_shows_the_effective_settings() {
-    says 0 'FI_TCP_TX_SIZE +99 \(set\)' 'FI_TCP_LINGER +5000 \(default, since 5s is refused\)' \
-        'FI_TCP_RX_SIZE +256$' -- diagnose FI_TCP_TX_SIZE=99 FI_TCP_LINGER=5s
+    says 0 'FI_TCP_TX_SIZE +99 \(set\)' 'FI_TCP_RX_SIZE +256$' '^result +ok' -- \
+        diagnose FI_TCP_TX_SIZE=99 FI_TCP_IFACE=loopback FI_TCP_PORT_LOW_RANGE=7000
+    says 0 '^result +ok' -- diagnose FI_TCP_IFACE=all
+}
+
+check_diagnose_fails_on_a_refused_setting() {
+    says 1 'FI_TCP_LINGER +5000 \(default, since 5s is refused\)' '^result +FAILED' \
+        '^cause +FI_TCP_TX_SIZE=0 is not .* FI_TCP_LINGER=5s is not' -- diagnose FI_TCP_TX_SIZE=0 FI_TCP_LINGER=5s
+    says 1 '^cause +FI_TCP_PORT_LOW_RANGE=9000 is above FI_TCP_PORT_HIGH_RANGE=8000' -- \
+        diagnose FI_TCP_PORT_LOW_RANGE=9000 FI_TCP_PORT_HIGH_RANGE=8000
+    says 1 '^cause +FI_TCP_IFACE=eth9 is not an interface' -- diagnose FI_TCP_IFACE=eth9
+    says 1 '^cause +FI_TCP_PROV_NAME=a-b is not' -- diagnose FI_TCP_PROV_NAME=a-b
+    says 1 '^cause +FI_TCP_NODELAY=maybe is not' -- diagnose FI_TCP_NODELAY=maybe -- --listen
 }
 
 check_diagnose_explains_why_the_c_provider_is_in_charge() {

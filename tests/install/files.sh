@@ -12,7 +12,9 @@ check_man_pages_are_well_formed() { mandoc -T lint -W warning man/*; }
 
 check_only_the_entry_point_is_exported() {
     [[ $(nm --dynamic --defined-only --format=just-symbols "$built/libtcp_fi.so") == fi_prov_ini ]]
-    [[ $(objdump -p "$built/libtcp_fi.so") != *'NEEDED '*libfabric* ]]
+    local needed
+    needed=$(objdump -p "$built/libtcp_fi.so" | grep NEEDED)
+    [[ $needed == *libc.so* && $needed != *libfabric* ]]
 }
 
 check_fi_info_describes_the_documented_variables() {

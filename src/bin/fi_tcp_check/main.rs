@@ -14,6 +14,7 @@ use std::thread;
 use tcp_fi::abi::ext::{FI_TCP_PEER_AUTHENTICATED, FI_TCP_PEER_EXTENDED};
 use tcp_fi::error::Errno;
 use tcp_fi::info::{AuthKey, PROVIDER_VERSION};
+use tcp_fi::os::iface;
 use tcp_fi::settings::{Settings, VARIABLES};
 use tcp_fi::sys::FI_SOURCE;
 
@@ -105,7 +106,14 @@ fn check_settings(given: &[(&str, String)]) -> Result<(), Failure> {
             .find(|pair| pair.0 == name)
             .map(|pair| pair.1.clone())
     };
-    let (settings, warnings) = Settings::read(text);
+    let (settings, mut warnings) = Settings::read(text);
+    if let Some(name) = settings
+        .iface
+        .as_ref()
+        .filter(|name| !iface::is_known(name))
+    {
+        warnings.push(iface::refusal(name));
+    }
     for (index, variable) in VARIABLES.iter().enumerate() {
         let name = format!("FI_TCP_{}", variable.name.to_uppercase());
         let refused = warnings
@@ -122,6 +130,9 @@ fn check_settings(given: &[(&str, String)]) -> Result<(), Failure> {
             if index == 0 { "settings" } else { "" },
             format_args!("{name:<29} {value}"),
         );
+    }
+    if !warnings.is_empty() {
+        return Err(remedy::refused_settings(&warnings));
     }
     if let Some(path) = &settings.auth_key_file {
         AuthKey::load(path, &settings).map_err(|error| remedy::bad_key_file(path, &error))?;

@@ -58,6 +58,13 @@ pub fn no_libfabric(error: String) -> Failure {
     )
 }
 
+pub fn refused_settings(warnings: &[String]) -> Failure {
+    failure(
+        warnings.join(". "),
+        "correct or remove each such setting, in the environment or in libfabric.conf",
+    )
+}
+
 pub fn bad_key_file(path: &Path, error: &io::Error) -> Failure {
     failure(
         format_args!("FI_TCP_AUTH_KEY_FILE={}: {error}", path.display()),
