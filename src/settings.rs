@@ -8,6 +8,8 @@ use std::time::Duration;
 pub const MAX_QUEUE_SIZE: usize = 1 << 24;
 /// The largest value of a variable that sizes one allocation.
 const MAX_BUFFER_SIZE: usize = 1 << 30;
+/// Lower ports need a privilege, and belong to the system's services.
+const FIRST_USER_PORT: u16 = 1024;
 
 /// What the variables amount to.
 #[derive(Clone, Debug, PartialEq)]
@@ -93,7 +95,10 @@ impl Settings {
         let mut settings = draft.settings;
         match draft.ports {
             (0, 0) => {}
-            (low, high) if low <= high => settings.port_range = Some(low.max(1)..=high),
+            (low, 0) => settings.port_range = Some(low..=u16::MAX),
+            (0, high) if high < FIRST_USER_PORT => settings.port_range = Some(1..=high),
+            (0, high) => settings.port_range = Some(FIRST_USER_PORT..=high),
+            (low, high) if low <= high => settings.port_range = Some(low..=high),
             (low, high) => warnings.push(format!(
                 "FI_TCP_PORT_LOW_RANGE={low} is above FI_TCP_PORT_HIGH_RANGE={high}; \
                  using the default (any port)"
@@ -144,9 +149,9 @@ variables! {
         provider_name => settings.prov_name;
     iface = "all", "The one network interface to offer",
         text => settings.iface;
-    port_low_range = "0", "Lowest port for a listener that does not name one",
+    port_low_range = "0", "Lowest port for a listener that does not name one; 0 means 1024",
         port => ports.0;
-    port_high_range = "0", "Highest port for a listener that does not name one; 0 allows any",
+    port_high_range = "0", "Highest port for a listener that does not name one; 0 means 65535",
         port => ports.1;
     tx_size = "256", "Transmit queue size, per peer, unless the application asks for another",
         within(1, MAX_QUEUE_SIZE) => settings.tx_size;
@@ -159,7 +164,8 @@ variables! {
         limit => settings.max_saved_size;
     max_rx_size = "16384", "Floor of FI_TCP_MAX_SAVED_SIZE, in bytes",
         limit => max_rx_size;
-    unexpected_bytes = "268435456", "Memory for unexpected messages in each domain, in bytes",
+    unexpected_bytes = "268435456",
+        "Memory for unexpected messages in each domain, payloads and their bookkeeping, in bytes",
         limit => settings.unexpected_bytes;
     nodelay = "1", "0 turns TCP_NODELAY off, which can stall the end of a burst for 40 ms",
         nodelay => settings.nodelay;
@@ -184,7 +190,8 @@ variables! {
         milliseconds(1) => settings.handshake_timeout;
     max_handshakes = "1024", "Pending handshakes per domain or EQ; beyond it the oldest is dropped",
         within(1, MAX_QUEUE_SIZE) => settings.max_handshakes;
-    linger = "5000", "Milliseconds that closing waits for accepted data to leave",
+    linger = "5000",
+        "Milliseconds that closing a domain, or exit, waits for accepted data to reach the peer's host",
         milliseconds(0) => settings.linger;
     extensions = "1", "0 keeps to the C provider's protocol and capabilities",
         boolean => settings.extensions;
@@ -344,6 +351,12 @@ mod tests {
     fn port_ranges_are_capped_or_refused() {
         let range = |low, high| read(&[("port_low_range", low), ("port_high_range", high)]);
         assert_eq!(range("5000", "70000").0.port_range, Some(5000..=65535));
+        for unset in ["", "0"] {
+            assert_eq!(range("5000", unset).0.port_range, Some(5000..=65535));
+            assert_eq!(range(unset, "5000").0.port_range, Some(1024..=5000));
+            assert_eq!(range(unset, "900").0.port_range, Some(1..=900));
+        }
+        assert_eq!(range("600", "5000").0.port_range, Some(600..=5000));
         let (settings, warnings) = range("6000", "5000");
         assert_eq!((settings.port_range, warnings.len()), (None, 1));
     }

@@ -99,6 +99,35 @@ TEST_BOTH(the_port_range)
 		node_close(&nodes[i]);
 }
 
+/* Ports are tried from a random start, so all of these in range is no luck. */
+static void check_ports(enum fi_ep_type type, int low, int high)
+{
+	struct node nodes[8];
+
+	for (size_t i = 0; i < COUNT(nodes); i++) {
+		node_open(&nodes[i], OPTS(.type = type));
+		if (type == FI_EP_MSG)
+			node_listen(&nodes[i]);
+		union address name = node_name(&nodes[i]);
+		CHECK(address_port(&name) >= low && address_port(&name) <= high);
+	}
+	CHECK_EQ(log_count("FI_TCP_PORT"), 0);
+	for (size_t i = 0; i < COUNT(nodes); i++)
+		node_close(&nodes[i]);
+}
+
+TEST_BOTH(a_highest_port_alone_spares_the_privileged_ones)
+{
+	setenv("FI_TCP_PORT_HIGH_RANGE", "1031", 1);
+	check_ports(type, 1024, 1031);
+}
+
+TEST_BOTH(a_lowest_port_alone_counts)
+{
+	setenv("FI_TCP_PORT_LOW_RANGE", "65528", 1);
+	check_ports(type, 65528, 65535);
+}
+
 TEST_BOTH(queue_sizes)
 {
 	struct node a, b;
