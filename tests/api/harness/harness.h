@@ -229,6 +229,7 @@ enum provider {
 	PROVIDER_SAME,   /* as the case */
 	PROVIDER_C,      /* built into the host; on host 1.17, which has no RDM, into 2.1 */
 	PROVIDER_C_HOST, /* built into the host, even 1.17 */
+	PROVIDER_RELEASE, /* the last release of this provider, from ci/release */
 };
 
 /* One end of a channel between a case and a process that it started. */

@@ -17,3 +17,5 @@ void baseline_check(struct baseline start);
 int peer_main(char **args);
 /* Makes this process, and those it starts, use libfabric's own provider. */
 void use_c_provider(void);
+/* The same for the last release of this provider. */
+void use_release(void);

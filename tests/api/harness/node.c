@@ -2,6 +2,7 @@
 #include "internal.h"
 
 #include <arpa/inet.h>
+#include <link.h>
 
 struct node *open_nodes;
 
@@ -9,6 +10,30 @@ void use_c_provider(void)
 {
 	setenv("TEST_PROVIDER", "c", 1);
 	setenv("FI_PROVIDER_PATH", "/nonexistent", 1);
+}
+
+void use_release(void)
+{
+	const char *dir = getenv("TEST_RELEASE_PATH");
+	char path[4096];
+
+	if (!dir || !*dir)
+		FAIL("there is no build of the release; ci/release says why");
+	snprintf(path, sizeof path, "@%s", dir);
+	setenv("TEST_PROVIDER", "release", 1);
+	setenv("FI_PROVIDER_PATH", path, 1);
+}
+
+/* Two builds may report one version, so only the file tells them apart. */
+static int refuse_other_builds(struct dl_phdr_info *object, size_t size, void *dir)
+{
+	const char *file = strstr(object->dlpi_name, "/libtcp_fi.so");
+	size_t len = strlen(dir);
+
+	(void)size;
+	if (file && (file != object->dlpi_name + len || strncmp(object->dlpi_name, dir, len)))
+		FAIL("wrong provider: %s is loaded, not the release", object->dlpi_name);
+	return 0;
 }
 
 void check_provider(const struct fi_info *info)
@@ -19,6 +44,8 @@ void check_provider(const struct fi_info *info)
 
 	if (strcmp(name, "tcp") || (c ? major != FI_MAJOR(host) * 100 + FI_MINOR(host) : major < 1000))
 		FAIL("wrong provider: %s %u answered, not the %s one", name, major, c ? "C" : "Rust");
+	if (wanted && !strcmp(wanted, "release"))
+		dl_iterate_phdr(refuse_other_builds, getenv("TEST_RELEASE_PATH"));
 }
 
 struct fi_info *hints_new(enum fi_ep_type type, uint64_t caps)

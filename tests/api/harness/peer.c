@@ -35,8 +35,8 @@ struct peer peer_start_with(void (*body)(struct peer *), const struct peer_opts 
 	if (!pid) {
 		fcntl(ends[1], F_SETFD, 0);
 		if (opts->provider != PROVIDER_SAME) {
-			use_c_provider();
-			/* Its leaks are known, and are not the subject of these tests. */
+			(opts->provider == PROVIDER_RELEASE ? use_release : use_c_provider)();
+			/* Their leaks are not the subject of these tests. */
 			setenv("LSAN_OPTIONS", "detect_leaks=0", 1);
 		}
 		if (opts->provider == PROVIDER_C)

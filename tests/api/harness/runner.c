@@ -152,13 +152,15 @@ int main(int argc, char **argv)
 
 	if (argc == 5 && !strcmp(argv[1], "--peer"))
 		return peer_main(argv + 2);
-	for (int option; (option = getopt(argc, argv, "cfj:sv")) != -1;) {
+	for (int option; (option = getopt(argc, argv, "cfj:rsv")) != -1;) {
 		CHECK(option != '?');
 		full |= option == 'f' || option == 's';
 		quick &= option != 's';
 		verbose |= option == 'v';
 		if (option == 'c')
 			use_c_provider();
+		if (option == 'r')
+			use_release();
 		if (option == 'j')
 			CHECK((width = atoi(optarg)) > 0);
 	}
