@@ -216,28 +216,39 @@ static void lay_out(struct program *program, int first, int end)
 	}
 }
 
+/* Under selective completion, the C provider writes no entries for a multi-receive buffer. */
+static bool may_multi(const struct program *program, const struct shape *shape)
+{
+	return has_tags(program) && !shape->unsettled && !shape->reversed &&
+	       (program->extended || !program->scripts[!shape->from].rx_selective);
+}
+
 int add_batch(struct program *program, const struct shape *shape)
 {
 	int first = program->op_count, end = program->op_count += shape->count;
-	int last_settled = end - 1 - shape->unsettled - shape->last_is_inject;
-	bool multi = has_tags(program) && !shape->unsettled && !shape->reversed && chance(15);
+	int last_settled = end - 1 - (shape->unsettled ?: shape->last_is_inject);
+	bool multi = may_multi(program, shape) && chance(15);
 	size_t left = shape->total ?: SIZE_MAX;
 	struct op *last_read = NULL;
 
 	for (int i = first; i < end; i++) {
 		struct op *op = &program->ops[i];
-		bool inject = i == end - 1 && shape->last_is_inject;
+		bool inject = i == end - 1 && shape->last_is_inject, blocks = i == end - 2 && shape->blocker;
 		bool needs_entry = shape->stream || (i == last_settled && shape->last_has_entry);
 
 		*op = (struct op){ .from = shape->from, .first = first, .end = end, .slot = i,
 				   .early = i - first < shape->early,
 				   .unsettled = i >= end - shape->unsettled };
 		op->verb = pick_verb(program, shape, inject);
+		if (blocks && chance(60))
+			op->verb = WRITE;
 		if (op->unsettled && !shape->stream)
 			keep_matching_certain(program, op);
 		op->len = shape->each ?: pick_size();
 		if (op->verb == WRITE && !shape->each && chance(25))
 			op->len = 8;
+		if (blocks)
+			op->len = shape->blocker;
 		if (op->len > left || (inject && op->len > INJECT_SIZE))
 			op->len = below(INJECT_SIZE + 1);
 		if (is_atomic(op))

@@ -14,6 +14,7 @@ struct shape {
 	int early;            /* how many of them have their receives posted beforehand */
 	int unsettled;        /* how many, at the end, may be cut off */
 	size_t each, total;   /* one size for all, and a bound on the sum; 0 leaves them open */
+	size_t blocker;       /* if not 0, the size of the last but one */
 	bool unanswered;      /* none needs the target's process in order to complete */
 	bool unfenced;
 	bool reversed;        /* the late receives are posted last to first */

@@ -74,5 +74,7 @@ void blame(int side, const char *kind, const char *fmt, ...)
 
 const char *loss_kind(int side)
 {
-	return board->program.scripts[side].exit_path >= EXIT ? "lost-after-exit" : "lost-after-close";
+	if (board->program.scripts[side].exit_path >= EXIT)
+		return "lost-after-exit";
+	return board->program.settings == SHORT_LINGER ? "lost-after-linger" : "lost-after-close";
 }

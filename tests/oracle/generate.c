@@ -244,17 +244,27 @@ static void add_round(int from)
 		absent_initiator_round(from);
 }
 
-/* Messages of one size, each after the entry of the last, until they are all sent or one is stuck. */
+/* Many messages of one size, each sent after the entry of the last. */
 static struct shape pick_stream(int from)
 {
 	struct shape shape = { .from = from, .stream = true, .only_messages = true, .unanswered = true };
 	size_t count;
 
 	shape.each = ONE_OF(4 * KIB, 16 * KIB, 16 * KIB, 32 * KIB, 64 * KIB);
-	count = ONE_OF(512 * KIB, 2 * MIB, 4 * MIB) / shape.each;
-	shape.count = shape.unsettled = count < 250 ? count : 250;
-	shape.early = chance(80) ? shape.count : 0;
+	count = ONE_OF(512 * KIB, 2 * MIB, 4 * MIB, 4 * MIB) / shape.each;
+	shape.count = shape.early = count < 250 ? count : 250;
 	return shape;
+}
+
+/* Flow control behaves differently on a connection that has been busy. */
+static void stream_round(int from)
+{
+	struct shape shape = pick_stream(from);
+	int first = open_round(&shape);
+
+	post_transfers(first, program->op_count, 100);
+	wait_arrivals(first);
+	end_round(first);
 }
 
 /* Messages for a process that is about to leave, or has left. */
@@ -269,17 +279,31 @@ static void chatter(int from)
 /* One side sends and leaves. What had completed there must still reach the other. */
 static void parting_round(int from)
 {
-	struct shape shape = chance(30) ? pick_stream(from) : pick_shape(from);
+	struct shape shape = chance(25) ? pick_stream(from) : pick_shape(from);
 	bool short_linger = program->settings == SHORT_LINGER;
 	bool chatty = program->extended && !short_linger && chance(60), chats_first = chance(50);
 	int first, settled;
 
-	if (!shape.stream) {
+	if (shape.stream) {
+		if (chance(70))
+			stream_round(from);
+		shape.unsettled = shape.count;
+		shape.early *= chance(80);
+	} else {
 		shape.unsettled = chance(50) ? 0 : 1 + below(shape.count < 6 ? shape.count : 6);
 		/* An entry settles all before it. Injects need none, given the time to leave. */
 		shape.last_has_entry = true;
 		shape.last_is_inject = !shape.unsettled && !short_linger && chance(30);
 		shape.unanswered = chance(60);
+	}
+	/* More than the socket takes, so that the process leaves in the middle of it. */
+	if (!shape.stream && !shape.total && chance(20)) {
+		shape.count += shape.count == 1;
+		shape.unsettled = 2;
+		shape.blocker = ONE_OF(4 * MIB, 6 * MIB);
+		shape.last_is_inject = chance(80);
+		if (!program->auto_progress && chance(40))
+			program->scripts[from].exit_path = EXIT_UNMAPPED;
 	}
 	first = open_round(&shape);
 	settled = first + shape.count - shape.unsettled;
@@ -293,7 +317,7 @@ static void parting_round(int from)
 
 	if (chatty && chats_first)
 		chatter(!from);
-	if (chance(shape.stream ? 90 : 60))
+	if (chance(shape.stream || shape.blocker ? 90 : 60))
 		add(!from, NAP, GONE);
 	if (chatty && !chats_first)
 		chatter(!from);

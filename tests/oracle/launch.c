@@ -133,6 +133,12 @@ static void blame_hang(void)
 		else if (step_of(side)->action == REST && seat->mark != GONE)
 			blame(!side, stalls[step_of(side)->excuse], "it waits for a call of the other process");
 	}
+	for (int side = 0; side < 2; side++) {
+		const struct step *step = step_of(side);
+
+		if (step->action == WAIT_ARRIVAL && !board->program.ops[step->arg].rx_entry)
+			blame(side, "bytes-never-right", "the bytes of #%d do not come, or were overwritten", step->arg);
+	}
 	blame(board->run.seats[0].mark == GONE, "hang", "neither process gets any further");
 }
 
