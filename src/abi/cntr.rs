@@ -8,6 +8,7 @@ use super::handle::{self, Exposed, has_ops, object};
 use super::{guard, unsupported, wait};
 use crate::error::{Errno, Result};
 use crate::object::{Cntr, Domain};
+use crate::os::process::cancel;
 use crate::sys::*;
 
 has_ops!(Cntr);
@@ -63,9 +64,16 @@ pub unsafe fn open(
     }
 }
 
-unsafe extern "C" fn read<const ERRORS: bool>(cntr: *mut fid_cntr) -> u64 {
-    // SAFETY: it is open.
-    guard::or(0, || unsafe { object::<Cntr>(cntr) }.read(ERRORS))
+const fn read<const ERRORS: bool>() -> unsafe extern "C" fn(*mut fid_cntr) -> u64 {
+    unsafe extern "C-unwind" fn read<const ERRORS: bool>(cntr: *mut fid_cntr) -> u64 {
+        // SAFETY: this is the entry point's own frame, and it owns nothing.
+        unsafe { cancel::point() };
+        // SAFETY: it is open.
+        guard::or(0, || unsafe { object::<Cntr>(cntr) }.read(ERRORS))
+    }
+    let read: unsafe extern "C-unwind" fn(_) -> _ = read::<ERRORS>;
+    // SAFETY: both pass arguments alike, and only the application calls it.
+    unsafe { std::mem::transmute(read) }
 }
 
 operations!(OPS: fi_ops_cntr {
@@ -78,17 +86,18 @@ operations!(OPS: fi_ops_cntr {
         Ok(())
     }
     fn adderr(cntr: *mut fid_cntr, value: u64) -> c_int {
-        object::<Cntr>(cntr).change(|counter| counter.add_errors(value));
+        object::<Cntr>(cntr).change_errors(|counter| counter.add_errors(value));
         Ok(())
     }
     fn seterr(cntr: *mut fid_cntr, value: u64) -> c_int {
-        object::<Cntr>(cntr).change(|counter| counter.set_errors(value));
+        object::<Cntr>(cntr).change_errors(|counter| counter.set_errors(value));
         Ok(())
     }
+    #[blocking]
     fn wait(cntr: *mut fid_cntr, threshold: u64, milliseconds: c_int) -> c_int {
-        object::<Cntr>(cntr).wait(threshold, timeout(milliseconds))
+        Ok(object::<Cntr>(cntr).wait(threshold, timeout(milliseconds)))
     }
-    let read = read::<false>;
-    let readerr = read::<true>;
+    let read = read::<false>();
+    let readerr = read::<true>();
     let export_xpu = unsupported::enosys;
 });

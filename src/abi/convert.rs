@@ -17,27 +17,49 @@ use crate::sys::FI_VERSION;
 ///
 /// The bodies may use their arguments as the call's man page describes them: that is the one reason
 /// for the `unsafe` block around each.
+///
+/// A cancelled thread ends on entering a slot that is `#[cancellable]`, which suits calls that a
+/// program may repeat for ever. The body of a `#[blocking]` one gives a call for `guard::block`.
 macro_rules! operations {
     ($name:ident: $table:ident {
-        $(fn $slot:ident($($arg:tt: $type:ty),* $(,)?) -> $result:ty $body:block)*
+        $($(#[$kind:ident])? fn $slot:ident($($arg:tt: $type:ty),* $(,)?) -> $result:ty $body:block)*
         $(let $field:ident = $value:expr;)*
     }) => {
         pub static $name: $table = $table {
             size: size_of::<$table>(),
             $($slot: {
                 #[allow(unused_unsafe)]
-                unsafe extern "C" fn guarded($($arg: $type),*) -> $result {
-                    $crate::abi::guard::status(|| {
-                        // SAFETY: the application keeps to the call's man page.
-                        let result: $crate::error::Result<_> = unsafe { $body };
-                        result.map($crate::abi::convert::Success::status)
-                    })
+                unsafe extern "C-unwind" fn guarded($($arg: $type),*) -> $result {
+                    $crate::abi::convert::operations!(@run $($kind)? $body)
                 }
-                guarded
+                // SAFETY: both pass arguments alike, and only the application calls it.
+                unsafe {
+                    std::mem::transmute::<
+                        unsafe extern "C-unwind" fn($($type),*) -> $result,
+                        unsafe extern "C" fn($($type),*) -> $result,
+                    >(guarded)
+                }
             },)*
             $($field: $value,)*
         };
     };
+    (@run $body:block) => {
+        $crate::abi::guard::status(|| {
+            // SAFETY: the application keeps to the call's man page.
+            let result: $crate::error::Result<_> = unsafe { $body };
+            result.map($crate::abi::convert::Success::status)
+        })
+    };
+    (@run cancellable $body:block) => {{
+        // SAFETY: this is the entry point's own frame, and it owns nothing yet.
+        unsafe { $crate::os::process::cancel::point() };
+        $crate::abi::convert::operations!(@run $body)
+    }};
+    (@run blocking $body:block) => {{
+        // SAFETY: this is the entry point's own frame, and the application keeps to the man page.
+        let result = unsafe { $crate::abi::guard::block(|| $body) };
+        result.map_or_else($crate::abi::guard::Status::from_errno, $crate::abi::convert::Success::status)
+    }};
 }
 pub(super) use operations;
 

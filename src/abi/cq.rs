@@ -1,15 +1,17 @@
 //! Completion queues.
 
 use std::ffi::{c_int, c_void};
-use std::ptr::with_exposed_provenance_mut as pointer;
+use std::net::{IpAddr, SocketAddr, SocketAddrV6};
+use std::ptr::{null_mut, with_exposed_provenance_mut as pointer};
 use std::sync::Arc;
 
 use super::convert::{operations, put_err_data, strerror, timeout};
 use super::handle::{self, Exposed, has_ops, object};
 use super::unsupported;
 use super::wait::{self, wait_control};
-use crate::addr;
+use crate::addr::{self, Addr};
 use crate::error::{Errno, Result};
+use crate::info::Info;
 use crate::object::{Cq, Domain};
 use crate::queue::Completion;
 use crate::sys::*;
@@ -66,18 +68,17 @@ fn entry(completion: &Completion) -> fi_cq_tagged_entry {
     }
 }
 
-/// Reads, blocking if there is a `wait`.
+/// What stores each completion that a read takes.
 ///
 /// # Safety
-/// `cq` is open, `buffer` has room for `count` entries, and so has `sources` unless it is null.
+/// `buffer` has room for `count` entries, and so has `sources` unless it is null.
 #[inline]
-unsafe fn read(
-    cq: *mut fid_cq,
+unsafe fn storing(
+    cq: &Cq,
     buffer: *mut c_void,
     count: usize,
     sources: *mut fi_addr_t,
-    wait: Option<c_int>,
-) -> Result<usize> {
+) -> Result<impl FnMut(usize, &Completion)> {
     /// # Safety
     /// `buffer` has an element `index`, and `T` is the front of `entry`.
     unsafe fn store<T: Copy>(buffer: *mut c_void, index: usize, entry: &fi_cq_tagged_entry) {
@@ -93,42 +94,56 @@ unsafe fn read(
         return Err(Errno::INVAL);
     }
     // SAFETY: the queue passes only indexes below `count`.
-    unsafe {
-        let cq = object::<Cq>(cq);
-        let take = |index: usize, completion: &Completion| {
-            match cq.format {
-                FI_CQ_FORMAT_TAGGED => {
-                    store::<fi_cq_tagged_entry>(buffer, index, &entry(completion))
-                }
-                FI_CQ_FORMAT_DATA => store::<fi_cq_data_entry>(buffer, index, &entry(completion)),
-                FI_CQ_FORMAT_MSG => store::<fi_cq_msg_entry>(buffer, index, &entry(completion)),
-                _ => store::<fi_cq_entry>(buffer, index, &entry(completion)),
-            }
-            if !sources.is_null() {
-                sources.add(index).write(completion.source);
-            }
-        };
-        match wait {
-            Some(milliseconds) => cq.sread(count, timeout(milliseconds), take),
-            None => cq.read(count, take),
+    Ok(move |index: usize, completion: &Completion| unsafe {
+        match cq.format {
+            FI_CQ_FORMAT_TAGGED => store::<fi_cq_tagged_entry>(buffer, index, &entry(completion)),
+            FI_CQ_FORMAT_DATA => store::<fi_cq_data_entry>(buffer, index, &entry(completion)),
+            FI_CQ_FORMAT_MSG => store::<fi_cq_msg_entry>(buffer, index, &entry(completion)),
+            _ => store::<fi_cq_entry>(buffer, index, &entry(completion)),
         }
-    }
+        if !sources.is_null() {
+            sources.add(index).write(completion.source);
+        }
+    })
+}
+
+/// A sender's address in the form that the domain's address vectors take.
+fn insertable(sender: Addr, domain: &Info) -> SocketAddr {
+    let ip = match sender.ip() {
+        IpAddr::V4(ip) if domain.addr_format == FI_SOCKADDR_IN6 => ip.to_ipv6_mapped(),
+        IpAddr::V4(_) => return sender.into(),
+        IpAddr::V6(ip) => ip,
+    };
+    // A link-local peer is on the domain's own link.
+    let scope = match domain.src_addr {
+        Some(SocketAddr::V6(own)) if ip.is_unicast_link_local() => own.scope_id(),
+        _ => 0,
+    };
+    SocketAddrV6::new(ip, sender.port(), 0, scope).into()
 }
 
 operations!(OPS: fi_ops_cq {
+    #[cancellable]
     fn read(cq: *mut fid_cq, buffer: *mut c_void, count: usize) -> isize {
-        read(cq, buffer, count, std::ptr::null_mut(), None)
+        let cq = object::<Cq>(cq);
+        cq.read(count, storing(cq, buffer, count, null_mut())?)
     }
+    #[cancellable]
     fn readfrom(cq: *mut fid_cq, buffer: *mut c_void, count: usize, sources: *mut fi_addr_t) -> isize {
-        read(cq, buffer, count, sources, None)
+        let cq = object::<Cq>(cq);
+        cq.read(count, storing(cq, buffer, count, sources)?)
     }
+    #[blocking]
     fn sread(cq: *mut fid_cq, buffer: *mut c_void, count: usize, _: *const c_void, wait: c_int) -> isize {
-        read(cq, buffer, count, std::ptr::null_mut(), Some(wait))
+        let cq = object::<Cq>(cq);
+        Ok(cq.sread(count, timeout(wait), storing(cq, buffer, count, null_mut())?))
     }
+    #[blocking]
     fn sreadfrom(
         cq: *mut fid_cq, buffer: *mut c_void, count: usize, sources: *mut fi_addr_t, _: *const c_void, wait: c_int,
     ) -> isize {
-        read(cq, buffer, count, sources, Some(wait))
+        let cq = object::<Cq>(cq);
+        Ok(cq.sread(count, timeout(wait), storing(cq, buffer, count, sources)?))
     }
     fn readerr(cq: *mut fid_cq, out: *mut fi_cq_err_entry, _: u64) -> isize {
         if out.is_null() {
@@ -139,7 +154,8 @@ operations!(OPS: fi_ops_cq {
         // Field by field, since older programs have a shorter structure.
         out.cast::<fi_cq_tagged_entry>().write(entry(&completion));
         ((*out).olen, (*out).err, (*out).prov_errno) = (failure.olen, failure.error.0, failure.error.0);
-        let sender = failure.sender.map(|sender| addr::to_sockaddr(sender.into())).unwrap_or_default();
+        let sender = failure.sender.map(|sender| insertable(sender, &cq.domain.info));
+        let sender = sender.map(addr::to_sockaddr).unwrap_or_default();
         put_err_data(version, &raw mut (*out).err_data, &raw mut (*out).err_data_size, &sender, &cq.err_data);
         if version >= FI_VERSION(1, 20) {
             (*out).src_addr = completion.source;

@@ -11,6 +11,7 @@ use super::info::OwnedInfo;
 use super::wait::{self, wait_control};
 use crate::error::{Errno, Result};
 use crate::object::{Eq, Event, Fabric, RequestInfo};
+use crate::os::wait::Blocking;
 use crate::sys::*;
 
 has_ops!(Eq);
@@ -34,13 +35,7 @@ pub unsafe fn open(
     }
     // SAFETY: the caller's promise.
     unsafe {
-        let make = || {
-            Eq::open(
-                fabric.clone(),
-                attr.flags,
-                wait::attr(attr.wait_obj, attr.wait_set)?,
-            )
-        };
+        let make = || Eq::open(fabric.clone(), wait::attr(attr.wait_obj, attr.wait_set)?);
         handle::open(out, (FI_CLASS_EQ, context), make, |fid, _| fid_eq {
             fid,
             ops: &OPS,
@@ -76,8 +71,8 @@ unsafe fn read(
     room: usize,
     wait: c_int,
     flags: u64,
-) -> Result<usize> {
-    let fits = |size: usize| match size {
+) -> impl Blocking<Output = usize> {
+    let fits = move |size: usize| match size {
         _ if kind_out.is_null() || (buffer.is_null() && size > 0) => Err(Errno::INVAL),
         _ if room < size => Err(Errno::TOOSMALL),
         _ => Ok(size),
@@ -87,7 +82,7 @@ unsafe fn read(
     unsafe {
         let eq = object::<Eq>(eq);
         let fabric = &eq.fabric;
-        eq.read(peek, timeout(wait), |event| {
+        eq.read(peek, timeout(wait), move |event| {
             let (kind, size) = match event {
                 Event::Cm {
                     kind,
@@ -138,11 +133,13 @@ unsafe fn read(
 }
 
 operations!(OPS: fi_ops_eq {
+    #[blocking]
     fn read(eq: *mut fid_eq, kind: *mut u32, buffer: *mut c_void, room: usize, flags: u64) -> isize {
-        read(eq, kind, buffer, room, 0, flags)
+        Ok(read(eq, kind, buffer, room, 0, flags))
     }
+    #[blocking]
     fn sread(eq: *mut fid_eq, kind: *mut u32, buffer: *mut c_void, room: usize, wait: c_int, flags: u64) -> isize {
-        read(eq, kind, buffer, room, wait, flags)
+        Ok(read(eq, kind, buffer, room, wait, flags))
     }
     fn readerr(eq: *mut fid_eq, out: *mut fi_eq_err_entry, flags: u64) -> isize {
         let eq = object::<Eq>(eq);

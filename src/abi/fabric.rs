@@ -60,6 +60,7 @@ operations!(OPS: fi_ops_fabric {
     fn wait_open(fabric: *mut fid_fabric, attr: *mut fi_wait_attr, out: *mut *mut fid_wait) -> c_int {
         wait::open_wait_set(object(fabric), get(attr)?, out)
     }
+    #[cancellable]
     fn trywait(_: *mut fid_fabric, fids: *mut *mut fid, count: c_int) -> c_int {
         let fids = array(fids, count.try_into().map_err(|_| Errno::INVAL)?, usize::MAX)?;
         fids.iter().try_for_each(|&fid| wait::of(fid)?.try_wait())

@@ -1,9 +1,11 @@
-//! Keeps panics on this side of the C boundary.
+//! Keeps panics on this side of the C boundary, and the cancellation of threads on the other.
 
 use std::ffi::c_int;
 use std::panic::{self, AssertUnwindSafe};
 
 use crate::error::{Errno, Result};
+use crate::os::process::cancel;
+use crate::os::wait::{self, Blocking};
 
 /// A C return type that carries errors as negative numbers.
 pub trait Status {
@@ -25,7 +27,42 @@ impl Status for isize {
 /// Runs the body of an entry point. An error becomes its negative code, a panic `-FI_EOTHER`.
 #[inline(always)]
 pub fn status<T: Status>(body: impl FnOnce() -> Result<T>) -> T {
-    or(Err(Errno::OTHER), body).unwrap_or_else(T::from_errno)
+    catch(body).unwrap_or_else(T::from_errno)
+}
+
+#[inline(always)]
+fn catch<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
+    or(Err(Errno::OTHER), body)
+}
+
+/// Runs an entry point that blocks. Each step is guarded, and the thread can be cancelled between
+/// them, before the call has taken anything.
+///
+/// # Safety
+/// As for [`cancel::point`].
+#[inline]
+pub unsafe fn block<B: Blocking<Output: Copy>>(
+    start: impl FnOnce() -> Result<B> + Copy,
+) -> Result<B::Output> {
+    // SAFETY: the caller's promise. Whatever needs a drop is held, and all that can panic is guarded.
+    unsafe {
+        cancel::point();
+        cancel::holding(catch(start)?, |call| {
+            loop {
+                if let Some(output) = catch(|| call.advance())? {
+                    return Ok(output);
+                }
+                cancel::point();
+                let undisturbed = cancel::holding(catch(|| call.prepare())?, |sleep| match sleep {
+                    Some(sleep) => wait::sleep_cancellably(&mut sleep.fds, sleep.timeout),
+                    None => true,
+                });
+                if !undisturbed {
+                    call.interrupted()?;
+                }
+            }
+        })
+    }
 }
 
 /// Like [`status`], for an entry point that returns 0 on success.

@@ -8,6 +8,7 @@ use tracing::subscriber::Interest;
 use tracing::{Event, Level, Metadata, Subscriber, span};
 
 use super::{host, provider};
+use crate::os::process::cancel;
 use crate::sys::*;
 
 /// Has no state, since a global subscriber is never freed.
@@ -60,7 +61,9 @@ impl Subscriber for Bridge {
             return false;
         };
         // SAFETY: the provider is a static, and the host has not cleaned it up.
-        unsafe { (host::get().fi_log_enabled)(provider, level(metadata), subsystem(metadata)) != 0 }
+        cancel::put_off(|| unsafe {
+            (host::get().fi_log_enabled)(provider, level(metadata), subsystem(metadata)) != 0
+        })
     }
 
     fn event(&self, event: &Event<'_>) {
@@ -78,7 +81,7 @@ impl Subscriber for Bridge {
             return;
         };
         // SAFETY: as in `enabled`; the format takes the one C string that follows it.
-        unsafe {
+        cancel::put_off(|| unsafe {
             (host::get().fi_log)(
                 provider,
                 level(metadata),
@@ -88,7 +91,7 @@ impl Subscriber for Bridge {
                 c"%s\n".as_ptr(),
                 text.as_ptr(),
             );
-        }
+        });
     }
 
     fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {

@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 use super::info::read_string;
 use super::log::c_string;
 use super::{host, provider};
+use crate::os::process::cancel;
 use crate::settings::{Settings, VARIABLES, Variable};
 use crate::sys::{FI_PARAM_STRING, fi_provider};
 
@@ -54,7 +55,7 @@ fn define(provider: *mut fi_provider, variables: &[Variable]) {
             variable.help, variable.default
         ));
         // SAFETY: the host copies both strings, and the format takes the one that follows it.
-        unsafe {
+        cancel::put_off(|| unsafe {
             let define = host::get().fi_param_define;
             define(
                 provider,
@@ -63,7 +64,7 @@ fn define(provider: *mut fi_provider, variables: &[Variable]) {
                 c"%s".as_ptr(),
                 help.as_ptr(),
             );
-        }
+        });
     }
 }
 
@@ -87,7 +88,8 @@ fn own_text(name: &str) -> Option<String> {
 /// `T` is the C type of the variable, if that is defined.
 unsafe fn get<T>(provider: *mut fi_provider, name: &CStr, mut value: T) -> Option<T> {
     // SAFETY: the host writes one `T`.
-    let status =
-        unsafe { (host::get().fi_param_get)(provider, name.as_ptr(), (&raw mut value).cast()) };
+    let status = cancel::put_off(|| unsafe {
+        (host::get().fi_param_get)(provider, name.as_ptr(), (&raw mut value).cast())
+    });
     (status == 0).then_some(value)
 }

@@ -10,6 +10,7 @@ use super::handle::{self, Exposed, has_ops, object};
 use crate::error::{Errno, Result};
 use crate::lock::lock;
 use crate::object::Endpoint;
+use crate::os::process::cancel;
 use crate::proto::Observer;
 use crate::sys::*;
 
@@ -92,7 +93,7 @@ impl Observer for Watch {
         if let Some(callback) = callbacks.and_then(|callbacks| callbacks[id]) {
             let mut event = EVENTS[id];
             // SAFETY: the profile is open, and these events have no parameter.
-            unsafe {
+            cancel::put_off(|| unsafe {
                 (callback.function)(
                     callback.profile,
                     &mut event,
@@ -100,7 +101,7 @@ impl Observer for Watch {
                     0,
                     callback.context,
                 )
-            };
+            });
         }
     }
 

@@ -9,6 +9,7 @@ use super::info::{self, OwnedInfo, read_string};
 use super::{guard, host, log, params};
 use crate::error::Errno;
 use crate::info::{PROVIDER_VERSION, Query};
+use crate::os::process;
 use crate::settings::Settings;
 use crate::sys::*;
 
@@ -45,6 +46,7 @@ pub unsafe extern "C" fn fi_prov_ini() -> *mut fi_provider {
         }
         let provider = &raw mut PROVIDER;
         if REGISTRATIONS.fetch_add(1, Ordering::AcqRel) == 0 {
+            process::prepare_for_forks();
             log::install();
             guard::log_panics();
             // SAFETY: nothing else uses the provider during this call.

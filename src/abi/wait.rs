@@ -128,12 +128,14 @@ pub unsafe fn open_poll_set(domain: &Arc<Domain>, out: *mut *mut fid_poll) -> Re
 }
 
 operations!(WAIT_OPS: fi_ops_wait {
+    #[blocking]
     fn wait(set: *mut fid_wait, milliseconds: c_int) -> c_int {
-        object::<WaitSet>(set).wait(timeout(milliseconds))
+        Ok(object::<WaitSet>(set).wait(timeout(milliseconds)))
     }
 });
 
 operations!(POLL_OPS: fi_ops_poll {
+    #[cancellable]
     fn poll(set: *mut fid_poll, contexts: *mut *mut c_void, count: c_int) -> c_int {
         let count = usize::try_from(count).ok().filter(|&count| count == 0 || !contexts.is_null());
         // A member cannot be closed.
@@ -144,7 +146,7 @@ operations!(POLL_OPS: fi_ops_poll {
         let member = check(fid).cloned().map(Member::Cq)
             .or_else(|_| check(fid).cloned().map(Member::Eq))
             .or_else(|_| check::<Cntr>(fid).map(|cntr| Member::Cntr(cntr.clone(), cntr.values())));
-        member.map(|member| object::<PollSet>(set).add(fid.expose_provenance(), member))
+        member.and_then(|member| object::<PollSet>(set).add(fid.expose_provenance(), member))
     }
     fn poll_del(set: *mut fid_poll, fid: *mut fid, _: u64) -> c_int {
         object::<PollSet>(set).remove(fid.addr())

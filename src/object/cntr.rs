@@ -7,9 +7,11 @@ use std::time::Duration;
 use super::Domain;
 use super::domain::Home;
 use super::endpoint::Gate;
-use super::wait::{Wait, WaitAttr};
+use super::lane::Lane;
+use super::wait::{Patience, Wait, WaitAttr};
 use crate::error::{Errno, Result};
-use crate::queue::Counter;
+use crate::os::wait::Blocking;
+use crate::queue::{Counter, Which};
 use crate::sys::{FI_CNTR_EVENTS_BYTES, FI_CNTR_EVENTS_COMP};
 
 pub struct Cntr {
@@ -18,6 +20,8 @@ pub struct Cntr {
     pub(super) home: Home,
     /// The value and the errors that the application knows of.
     seen: Arc<[AtomicU64; 2]>,
+    /// The errors, and the error entries read from the lane, when the application was last told.
+    told: [AtomicU64; 2],
     pub domain: Arc<Domain>,
 }
 
@@ -26,7 +30,7 @@ impl Cntr {
         if !matches!(events, FI_CNTR_EVENTS_COMP | FI_CNTR_EVENTS_BYTES) {
             return Err(Errno::INVAL);
         }
-        let wait = wait.open()?;
+        let wait = wait.open(&domain.fabric.settings)?;
         domain.adopt(&wait.0)?;
         let counter = Arc::new(Counter::new(
             events == FI_CNTR_EVENTS_BYTES,
@@ -40,10 +44,11 @@ impl Cntr {
             [0, 1].map(|index| known[index].swap(now[index], Ordering::Relaxed)) != now
         };
         Ok(Self {
-            wait: Wait::new(wait, news),
+            wait: Wait::new(wait, news)?,
             counter,
             home: Home::new(),
             seen,
+            told: Default::default(),
             domain,
         })
     }
@@ -57,7 +62,7 @@ impl Cntr {
         // There is no way to report a failed engine here; the next wait or post does.
         let _ = self.wait.catch_up();
         let value = if errors {
-            self.counter.errors()
+            self.tell()
         } else {
             self.counter.value()
         };
@@ -68,6 +73,27 @@ impl Cntr {
     pub fn change(&self, change: impl FnOnce(&Counter)) {
         change(&self.counter);
         self.domain.triggers.run();
+    }
+
+    /// Changes the errors, which the application then knows of.
+    pub fn change_errors(&self, change: impl FnOnce(&Counter)) {
+        self.change(change);
+        self.tell();
+    }
+
+    /// The errors, and the error entries that have been read from the lane.
+    fn failures(&self) -> [u64; 2] {
+        let read = |lane: &Arc<Lane>| lane.errors_read.load(Ordering::Relaxed);
+        [self.counter.errors(), self.home.get().map_or(0, read)]
+    }
+
+    /// Gives the errors, which are no news from now on.
+    fn tell(&self) -> u64 {
+        let now = self.failures();
+        for (told, now) in self.told.iter().zip(now) {
+            told.store(now, Ordering::Relaxed);
+        }
+        now[0]
     }
 
     /// Changes it once `gate` opens.
@@ -84,21 +110,29 @@ impl Cntr {
         })
     }
 
-    pub fn wait(&self, threshold: u64, timeout: Option<Duration>) -> Result<()> {
-        let errors = self.counter.errors();
-        let ready = || match self.values() {
-            (value, _) if value >= threshold => Some(Ok(())),
-            (_, now) => (now != errors).then_some(Err(Errno::AVAIL)),
-        };
-        self.wait
-            .until(timeout, false, ready)?
-            .unwrap_or(Err(Errno::TIMEDOUT))
+    /// Any change of the errors ends the wait. So does an earlier error that neither the counter nor
+    /// a CQ has shown yet: a post or the engine's thread may have counted it just before the call.
+    pub fn wait(&self, threshold: u64, timeout: Option<Duration>) -> impl Blocking<Output = ()> {
+        let now = self.failures();
+        let [counted, shown] =
+            [0, 1].map(|index| now[index].saturating_sub(self.told[index].load(Ordering::Relaxed)));
+        self.wait.until(timeout, Patience::Wait, move || {
+            let (value, errors) = self.values();
+            if value >= threshold {
+                Some(Ok(()))
+            } else if errors != now[0] || counted > shown {
+                self.tell();
+                Some(Err(Errno::AVAIL))
+            } else {
+                None
+            }
+        })
     }
 
     /// Drops the deferred work that waits for this counter.
     pub fn flush_work(&self) {
         self.domain
             .triggers
-            .remove(|work| work.deferred && Arc::ptr_eq(&work.counter, &self.counter));
+            .discard(Which::DeferredOn(&self.counter));
     }
 }

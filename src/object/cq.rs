@@ -1,14 +1,15 @@
 //! Completion queues.
 
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::Domain;
 use super::domain::Home;
-use super::wait::{Wait, WaitAttr};
+use super::wait::{Patience, Wait, WaitAttr};
 use crate::error::{Errno, Result};
-use crate::queue::{Completion, CompletionQueue, Failure};
+use crate::os::wait::Blocking;
+use crate::queue::{Completion, CompletionQueue, Failure, Wakeups};
 use crate::sys::{FI_CQ_FORMAT_CONTEXT, FI_CQ_FORMAT_TAGGED};
 
 /// A read that finds entries makes no system call, except for one in this many.
@@ -21,7 +22,7 @@ pub struct Cq {
     pub err_data: Mutex<Vec<u8>>,
     pub(super) queue: Arc<CompletionQueue>,
     pub(super) home: Home,
-    signalled: Arc<AtomicBool>,
+    wakeups: Arc<Wakeups>,
     reads: AtomicU32,
     pub domain: Arc<Domain>,
 }
@@ -31,20 +32,18 @@ impl Cq {
         if format > FI_CQ_FORMAT_TAGGED {
             return Err(Errno::INVAL);
         }
-        let wait = wait.open()?;
+        let wait = wait.open(&domain.fabric.settings)?;
         domain.adopt(&wait.0)?;
         let queue = Arc::new(CompletionQueue::new(wait.0.signal.clone()));
-        let signalled = Arc::new(AtomicBool::new(false));
-        let (entries, signal) = (queue.clone(), signalled.clone());
+        let wakeups = Arc::new(Wakeups::default());
+        let (entries, signals) = (queue.clone(), wakeups.clone());
         Ok(Self {
             format: format.max(FI_CQ_FORMAT_CONTEXT),
-            wait: Wait::new(wait, move || {
-                signal.swap(false, Ordering::SeqCst) || !entries.is_empty()
-            }),
+            wait: Wait::new(wait, move || signals.take() || !entries.is_empty())?,
             err_data: Mutex::default(),
             queue,
             home: Home::new(),
-            signalled,
+            wakeups,
             reads: AtomicU32::new(0),
             domain,
         })
@@ -70,29 +69,32 @@ impl Cq {
         count: usize,
         timeout: Option<Duration>,
         mut take: impl FnMut(usize, &Completion),
-    ) -> Result<usize> {
-        if !self.queue.is_empty() {
-            match self.read(count, &mut take) {
-                Err(Errno::AGAIN) => {}
-                result => return result,
-            }
-        }
-        let ready = || match self.queue.read(count, &mut take) {
-            Err(Errno::AGAIN) if !self.signalled.swap(false, Ordering::SeqCst) => None,
-            result => Some(result),
-        };
-        self.wait
-            .until(timeout, true, ready)?
-            .unwrap_or(Err(Errno::AGAIN))
+    ) -> impl Blocking<Output = usize> {
+        let mut waiting = None;
+        self.wait.until(timeout, Patience::Read, move || {
+            // Once it waits, every look follows a turn.
+            let result = match waiting.is_none() && !self.queue.is_empty() {
+                true => self.read(count, &mut take),
+                false => self.queue.read(count, &mut take),
+            };
+            let is_over = result != Err(Errno::AGAIN)
+                || waiting
+                    .get_or_insert_with(|| self.wakeups.enter(&self.wait.waiter.signal))
+                    .is_woken();
+            is_over.then_some(result)
+        })
     }
 
     pub fn read_error(&self) -> Result<(Completion, Failure)> {
-        self.queue.read_error().ok_or(Errno::AGAIN)
+        let entry = self.queue.read_error().ok_or(Errno::AGAIN)?;
+        if let Some(lane) = self.home.get() {
+            lane.errors_read.fetch_add(1, Ordering::Relaxed);
+        }
+        Ok(entry)
     }
 
-    /// Ends the current or the next wait.
+    /// Ends the current waits, or else the next.
     pub fn signal(&self) {
-        self.signalled.store(true, Ordering::SeqCst);
-        self.wait.waiter.signal.notify();
+        self.wakeups.raise(&self.wait.waiter.signal);
     }
 }

@@ -1,20 +1,20 @@
 //! Event queues.
 
 use std::any::Any;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use super::Fabric;
 use super::lane::Lane;
 use super::request::Ticket;
-use super::wait::{Wait, WaitAttr};
+use super::wait::{Patience, Wait, WaitAttr};
 use crate::engine::Running;
 use crate::error::{Errno, Result};
 use crate::info::Info;
 use crate::lock::lock;
+use crate::os::wait::Blocking;
 use crate::queue::Signal;
-use crate::sys::FI_WRITE;
 
 /// The `fi_info` of a connection request.
 pub struct RequestInfo {
@@ -51,26 +51,75 @@ pub enum Event {
     },
 }
 
+impl Event {
+    fn fid(&self) -> usize {
+        match *self {
+            Self::Cm { fid, .. } | Self::Inserted { fid, .. } | Self::Error { fid, .. } => fid,
+            Self::Written { .. } => 0,
+        }
+    }
+}
+
+/// Events have serial numbers, and leave in that order.
+#[derive(Default)]
+struct Queue {
+    /// These cannot be refused, so they never need a large block of memory.
+    reported: BTreeMap<u64, (Event, Option<Ticket>)>,
+    /// The handle and the number of each of them.
+    by_fid: BTreeSet<(usize, u64)>,
+    written: VecDeque<(u64, Event)>,
+    serial: u64,
+}
+
+impl Queue {
+    fn next_serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+
+    fn oldest(&mut self) -> Option<(u64, &mut Event)> {
+        let reported = self.reported.iter_mut().next();
+        let reported = reported.map(|(serial, (event, _))| (*serial, event));
+        let written = self.written.front_mut();
+        let written = written.map(|(serial, event)| (*serial, event));
+        let both = reported.into_iter().chain(written);
+        both.min_by_key(|(serial, _)| *serial)
+    }
+
+    /// Removes a reported event, or else the oldest written one.
+    fn remove(&mut self, serial: u64) -> Option<Ticket> {
+        let Some((event, ticket)) = self.reported.remove(&serial) else {
+            self.written.pop_front();
+            return None;
+        };
+        self.by_fid.remove(&(event.fid(), serial));
+        ticket
+    }
+}
+
 /// The queue itself, which engines write to. An unread connection request ends with its event.
 pub(super) struct Events {
-    queue: Mutex<VecDeque<(Event, Option<Ticket>)>>,
+    queue: Mutex<Queue>,
     signal: Arc<Signal>,
 }
 
 impl Events {
     pub fn push(&self, event: Event, ticket: Option<Ticket>) {
-        lock(&self.queue).push_back((event, ticket));
+        let mut queue = lock(&self.queue);
+        let serial = queue.next_serial();
+        queue.by_fid.insert((event.fid(), serial));
+        queue.reported.insert(serial, (event, ticket));
+        drop(queue);
         self.signal.notify();
     }
 
     /// Drops the events of a handle that is closing.
     pub fn purge(&self, closing: usize) {
-        lock(&self.queue).retain(|(event, _)| match *event {
-            Event::Cm { fid, .. } | Event::Inserted { fid, .. } | Event::Error { fid, .. } => {
-                fid != closing
-            }
-            Event::Written { .. } => true,
-        });
+        let mut queue = lock(&self.queue);
+        let own = (closing, 0)..=(closing, u64::MAX);
+        while let Some(&(_, serial)) = queue.by_fid.range(own.clone()).next() {
+            queue.remove(serial);
+        }
     }
 }
 
@@ -79,25 +128,23 @@ pub struct Eq {
     /// The `err_data` that the application has borrowed.
     pub err_data: Mutex<Vec<u8>>,
     pub(super) events: Arc<Events>,
-    writable: bool,
     /// Runs the listeners of the passive endpoints, which own it.
     lane: Mutex<Weak<Lane>>,
     pub fabric: Arc<Fabric>,
 }
 
 impl Eq {
-    pub fn open(fabric: Arc<Fabric>, flags: u64, wait: WaitAttr) -> Result<Self> {
-        let wait = wait.open()?;
+    pub fn open(fabric: Arc<Fabric>, wait: WaitAttr) -> Result<Self> {
+        let wait = wait.open(&fabric.settings)?;
         let events = Arc::new(Events {
             queue: Mutex::default(),
             signal: wait.0.signal.clone(),
         });
         let queued = events.clone();
         Ok(Self {
-            wait: Wait::new(wait, move || !lock(&queued.queue).is_empty()),
+            wait: Wait::new(wait, move || lock(&queued.queue).oldest().is_some())?,
             err_data: Mutex::default(),
             events,
-            writable: flags & FI_WRITE != 0,
             lane: Mutex::default(),
             fabric,
         })
@@ -127,14 +174,13 @@ impl Eq {
         take: impl FnOnce(&mut Event) -> Result<T>,
     ) -> Result<T> {
         let mut queue = lock(&self.events.queue);
-        let (event, ticket) = queue.front_mut().ok_or(Errno::AGAIN)?;
+        let (serial, event) = queue.oldest().ok_or(Errno::AGAIN)?;
         if matches!(event, Event::Error { .. }) != error {
             return Err(if error { Errno::AGAIN } else { Errno::AVAIL });
         }
         let value = take(event)?;
-        if !peek {
-            ticket.as_mut().map(Ticket::release);
-            queue.pop_front();
+        if !peek && let Some(mut ticket) = queue.remove(serial) {
+            ticket.release();
         }
         Ok(value)
     }
@@ -144,14 +190,11 @@ impl Eq {
         peek: bool,
         timeout: Option<Duration>,
         mut take: impl FnMut(&mut Event) -> Result<T>,
-    ) -> Result<T> {
-        let ready = || {
+    ) -> impl Blocking<Output = T> {
+        self.wait.until(timeout, Patience::Read, move || {
             Some(self.take(peek, false, &mut take))
                 .filter(|result| !matches!(result, Err(Errno::AGAIN)))
-        };
-        self.wait
-            .until(timeout, true, ready)?
-            .unwrap_or(Err(Errno::AGAIN))
+        })
     }
 
     pub fn read_error<T>(&self, peek: bool, take: impl FnOnce(&Event) -> Result<T>) -> Result<T> {
@@ -159,13 +202,15 @@ impl Eq {
     }
 
     pub fn write(&self, kind: u32, bytes: &[u8]) -> Result<()> {
-        if !self.writable {
-            return Err(Errno::INVAL);
-        }
         let mut copy = Vec::new();
         copy.try_reserve_exact(bytes.len())?;
         copy.extend_from_slice(bytes);
-        self.events.push(Event::Written { kind, bytes: copy }, None);
+        let mut queue = lock(&self.events.queue);
+        queue.written.try_reserve(1)?;
+        let entry = (queue.next_serial(), Event::Written { kind, bytes: copy });
+        queue.written.push_back(entry);
+        drop(queue);
+        self.events.signal.notify();
         Ok(())
     }
 }

@@ -1,21 +1,29 @@
 //! An engine together with the wait objects that drive it.
 
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Mutex};
 
-use super::wait::Waiter;
+use super::wait::{Feed, Members, Waiter};
 use crate::engine::{Engine, Running};
 use crate::error::Result;
 use crate::lock::lock;
 
 pub(super) struct Lane {
-    waiters: Mutex<Vec<Weak<Waiter>>>,
+    /// How many error entries the application has read from its CQs.
+    pub errors_read: AtomicU64,
+    waiters: Mutex<Members<Waiter>>,
+    feed: Arc<Feed>,
     running: Running,
 }
 
 impl Lane {
     pub fn new(running: Running) -> Arc<Self> {
-        let waiters = Mutex::default();
-        Arc::new(Self { waiters, running })
+        Arc::new(Self {
+            errors_read: AtomicU64::new(0),
+            waiters: Mutex::default(),
+            feed: Feed::new(running.engine().clone()),
+            running,
+        })
     }
 
     #[inline]
@@ -25,10 +33,9 @@ impl Lane {
 
     /// From now on, reading or waiting on `waiter`'s queues drives the engine.
     pub fn attach(&self, waiter: &Arc<Waiter>) -> Result<()> {
-        if waiter.attach(self.engine())? {
-            let mut waiters = lock(&self.waiters);
-            waiters.retain(|waiter| waiter.strong_count() > 0);
-            waiters.push(Arc::downgrade(waiter));
+        if waiter.attach(&self.feed)? {
+            let added = lock(&self.waiters).add(waiter);
+            added.inspect_err(|_| waiter.detach(&self.feed))?;
         }
         Ok(())
     }
@@ -36,8 +43,6 @@ impl Lane {
 
 impl Drop for Lane {
     fn drop(&mut self) {
-        for waiter in lock(&self.waiters).iter().filter_map(Weak::upgrade) {
-            waiter.detach(self.engine());
-        }
+        lock(&self.waiters).for_each(|waiter| waiter.detach(&self.feed));
     }
 }

@@ -1,19 +1,21 @@
 //! Wait sets and poll sets.
 
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::wait::{News, Wait, WaitAttr};
+use super::wait::{Keyed, Members, News, Patience, Wait, WaitAttr};
 use super::{Cntr, Cq, Domain, Eq, Fabric};
 use crate::error::{Errno, Result};
 use crate::lock::lock;
+use crate::os::wait::Blocking;
 use crate::sys::FI_WAIT_NONE;
-
-type Members = Mutex<Vec<Weak<dyn Fn() -> bool + Send + Sync>>>;
 
 pub struct WaitSet {
     pub wait: Wait,
-    members: Arc<Members>,
+    members: Arc<Mutex<Members<News>>>,
+    /// How many waits have ended with news.
+    found: AtomicU64,
     _fabric: Arc<Fabric>,
 }
 
@@ -22,33 +24,37 @@ impl WaitSet {
         if kind == FI_WAIT_NONE {
             return Err(Errno::INVAL);
         }
-        let members = Arc::new(Members::default());
+        let members = Arc::new(Mutex::new(Members::<News>::default()));
         let all = members.clone();
         let news = move || {
-            lock(&all)
-                .iter()
-                .filter_map(Weak::upgrade)
-                .filter(|news| news())
-                .count()
-                > 0
+            let mut any = false;
+            lock(&all).for_each(|news| any |= news());
+            any
         };
         Ok(Self {
-            wait: Wait::new(WaitAttr { kind, set: None }.open()?, news),
+            wait: Wait::new(WaitAttr { kind, set: None }.open(&fabric.settings)?, news)?,
             members,
+            found: AtomicU64::new(0),
             _fabric: fabric,
         })
     }
 
-    pub(super) fn join(&self, news: &News) {
-        let mut members = lock(&self.members);
-        members.retain(|member| member.strong_count() > 0);
-        members.push(Arc::downgrade(news));
+    pub(super) fn join(&self, news: &Arc<News>) -> Result<()> {
+        lock(&self.members).add(news)
     }
 
-    pub fn wait(&self, timeout: Option<Duration>) -> Result<()> {
-        self.wait
-            .until(timeout, false, || self.wait.has_news().then_some(()))?
-            .ok_or(Errno::TIMEDOUT)
+    pub fn wait(&self, timeout: Option<Duration>) -> impl Blocking<Output = ()> {
+        let found = self.found.load(Ordering::SeqCst);
+        self.wait.until(timeout, Patience::Wait, move || {
+            let is_passed_on = self.found.load(Ordering::SeqCst) != found;
+            let has_news = self.wait.has_news();
+            if has_news && !is_passed_on {
+                // Only one thread can see that a counter has changed, so it tells the others.
+                self.found.fetch_add(1, Ordering::SeqCst);
+                self.wait.waiter.signal.notify();
+            }
+            (has_news || is_passed_on).then_some(Ok(()))
+        })
     }
 }
 
@@ -60,68 +66,78 @@ pub enum Member {
 }
 
 impl Member {
-    fn poll(&mut self) -> Result<bool> {
-        Ok(match self {
-            Self::Cq(cq) => cq.wait.progress().map(|()| !cq.queue.is_empty())?,
-            Self::Eq(eq) => eq.wait.progress().map(|()| eq.wait.has_news())?,
+    fn wait(&self) -> &Wait {
+        match self {
+            Self::Cq(cq) => &cq.wait,
+            Self::Eq(eq) => &eq.wait,
+            Self::Cntr(cntr, _) => &cntr.wait,
+        }
+    }
+
+    fn has_news(&mut self) -> bool {
+        match self {
+            Self::Cq(cq) => !cq.queue.is_empty(),
+            Self::Eq(eq) => eq.wait.has_news(),
             Self::Cntr(cntr, named) => {
-                cntr.wait.progress()?;
                 let values = cntr.values();
                 std::mem::replace(named, values) != values
             }
-        })
+        }
     }
 }
 
-pub struct PollSet {
+#[derive(Default)]
+struct Ring {
     /// By the addresses of their handles.
-    members: Mutex<Vec<(usize, Member)>>,
+    members: Keyed<Member>,
+    /// The first that the last poll has not reached.
+    next: usize,
+}
+
+pub struct PollSet {
+    ring: Mutex<Ring>,
     _domain: Arc<Domain>,
 }
 
 impl PollSet {
     pub fn open(domain: Arc<Domain>) -> Self {
         Self {
-            members: Mutex::default(),
+            ring: Mutex::default(),
             _domain: domain,
         }
     }
 
-    pub fn add(&self, fid: usize, member: Member) {
-        let mut members = lock(&self.members);
-        if members.iter().all(|(known, _)| *known != fid) {
-            members.push((fid, member));
-        }
+    pub fn add(&self, fid: usize, member: Member) -> Result<()> {
+        lock(&self.ring).members.insert(fid, member)
     }
 
     pub fn remove(&self, fid: usize) -> Result<()> {
-        let mut members = lock(&self.members);
-        let index = members
-            .iter()
-            .position(|(known, _)| *known == fid)
-            .ok_or(Errno::INVAL)?;
-        members.remove(index);
-        Ok(())
+        let member = lock(&self.ring).members.remove(fid);
+        member.map(drop).ok_or(Errno::INVAL)
     }
 
     pub fn is_empty(&self) -> bool {
-        lock(&self.members).is_empty()
+        lock(&self.ring).members.entries().is_empty()
     }
 
     /// Names up to `count` members that have news.
     pub fn poll(&self, count: usize, mut name: impl FnMut(usize, usize)) -> Result<usize> {
-        let mut members = lock(&self.members);
-        let (mut found, mut polled) = (0, 0);
-        while found < count && polled < members.len() {
-            let (fid, member) = &mut members[polled];
-            polled += 1;
-            if member.poll()? {
-                name(found, *fid);
+        let Ring { members, next } = &mut *lock(&self.ring);
+        let (len, mut found, mut driven) = (members.entries().len(), 0, 0);
+        for position in (*next..*next + len).map(|position| position % len) {
+            if found == count {
+                break;
+            }
+            *next = position + 1;
+            let (fid, member) = members.at(position);
+            // Most sets have one engine for all their members, and one turn serves them all.
+            let is_another = |engine| std::mem::replace(&mut driven, engine) != engine;
+            member.wait().progress_if(is_another)?;
+            if member.has_news() {
+                name(found, fid);
                 found += 1;
             }
         }
-        // Those that were not reached come first next time.
-        members.rotate_left(polled);
         Ok(found)
     }
 }

@@ -9,6 +9,7 @@ use std::time::Duration;
 use mio::unix::SourceFd;
 use mio::{Interest, Token};
 
+use super::process::cancel;
 use super::socket::Tcp;
 use super::wait::{own, timespec};
 use crate::lock::lock;
@@ -106,7 +107,8 @@ impl Net for Poller {
     }
 
     fn random(&self, bytes: &mut [u8]) -> io::Result<()> {
-        getrandom::fill(bytes).map_err(|error| {
+        // The crate finds libc's function at run time, where the linker cannot wrap it.
+        cancel::put_off(|| getrandom::fill(bytes)).map_err(|error| {
             io::Error::from_raw_os_error(error.raw_os_error().unwrap_or(libc::EIO))
         })
     }

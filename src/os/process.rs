@@ -1,5 +1,7 @@
 //! Living in somebody else's process: threads and forks.
 
+pub mod cancel;
+
 use std::io;
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
@@ -33,6 +35,13 @@ impl Origin {
     pub fn is_here(self) -> bool {
         self.0 == FORKS.load(Ordering::Relaxed)
     }
+}
+
+/// Sets up now what would be set up on first use, when a fork could catch another thread at it.
+pub fn prepare_for_forks() {
+    Origin::here();
+    // The seed that all hash tables share is made under a spin lock.
+    foldhash::SharedSeed::global_random();
 }
 
 /// A static of which each process has its own: a forked child starts from the default, whatever

@@ -5,6 +5,10 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::time::Duration;
 
 use mio::unix::SourceFd;
+use smallvec::SmallVec;
+
+use super::process::cancel;
+use crate::error::Result;
 
 /// Takes ownership of what a system call has just returned.
 ///
@@ -91,12 +95,29 @@ pub fn readable(fd: RawFd) -> libc::pollfd {
 
 /// Sleeps until a descriptor is ready or the time is over. Gives `false` if a signal came first.
 pub fn sleep(fds: &mut [libc::pollfd], timeout: Option<Duration>) -> bool {
+    // SAFETY: nothing unwinds while cancellation is put off.
+    cancel::put_off(|| unsafe { sleep_cancellably(fds, timeout) })
+}
+
+/// Like [`sleep`], but ends the thread if it is cancelled.
+///
+/// # Safety
+/// As for [`cancel::point`].
+pub unsafe fn sleep_cancellably(fds: &mut [libc::pollfd], timeout: Option<Duration>) -> bool {
+    unsafe extern "C-unwind" {
+        fn ppoll(
+            fds: *mut libc::pollfd,
+            count: libc::nfds_t,
+            limit: *const libc::timespec,
+            mask: *const libc::sigset_t,
+        ) -> libc::c_int;
+    }
     let timeout = timeout.map(timespec);
     let limit = timeout
         .as_ref()
         .map_or(std::ptr::null(), std::ptr::from_ref);
-    // SAFETY: both pointers are valid for the call.
-    if unsafe { libc::ppoll(fds.as_mut_ptr(), fds.len() as _, limit, std::ptr::null()) } < 0 {
+    // SAFETY: both pointers are valid for the call, and this frame has nothing to drop.
+    if unsafe { ppoll(fds.as_mut_ptr(), fds.len() as _, limit, std::ptr::null()) } < 0 {
         if io::Error::last_os_error().kind() == io::ErrorKind::Interrupted {
             return false;
         }
@@ -104,4 +125,25 @@ pub fn sleep(fds: &mut [libc::pollfd], timeout: Option<Duration>) -> bool {
         std::thread::sleep(Duration::from_millis(1));
     }
     true
+}
+
+/// A call that blocks. It comes in steps, so that the thread can sleep, and be cancelled, between them.
+pub trait Blocking {
+    type Output;
+
+    /// Looks for the result, for a short while at most.
+    fn advance(&mut self) -> Result<Option<Self::Output>>;
+
+    /// The sleep before the next look, if any.
+    fn prepare(&self) -> Result<Option<Sleep<impl Sized>>>;
+
+    /// Fails if a POSIX signal ends the call.
+    fn interrupted(&self) -> Result<()>;
+}
+
+pub struct Sleep<T> {
+    pub fds: SmallVec<[libc::pollfd; 5]>,
+    pub timeout: Option<Duration>,
+    /// Makes other threads wake this one, until it is dropped.
+    pub _held: T,
 }

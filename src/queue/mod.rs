@@ -7,5 +7,5 @@ mod trigger;
 
 pub use counter::Counter;
 pub use cq::{Completion, CompletionQueue, Failure};
-pub use signal::{Bell, Epoch, Signal};
-pub use trigger::{Triggers, Work};
+pub use signal::{Bell, Epoch, Signal, Wakeups};
+pub use trigger::{Triggers, Which, Work};

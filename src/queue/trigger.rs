@@ -4,6 +4,7 @@
 //! whoever unlocks the engine calls [`Triggers::run`].
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, TryLockError};
@@ -27,9 +28,28 @@ pub struct Work {
 /// Counter, kind, threshold and order of arrival.
 type Key = (usize, bool, u64, u64);
 
+/// Names some of the waiting work.
+#[derive(Clone, Copy)]
+pub enum Which<'a> {
+    /// The triggered operations of an owner that have a context.
+    Triggered {
+        owner: usize,
+        context: usize,
+    },
+    OwnedBy(usize),
+    /// The deferred work that has a context.
+    Deferred(usize),
+    DeferredOn(&'a Counter),
+    AllDeferred,
+}
+
 #[derive(Default)]
 struct Table {
     waiting: BTreeMap<Key, Work>,
+    /// By owner, kind, context and order of arrival.
+    owned: BTreeMap<(usize, bool, usize, u64), Key>,
+    /// By context and order of arrival.
+    deferred: BTreeMap<(usize, u64), Key>,
     serial: u64,
 }
 
@@ -44,18 +64,26 @@ pub struct Triggers {
 impl Triggers {
     pub fn add(&self, work: Work) {
         let mut table = lock(&self.table);
-        table.serial += 1;
-        let key = (
-            Arc::as_ptr(&work.counter) as usize,
-            work.deferred,
-            work.threshold,
-            table.serial,
-        );
-        work.counter.waiting.fetch_add(1, SeqCst);
-        table.waiting.insert(key, work);
+        let counter = table.insert(work);
+        table.run_for(counter);
         drop(table);
-        self.due.store(true, SeqCst);
         self.run();
+    }
+
+    /// Takes out one piece of such work. None of it is running afterwards.
+    pub fn take(&self, which: Which<'_>) -> Option<Work> {
+        let work = lock(&self.table).take_one(which);
+        self.run();
+        work
+    }
+
+    /// Drops all such work, and tells whether there was any. None of it is running afterwards.
+    pub fn discard(&self, which: Which<'_>) -> bool {
+        let mut table = lock(&self.table);
+        let count = std::iter::from_fn(|| table.take_one(which)).count();
+        drop(table);
+        self.run();
+        count > 0
     }
 
     /// Takes out the work that `unwanted` picks. None of it is running afterwards.
@@ -98,25 +126,77 @@ impl Triggers {
     }
 }
 
+fn address(counter: &Counter) -> usize {
+    std::ptr::from_ref(counter).addr()
+}
+
+/// The keys of one kind of work that waits for a counter.
+fn on(counter: usize, deferred: bool) -> RangeInclusive<Key> {
+    (counter, deferred, 0, 0)..=(counter, deferred, u64::MAX, u64::MAX)
+}
+
 impl Table {
+    /// Gives the address of its counter.
+    fn insert(&mut self, work: Work) -> usize {
+        self.serial += 1;
+        let (counter, serial) = (address(&work.counter), self.serial);
+        let key = (counter, work.deferred, work.threshold, serial);
+        work.counter.waiting.fetch_add(1, SeqCst);
+        self.owned
+            .insert((work.owner, work.deferred, work.context, serial), key);
+        if work.deferred {
+            self.deferred.insert((work.context, serial), key);
+        }
+        self.waiting.insert(key, work);
+        counter
+    }
+
     fn take(&mut self, key: &Key) -> Option<Work> {
-        let work = self.waiting.remove(key)?;
+        let (work, serial) = (self.waiting.remove(key)?, key.3);
+        self.owned
+            .remove(&(work.owner, work.deferred, work.context, serial));
+        self.deferred.remove(&(work.context, serial));
         work.counter.waiting.fetch_sub(1, SeqCst);
         Some(work)
     }
 
+    fn take_one(&mut self, which: Which<'_>) -> Option<Work> {
+        let owned = |from, to| self.owned.range(from..=to).next().map(|(_, key)| key);
+        let key = *match which {
+            Which::Triggered { owner, context } => owned(
+                (owner, false, context, 0),
+                (owner, false, context, u64::MAX),
+            )?,
+            Which::OwnedBy(owner) => {
+                owned((owner, false, 0, 0), (owner, true, usize::MAX, u64::MAX))?
+            }
+            Which::Deferred(context) => {
+                let mut found = self.deferred.range((context, 0)..=(context, u64::MAX));
+                found.next()?.1
+            }
+            Which::DeferredOn(counter) => self.waiting.range(on(address(counter), true)).next()?.0,
+            Which::AllDeferred => self.deferred.values().next()?,
+        };
+        self.take(&key)
+    }
+
     fn run(&mut self) {
         let mut from = (0, false, 0, 0);
-        while let Some((&key, work)) = self.waiting.range(from..).next() {
-            let errors = if work.deferred {
-                work.counter.errors()
-            } else {
-                0
-            };
-            if work.counter.value().saturating_add(errors) < work.threshold {
-                from = (key.0, key.1, u64::MAX, u64::MAX);
-            } else if let Some(work) = self.take(&key) {
-                (work.action)(true);
+        while let Some((&(counter, ..), _)) = self.waiting.range(from..).next() {
+            self.run_for(counter);
+            from = (counter + 1, false, 0, 0);
+        }
+    }
+
+    fn run_for(&mut self, counter: usize) {
+        for deferred in [false, true] {
+            while let Some((&key, work)) = self.waiting.range(on(counter, deferred)).next() {
+                let errors = if deferred { work.counter.errors() } else { 0 };
+                if work.counter.value().saturating_add(errors) < work.threshold {
+                    break;
+                } else if let Some(work) = self.take(&key) {
+                    (work.action)(true);
+                }
             }
         }
     }

@@ -33,13 +33,14 @@ mod os {
     }
 }
 
+use std::collections::TryReserveError;
 use std::sync::Arc;
 
 use loom::sync::atomic::{AtomicUsize, Ordering};
 use loom::thread;
 
 use self::os::wait::EventFd;
-use self::signal::{Signal, Slot};
+use self::signal::{Signal, Slot, Waiting, Wakeups};
 
 fn bell(slot: &Slot<EventFd>) -> &EventFd {
     slot.get(|| Ok::<_, ()>(EventFd::default())).unwrap()
@@ -50,6 +51,7 @@ fn bell(slot: &Slot<EventFd>) -> &EventFd {
 struct Counter {
     value: AtomicUsize,
     signal: Signal,
+    wakeups: Wakeups,
 }
 
 impl Counter {
@@ -71,12 +73,44 @@ impl Counter {
         }
     }
 
+    fn sleep(&self, seen: signal::Epoch) {
+        let make = || Ok::<_, TryReserveError>(EventFd::default());
+        if let Some(listener) = self.signal.listen(seen, make).unwrap() {
+            listener.bell().unwrap().poll();
+        }
+    }
+
     /// As `fi_cntr_wait` does.
     fn wait(&self, value: usize) {
-        self.until(value, |seen| {
-            self.signal
-                .sleep(seen, None, || bell(&self.signal.sleeper).poll())
-        });
+        self.until(value, |seen| self.sleep(seen));
+    }
+
+    /// As a wait does that times out or is cancelled.
+    fn give_up(&self) {
+        let make = || Ok::<_, TryReserveError>(EventFd::default());
+        let _waiting = self.enter();
+        drop(self.signal.listen(self.signal.epoch(), make).unwrap());
+    }
+
+    fn enter(&self) -> Waiting<'_, EventFd> {
+        self.wakeups.enter(&self.signal)
+    }
+
+    /// As `fi_cq_signal` does.
+    fn wake(&self) {
+        self.wakeups.raise(&self.signal);
+    }
+
+    /// As `fi_cq_sread` does on an empty queue.
+    fn read(&self, mut waiting: Waiting<'_, EventFd>) {
+        loop {
+            let seen = self.signal.epoch();
+            if waiting.is_woken() {
+                return;
+            }
+            self.sleep(seen);
+            thread::yield_now();
+        }
     }
 
     /// As an application does, with `fi_trywait` and poll(2).
@@ -94,7 +128,6 @@ fn explore(threads: &'static [fn(&Counter)]) {
     model.preemption_bound.get_or_insert(3);
     model.check(move || {
         let counter = Arc::new(Counter::default());
-        bell(&counter.signal.sleeper);
         bell(&counter.signal.application);
         let spawn = |&run: &fn(&Counter)| {
             let counter = counter.clone();
@@ -150,4 +183,36 @@ fn a_sleeper_does_not_rob_an_application() {
             counter.add();
         },
     ]);
+}
+
+#[test]
+fn a_sleeper_that_leaves_does_not_disarm_another() {
+    explore(&[Counter::add, |counter| counter.wait(1), Counter::give_up]);
+}
+
+#[test]
+fn a_wake_up_ends_every_wait_that_has_begun() {
+    fn read(counter: &Counter) {
+        let waiting = counter.enter();
+        counter.value.fetch_add(1, Ordering::SeqCst);
+        counter.read(waiting);
+    }
+    explore(&[
+        |counter| {
+            let waiting = counter.enter();
+            while counter.value.load(Ordering::SeqCst) == 0 {
+                thread::yield_now();
+            }
+            counter.wake();
+            counter.read(waiting);
+        },
+        read,
+    ]);
+}
+
+#[test]
+fn a_wait_that_ends_otherwise_passes_its_wake_up_on() {
+    explore(&[Counter::wake, Counter::give_up, |counter| {
+        counter.read(counter.enter())
+    }]);
 }

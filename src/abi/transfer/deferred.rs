@@ -3,6 +3,7 @@
 use super::atomic::{Extra, iocs};
 use super::*;
 use crate::object::{Cntr, Domain};
+use crate::queue::Which;
 
 /// # Safety
 /// `work` is null or what `FI_QUEUE_WORK` takes.
@@ -99,14 +100,8 @@ pub unsafe fn queue_work(domain: &Arc<Domain>, work: *mut fi_deferred_work) -> R
 }
 
 pub fn cancel_work(domain: &Domain, work: *mut fi_deferred_work) -> Result<()> {
-    let cancelled = domain
-        .triggers
-        .remove(|queued| queued.deferred && queued.context == work.addr());
-    if cancelled.is_empty() {
-        Err(Errno::NOENT)
-    } else {
-        Ok(())
-    }
+    let found = domain.triggers.discard(Which::Deferred(work.addr()));
+    found.then_some(()).ok_or(Errno::NOENT)
 }
 
 /// Drops all deferred work, or that which waits for the same counter as `work`.
@@ -117,7 +112,7 @@ pub unsafe fn flush_work(domain: &Domain, work: *mut fi_deferred_work) -> Result
     // SAFETY: the caller's promise.
     match unsafe { get(work).map(|work| check::<Cntr>(work.triggering_cntr)) } {
         Ok(cntr) => cntr?.flush_work(),
-        Err(_) => drop(domain.triggers.remove(|work| work.deferred)),
+        Err(_) => _ = domain.triggers.discard(Which::AllDeferred),
     }
     Ok(())
 }

@@ -1,4 +1,5 @@
 #include "imports.h"
+#include "hook.h"
 
 #include <dlfcn.h>
 #include <link.h>
@@ -7,8 +8,16 @@
 
 static atomic_long allocations;
 static __thread struct counts own;
+static __thread void (*allocation_hook)(void);
 
-#define ALLOCATION allocations++
+static void count_allocation(void)
+{
+	allocations++;
+	if (allocation_hook)
+		allocation_hook();
+}
+
+#define ALLOCATION count_allocation()
 #define CALL own.calls++
 #define READ own.calls++, own.reads++
 #define WRITE own.calls++, own.writes++, own.last_written = a
@@ -85,6 +94,13 @@ static void redirect_provider(void)
 		FAIL("the provider is not loaded");
 	redirect_table(library, DT_RELA, DT_RELASZ);
 	redirect_table(library, DT_JMPREL, DT_PLTRELSZ);
+}
+
+void before_each_allocation(void (*hook)(void))
+{
+	if (hook)
+		redirect_provider();
+	allocation_hook = hook;
 }
 
 void open_counted(struct node *a, struct node *b, enum fi_ep_type type)

@@ -1,5 +1,9 @@
 /* Event queues. */
+#include <sys/resource.h>
+
 #include "transfer.h"
+
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 
 union cm_entry {
 	struct fi_eq_cm_entry cm;
@@ -32,6 +36,84 @@ TEST(written_events_come_back_in_order)
 	}
 	CLOSE(eq);
 	node_close(&node);
+}
+
+TEST(any_eq_can_be_written_to)
+{
+	struct fi_eq_entry entry = { .data = 7 };
+	struct node node;
+
+	node_open(&node, OPTS(.type = FI_EP_MSG));
+	CHECK_EQ(fi_eq_write(node.eq, FI_NOTIFY, &entry, sizeof entry, 0), sizeof entry);
+	expect_event(node.eq, FI_NOTIFY);
+	node_close(&node);
+}
+
+TEST(written_events_keep_their_place_among_others)
+{
+	const union address name = address_of("127.0.0.1", 7000);
+	struct fi_eq_entry entry = { 0 };
+	struct fid_av *avs[2];
+	struct node node;
+	uint32_t type;
+
+	node_open(&node, OPTS());
+	OK(fi_eq_open(node.fabric, &(struct fi_eq_attr){ .flags = FI_WRITE }, &node.eq, NULL));
+	for (int i = 0; i < 2; i++) {
+		OK(fi_av_open(node.domain, &(struct fi_av_attr){ .flags = FI_EVENT }, &avs[i], NULL));
+		OK(fi_av_bind(avs[i], &node.eq->fid, 0));
+	}
+	for (int i = 0; i < 30; i++) {
+		entry.context = CTX(i);
+		if (i % 3 == 2)
+			CHECK_EQ(fi_eq_write(node.eq, FI_NOTIFY, &entry, sizeof entry, 0), sizeof entry);
+		else
+			OK(fi_av_insert(avs[i % 3], &name, 1, NULL, 0, CTX(i)));
+	}
+	CLOSE(avs[0]);
+	for (int i = 1; i < 30; i += i % 3) {
+		CHECK_EQ(fi_eq_read(node.eq, &type, &entry, sizeof entry, 0), sizeof entry);
+		CHECK(entry.context == CTX(i) && type == (i % 3 == 2 ? FI_NOTIFY : FI_AV_COMPLETE));
+	}
+	CHECK_EQ(fi_eq_read(node.eq, &type, &entry, sizeof entry, 0), -FI_EAGAIN);
+	CLOSE(avs[1]);
+	node_close(&node);
+}
+
+static void write_until_refused(struct peer *parent)
+{
+	FILE *statm = fopen("/proc/self/statm", "re");
+	uint32_t written = 0, type;
+	struct rlimit before;
+	struct node node;
+	ssize_t ret;
+	long pages;
+
+	(void)parent;
+	node_open(&node, OPTS());
+	OK(fi_eq_open(node.fabric, &(struct fi_eq_attr){ .flags = FI_WRITE }, &node.eq, NULL));
+	CHECK(statm && fscanf(statm, "%ld", &pages) == 1);
+	fclose(statm);
+	OK(getrlimit(RLIMIT_AS, &before));
+	OK(setrlimit(RLIMIT_AS, &(struct rlimit){ pages * getpagesize() + 16 * MIB, before.rlim_max }));
+	while (!(ret = fi_eq_write(node.eq, written, NULL, 0, 0)))
+		written++;
+	OK(setrlimit(RLIMIT_AS, &before));
+	CHECK(ret == -FI_ENOMEM && written > 1000);
+	for (uint32_t i = 0; i < written; i++)
+		CHECK(!fi_eq_read(node.eq, &type, NULL, 0, 0) && type == i);
+	node_close(&node);
+}
+
+TEST(a_write_without_memory_is_refused)
+{
+	char options[1024];
+	struct peer peer;
+
+	/* AddressSanitizer would end the process instead of failing the allocation. */
+	snprintf(options, sizeof options, "ASAN_OPTIONS=%s:allocator_may_return_null=1", getenv("ASAN_OPTIONS") ?: "");
+	peer = peer_start(write_until_refused, .env = { options });
+	peer_finish(&peer);
 }
 
 /* The provider must not take the bytes of a written event for one of its own. */

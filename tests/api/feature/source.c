@@ -132,6 +132,40 @@ TEST(source_err_gives_the_address)
 	source_err("::1", sizeof(struct sockaddr_in6));
 }
 
+/* An IPv6 listener without an address of its own is reached over IPv4 too. */
+TEST(source_err_names_an_ipv4_peer_in_the_domains_format)
+{
+	struct fi_info *hints = hints_new(FI_EP_RDM, FI_SOURCE_ERR);
+	struct fi_cq_err_entry error = { 0 };
+	union address name;
+	struct node a, b;
+
+	hints->addr_format = FI_SOCKADDR_IN6;
+	node_open(&a, OPTS());
+	node_open(&b, OPTS(.hints = hints, .host = "::", .port = 7000));
+	name = address_of("127.0.0.1", 7000);
+	a.peer = node_insert(&a, &name);
+	post(&b, RECV, got, 1);
+	post(&a, SEND, got, 0, .form = BY_INJECT);
+	UNTIL(fi_cq_read(b.rxcq, NULL, 0) == -FI_EAVAIL);
+	CHECK_EQ(fi_cq_readerr(b.rxcq, &error, 0), 1);
+	name = node_name(&a);
+	name = address_of("::ffff:127.0.0.1", address_port(&name));
+	CHECK_EQ(error.err_data_size, sizeof name.in6);
+	CHECK(!memcmp(error.err_data, &name, sizeof name.in6));
+	b.peer = node_insert(&b, error.err_data);
+	CHECK_EQ(reported_source(&a, &b), b.peer);
+	ping(&b, &a);
+	pair_close(&a, &b);
+	fi_freeinfo(hints);
+}
+
+TEST(source_err_gives_the_scope_of_a_link_local_peer)
+{
+	shell("ip address add fe80::1/64 dev lo nodad");
+	source_err("fe80::1%lo", sizeof(struct sockaddr_in6));
+}
+
 TEST(user_id_given_at_insertion)
 {
 	fi_addr_t id = 0xabcdef0123;

@@ -133,6 +133,35 @@ TEST(an_added_error_ends_a_counter_wait, .timeout = 30)
 	node_close(&node);
 }
 
+/* A message that is too long for its receive, which fails before the call returns. */
+static void fail_a_receive(struct node *a, struct node *b)
+{
+	post(a, SEND, "long", 4, .form = BY_INJECT);
+	settle(a, b);
+	post(b, RECV, got, 1);
+}
+
+TEST(an_error_that_nothing_has_shown_ends_the_next_counter_wait, .timeout = 30)
+{
+	struct node a, b;
+
+	pair_open(&a, &b, OPTS(.wait = FI_WAIT_UNSPEC, .counters = true));
+	fail_a_receive(&a, &b);
+	CHECK_EQ(fi_cntr_wait(b.rxcntr, 1000, 1000), -FI_EAVAIL);
+	TIMES_OUT(fi_cntr_wait(b.rxcntr, 1000, 10), -FI_ETIMEDOUT);
+	expect_err(b.rxcq, got, FI_ETRUNC);
+	CHECK_EQ(fi_cntr_readerr(b.rxcntr), 1);
+
+	/* One that the application has dealt with does not. */
+	fail_a_receive(&a, &b);
+	expect_err(b.rxcq, got, FI_ETRUNC);
+	TIMES_OUT(fi_cntr_wait(b.rxcntr, 1000, 10), -FI_ETIMEDOUT);
+	fail_a_receive(&a, &b);
+	CHECK_EQ(fi_cntr_readerr(b.rxcntr), 3);
+	TIMES_OUT(fi_cntr_wait(b.rxcntr, 1000, 10), -FI_ETIMEDOUT);
+	pair_close(&a, &b);
+}
+
 /* b listens on a writable EQ with the given wait object, and a is ready to connect. */
 static union address open_listener(struct node *a, struct node *b, enum fi_wait_obj kind)
 {
