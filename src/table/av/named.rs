@@ -9,7 +9,7 @@
 //! generation. Readers take no lock. One may see a record that is being written, but then the
 //! generation advances and it reads that record again.
 //!
-//! Release 0.1.0 shares the first file and does not know the second. It advances the generation
+//! The first release shares `av.NAME` and does not know `aj.NAME`. It advances the generation
 //! by one, so its changes can be told from those in the journal.
 
 use std::sync::atomic::Ordering;

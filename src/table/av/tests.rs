@@ -144,6 +144,38 @@ fn a_reader_agrees_with_a_private_table_however_far_it_lags() {
 }
 
 #[test]
+fn a_reader_is_right_while_others_write() {
+    let name = unique("busy");
+    let [reader, first, second] = [(); 3].map(|()| AvTable::named(&name, false, 0).unwrap());
+    for port in 1..=LARGE {
+        insert(&reader, port);
+    }
+    let churn = |table: &AvTable, ports: [u16; 2]| {
+        for _ in 0..3000 {
+            for index in ports.map(|port| insert(table, port)) {
+                table.remove(index).unwrap();
+            }
+        }
+        ports.map(|port| (port, insert(table, port)))
+    };
+    std::thread::scope(|scope| {
+        let writers = [
+            scope.spawn(|| churn(&first, [9000, 9001])),
+            scope.spawn(|| churn(&second, [9002, 9003])),
+        ];
+        let mut ports = (1..=LARGE).cycle();
+        while writers.iter().any(|writer| !writer.is_finished()) {
+            let port = ports.next().unwrap();
+            assert_eq!(reader.find(peer(port).into()), Some(u64::from(port) - 1));
+        }
+        for (port, index) in writers.into_iter().flat_map(|w| w.join().unwrap()) {
+            assert_eq!(reader.find(peer(port).into()), Some(index));
+            assert_eq!(reader.get(index).unwrap().addr, peer(port));
+        }
+    });
+}
+
+#[test]
 fn a_mark_does_not_wait_for_a_writer_and_goes_with_its_address() {
     let name = unique("mark");
     let [ours, theirs] = [(); 2].map(|()| AvTable::named(&name, false, 0).unwrap());

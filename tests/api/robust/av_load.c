@@ -104,10 +104,10 @@ static void limit_address_space(rlim_t bytes)
 
 /* ---- Another process, which changes the named AV on request ---- */
 
-enum verb_of_helper { RANGE, INSERT, REMOVE, QUIT };
+enum verb_of_helper { RANGE, INSERT, REMOVE, HOLDS, QUIT };
 struct order {
 	enum verb_of_helper verb;
-	size_t first, end;
+	size_t first, end; /* for HOLDS, an index and the number of its address */
 	union address address;
 };
 
@@ -127,6 +127,8 @@ static void helper(struct peer *parent)
 			index = node_insert(&node, &order.address);
 		else if (order.verb == REMOVE)
 			OK(fi_av_remove(node.av, &(fi_addr_t){ order.first }, 1, 0));
+		else if (order.verb == HOLDS)
+			check_holds(node.av, order.first, order.end);
 		peer_put(parent, &index, sizeof index);
 	} while (order.verb != QUIT);
 	node_close(&node);
@@ -417,6 +419,109 @@ TEST(a_private_av_costs_in_proportion)
 		small += cost_of_table(&node, SMALL);
 	CHECK_AT_MOST(cost_of_table(&node, SMALL * TIMES), 12 * small + 50);
 	node_close(&node);
+}
+
+/* ---- The last release ---- */
+
+/* Old and new take turns at random to replace an address, and both must see each result. */
+static void share_with_release(bool release_outlives)
+{
+	enum { N = 3000 };
+	struct peer peers[2];
+	const fi_addr_t *map;
+	uint64_t seed = 1;
+	struct node a, b;
+
+	/* Whoever outlives the others also creates the table. */
+	if (release_outlives) {
+		peers[0] = peer_start(helper, .provider = PROVIDER_RELEASE);
+		ORDER(&peers[0], RANGE);
+	}
+	map = open_named(&a);
+	if (!release_outlives)
+		peers[0] = peer_start(helper, .provider = PROVIDER_RELEASE);
+	peers[1] = peer_start(helper);
+	ORDER(&peers[0], RANGE, .end = N);
+	/* The release does not lengthen the array, so it takes a call here. */
+	check_holds(a.av, 0, 0);
+	check_map(map, N);
+	node_open(&b, OPTS());
+	pair_join(&a, &b);
+	for (size_t n = N; n < N + 150; n++) {
+		union address address = { .in = nth_address(n) };
+		uint64_t choice = next_random(&seed) >> 8;
+		fi_addr_t index = choice / 16 % N;
+
+		ORDER(&peers[choice & 1], REMOVE, .first = index);
+		if (choice & 2) {
+			/* The sender moves there and back, so its messages name another source. */
+			OK(fi_av_remove(a.av, &a.peer, 1, 0));
+			a.peer = ORDER(&peers[choice >> 2 & 1], INSERT, .address = node_name(&b));
+			CHECK_EQ(a.peer, index);
+			check_traffic(&a, &b);
+			ORDER(&peers[choice >> 3 & 1], REMOVE, .first = index);
+			CHECK_EQ(node_insert(&a, &address), index);
+			a.peer = ORDER(&peers[choice & 1], INSERT, .address = node_name(&b));
+		} else {
+			CHECK_EQ(ORDER(&peers[choice >> 2 & 1], INSERT, .address = address), index);
+		}
+		check_holds(a.av, index, n);
+		ORDER(&peers[0], HOLDS, .first = index, .end = n);
+		ORDER(&peers[1], HOLDS, .first = index, .end = n);
+		check_traffic(&a, &b);
+	}
+	ORDER(&peers[1], QUIT);
+	if (!release_outlives)
+		ORDER(&peers[0], QUIT);
+	pair_close(&a, &b);
+	if (release_outlives)
+		ORDER(&peers[0], QUIT);
+	shell("test -z \"$(ls /dev/shm)\"");
+}
+
+TEST(a_named_av_of_the_last_release_is_shared)
+{
+	share_with_release(true);
+}
+
+TEST(a_named_av_is_shared_with_the_last_release)
+{
+	share_with_release(false);
+}
+
+/* It keeps no journal. */
+TEST(a_change_by_the_last_release_costs_transfers_little)
+{
+	struct peer peer = peer_start(helper, .provider = PROVIDER_RELEASE);
+	struct node a, b;
+	long long before;
+
+	open_named(&a);
+	node_open(&b, OPTS());
+	ORDER(&peer, RANGE, .end = 20000);
+	pair_join(&a, &b);
+	check_traffic(&a, &b);
+	before = BYTES_READ();
+	ORDER(&peer, REMOVE, .first = 7);
+	check_traffic(&a, &b);
+	CHECK_AT_MOST(BYTES_READ() - before, 4 * KIB);
+	ORDER(&peer, QUIT);
+	pair_close(&a, &b);
+}
+
+TEST(a_stopped_writer_of_the_last_release_holds_up_no_transfer, .timeout = 30)
+{
+	struct node a, b;
+	struct peer peer;
+
+	open_named(&a);
+	node_open(&b, OPTS());
+	pair_join(&a, &b);
+	peer = peer_start(churner, .provider = PROVIDER_RELEASE);
+	stop_within_a_change(&peer);
+	check_traffic(&a, &b);
+	peer_kill(&peer);
+	pair_close(&a, &b);
 }
 
 /* ---- Memory ---- */
