@@ -65,6 +65,8 @@ void blame(int side, const char *kind, const char *fmt, ...)
 	if (atomic_exchange(&board->run.blamed, true))
 		return;
 	fault->side = side;
+	fault->steps[0] = board->run.seats[0].step;
+	fault->steps[1] = board->run.seats[1].step;
 	snprintf(fault->kind, sizeof fault->kind, "%s", kind);
 	va_start(args, fmt);
 	vsnprintf(fault->text, sizeof fault->text, fmt, args);

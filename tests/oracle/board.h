@@ -11,7 +11,7 @@ enum provider { C, OURS, RELEASE, PROVIDERS };
 /* What went wrong. Findings are counted by `kind`. */
 struct fault {
 	char kind[32], text[400];
-	int side;
+	int side, steps[2];
 };
 
 struct seat {

@@ -119,6 +119,7 @@ static void note_program(const struct program *program)
 		NOTE("fi_cq_sread", script->waiting == SREAD);
 		NOTE("FI_WAIT_FD", script->waiting == WAIT_FD);
 	}
+	NOTE("target leaves", program->deserted);
 	NOTE("RDM", program->type == FI_EP_RDM);
 	NOTE("MSG", program->type == FI_EP_MSG);
 	NOTE("both directions", sends[0] && sends[1]);

@@ -330,6 +330,33 @@ static void parting_round(int from)
 		add(!from, WAIT_SHUTDOWN, 0);
 }
 
+/* The target leaves while transfers are under way. Each must still end, in success or in error. */
+static void deserted_round(int from)
+{
+	struct shape shape = pick_shape(from);
+	int first;
+
+	shape.unsettled = shape.count;
+	if (shape.count > 1 && !shape.total && chance(30))
+		shape.blocker = ONE_OF(MIB, 4 * MIB);
+	first = open_round(&shape);
+	post_transfers(first, program->op_count, 0);
+	at_phase(from, ANNOUNCE, POSTED);
+	if (chance(50))
+		add(from, NAP, GONE);
+	wait_entries(first, program->op_count);
+	if (program->type == FI_EP_MSG)
+		add(from, WAIT_SHUTDOWN, 0);
+	add(from, AWAIT, GONE);
+
+	if (chance(50))
+		at_phase(!from, NAP, POSTED);
+	at_phase(!from, AWAIT, POSTED);
+	if (chance(50))
+		at_phase(!from, DAWDLE, COMPLETED);
+	program->deserted = true;
+}
+
 static void pick_endpoint(struct script *script)
 {
 	script->waiting = ONE_OF(POLLING, POLLING, POLLING, POLLING, SREAD, WAIT_FD);
@@ -356,6 +383,7 @@ void generate(struct program *out, uint64_t seed)
 	program = out;
 	program->seed = seed;
 	program->op_count = round_base = 0;
+	program->deserted = false;
 	program->type = chance(65) ? FI_EP_RDM : FI_EP_MSG;
 	program->settings = chance(70) ? DEFAULTS :
 		ONE_OF(BUDGET_64K, BUDGET_64K, BUDGET_1M, SAVED_16K, SHORT_LINGER, SHORT_LINGER);
@@ -374,6 +402,8 @@ void generate(struct program *out, uint64_t seed)
 	}
 	if (parting)
 		parting_round(from);
+	else if (is_connected() && chance(15))
+		deserted_round(from);
 	add(0, LEAVE, 0);
 	add(1, LEAVE, 0);
 }

@@ -32,7 +32,7 @@ static void judge_transmit(int index, const struct fi_cq_tagged_entry *entry)
 {
 	const struct op *op = op_at(index);
 
-	if (!op->entry || !me.ops[index].posted || me.ops[index].has_entry)
+	if (!op->entry || !me.ops[index].posted || me.ops[index].has_entry || me.ops[index].error)
 		FAULT("entry", "#%d has an entry that is not due", index);
 	expect_field(index, "flags", entry->flags & KINDS,
 		     family_of(op) | (is_message(op) ? FI_SEND : fetches(op) ? FI_READ : FI_WRITE));
@@ -41,7 +41,8 @@ static void judge_transmit(int index, const struct fi_cq_tagged_entry *entry)
 	me.ops[index].has_entry = true;
 	/* A transfer without an entry is known to have completed from the entry of a later one. */
 	for (int i = op->first; i <= index; i++) {
-		if ((op_at(i)->entry && i != index) || board->run.completed[i] || (fetches(op_at(i)) && !fetches(op)))
+		if ((op_at(i)->entry && i != index) || board->run.completed[i] || me.ops[i].error ||
+		    (fetches(op_at(i)) && !fetches(op)))
 			continue;
 		if (fetches(op_at(i)))
 			check_fetched(i);
@@ -116,12 +117,14 @@ static void judge_error(int index, int error)
 		me.ops[index].peeking = false;
 		return;
 	}
-	if (!me.other->leaving || (index >= 0 && op_at(index)->from == me.index && !op_at(index)->unsettled))
+	if (!me.other->leaving)
 		FAULT("error", "#%d failed: %s", index, fi_strerror(error));
-	if (index >= 0) {
-		me.ops[index].error = error;
-		me.ops[index].peeking = false;
-	}
+	if (index < 0)
+		return;
+	if (op_at(index)->take != MULTI && (me.ops[index].has_entry || me.ops[index].arrived || me.ops[index].error))
+		FAULT("entry", "#%d ended twice, the second time with: %s", index, fi_strerror(error));
+	me.ops[index].error = error;
+	me.ops[index].peeking = false;
 }
 
 static int index_of(const void *context)

@@ -147,6 +147,17 @@ static bool has_crashed(const struct seat *seat)
 	return seat->mark == GONE && !seat->gave_up && (seat->status || !seat->finished);
 }
 
+static void blame_crash(int side)
+{
+	const struct seat *seat = &board->run.seats[side];
+	int status = seat->status;
+
+	/* Whatever the other process made of it, the crash is the cause. */
+	board->run.blamed = false;
+	blame(side, seat->finished ? "crash-at-exit" : "crash", "the process ended with %s %d",
+	      WIFSIGNALED(status) ? "signal" : "status", WTERMSIG(status) ?: WEXITSTATUS(status));
+}
+
 static bool is_idle(const struct seat *seat, unsigned turns)
 {
 	return seat->mark == GONE || idle_turns(seat) >= turns;
@@ -161,16 +172,10 @@ static void watch(bool patient, struct report *report)
 		bool ended = seats[0].reaped && seats[1].reaped;
 
 		for (int side = 0; side < 2 && !board->run.cancelled; side++) {
-			int status;
-
-			if (!has_crashed(&seats[side]))
-				continue;
-			status = seats[side].status;
-			/* Whatever the other process made of it, the crash is the cause. */
-			board->run.blamed = false;
-			blame(side, seats[side].finished ? "crash-at-exit" : "crash", "the process ended with %s %d",
-			      WIFSIGNALED(status) ? "signal" : "status", WTERMSIG(status) ?: WEXITSTATUS(status));
-			report->crashed = true;
+			if (has_crashed(&seats[side])) {
+				blame_crash(side);
+				report->crashed = true;
+			}
 		}
 		if (ended)
 			return;
@@ -178,7 +183,8 @@ static void watch(bool patient, struct report *report)
 		pulse = board->run.pulse;
 		if (ticks >= BLOCKED_TICKS)
 			blame(is_idle(&seats[0], turns), "blocked", "a call does not return");
-		if (is_idle(&seats[0], turns) && is_idle(&seats[1], turns) && (seats[0].mark != GONE || seats[1].mark != GONE))
+		if (is_idle(&seats[0], turns) && is_idle(&seats[1], turns) &&
+		    (seats[0].mark != GONE || seats[1].mark != GONE))
 			blame_hang();
 		if (board->run.faulted && !atomic_exchange(&board->run.cancelled, true))
 			wake_servers();
@@ -195,8 +201,8 @@ static void write_report(struct report *report, const char *log)
 	report->fault = board->run.fault;
 	fprintf(out, "    %c: %s\n", "AB"[report->fault.side], report->fault.text);
 	for (int side = 0; side < 2; side++) {
-		fprintf(out, "    %c was at step %d, ", "AB"[side], board->run.seats[side].step);
-		describe_step(out, &board->program, side, board->run.seats[side].step);
+		fprintf(out, "    %c was at step %d, ", "AB"[side], report->fault.steps[side]);
+		describe_step(out, &board->program, side, report->fault.steps[side]);
 		fputc('\n', out);
 	}
 	for (size_t len; *log; log += len + !!log[len]) {

@@ -16,7 +16,7 @@
 #define MAX_FINDINGS 20000
 
 static const char *const names[PROVIDERS] = { "C", "ours", "release" };
-static uint64_t first_seed = 1, program_count = 1;
+static uint64_t first_seed = 1, program_count = 1, repeats = 1;
 static bool verbose, alone;
 static char *expected[32]; /* kinds of fault that the run must find */
 static size_t expected_count;
@@ -139,8 +139,8 @@ static void try_program(uint64_t seed)
 static void work(void)
 {
 	launch_init();
-	for (uint64_t n; !has_found_all() && (n = totals->next++) < program_count;)
-		try_program(first_seed + n);
+	for (uint64_t n; !has_found_all() && (n = totals->next++) < program_count * repeats;)
+		try_program(first_seed + n / repeats);
 	_exit(0);
 }
 
@@ -231,7 +231,7 @@ int main(int argc, char **argv)
 	Dl_info host;
 	int status;
 
-	for (int option; (option = getopt(argc, argv, "ae:j:n:o:pr:s:v")) != -1;) {
+	for (int option; (option = getopt(argc, argv, "ae:j:n:o:pr:s:t:v")) != -1;) {
 		switch (option) {
 		case 'a': alone = true; break;
 		case 'e': expected[expected_count++ % COUNT(expected)] = optarg; break;
@@ -241,6 +241,7 @@ int main(int argc, char **argv)
 		case 'p': print = true; break;
 		case 'r': libraries[RELEASE] = resolve(optarg); break;
 		case 's': first_seed = number(optarg); break;
+		case 't': repeats = number(optarg); break;
 		case 'v': verbose = true; break;
 		default: return 2;
 		}
@@ -260,7 +261,7 @@ int main(int argc, char **argv)
 	totals = map_shared(sizeof *totals);
 	coverage_init();
 	make_patterns();
-	for (uint64_t i = 0; i < jobs && i < program_count; i++) {
+	for (uint64_t i = 0; i < jobs && i < program_count * repeats; i++) {
 		pid_t pid = fork();
 
 		if (pid < 0)

@@ -118,6 +118,7 @@ struct program {
 	enum fi_ep_type type;
 	enum settings settings;
 	bool extended; /* beyond what the C provider offers, so it has no verdict */
+	bool deserted; /* the target of the last transfers leaves without waiting for them */
 	bool auto_progress, asks_for_order;
 	enum fi_threading threading;
 	int op_count;

@@ -109,7 +109,7 @@ static void perform(const struct step *step)
 		receive(arg);
 		break;
 	case WAIT_ENTRY:
-		UNTIL(me.ops[arg].has_entry);
+		UNTIL(me.ops[arg].has_entry || me.ops[arg].error);
 		break;
 	case TRY_ENTRY:
 		UNTIL(me.ops[arg].has_entry || idle_turns(me.seat) >= STUCK_TURNS);
