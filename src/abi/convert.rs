@@ -19,10 +19,11 @@ use crate::sys::FI_VERSION;
 /// for the `unsafe` block around each.
 ///
 /// A cancelled thread ends on entering a slot that is `#[cancellable]`, which suits calls that a
-/// program may repeat for ever. The body of a `#[blocking]` one gives a call for `guard::block`.
+/// program may repeat for ever. Even asking would slow down a `#[hot]` one, which so asks only now
+/// and then, and when it gives `FI_EAGAIN`. A `#[blocking]` body gives a call for `guard::block`.
 macro_rules! operations {
     ($name:ident: $table:ident {
-        $($(#[$kind:ident])? fn $slot:ident($($arg:tt: $type:ty),* $(,)?) -> $result:ty $body:block)*
+        $($(#[$kind:ident $(($object:ty))?])? fn $slot:ident($($arg:tt: $type:ty),* $(,)?) -> $result:ty $body:block)*
         $(let $field:ident = $value:expr;)*
     }) => {
         pub static $name: $table = $table {
@@ -30,7 +31,7 @@ macro_rules! operations {
             $($slot: {
                 #[allow(unused_unsafe)]
                 unsafe extern "C-unwind" fn guarded($($arg: $type),*) -> $result {
-                    $crate::abi::convert::operations!(@run $($kind)? $body)
+                    $crate::abi::convert::operations!(@run $($kind $(($object))?)? [$($arg)*] $body)
                 }
                 // SAFETY: both pass arguments alike, and only the application calls it.
                 unsafe {
@@ -43,19 +44,33 @@ macro_rules! operations {
             $($field: $value,)*
         };
     };
-    (@run $body:block) => {
+    (@run $args:tt $body:block) => {
         $crate::abi::guard::status(|| {
             // SAFETY: the application keeps to the call's man page.
             let result: $crate::error::Result<_> = unsafe { $body };
             result.map($crate::abi::convert::Success::status)
         })
     };
-    (@run cancellable $body:block) => {{
+    (@run cancellable $args:tt $body:block) => {{
         // SAFETY: this is the entry point's own frame, and it owns nothing yet.
         unsafe { $crate::os::process::cancel::point() };
-        $crate::abi::convert::operations!(@run $body)
+        $crate::abi::convert::operations!(@run $args $body)
     }};
-    (@run blocking $body:block) => {{
+    (@run hot($object:ty) [$handle:ident $($rest:tt)*] $body:block) => {{
+        // SAFETY: the handle is open. This is the entry point's own frame, and it owns nothing.
+        unsafe {
+            if $crate::abi::handle::is_sampled::<$object>($handle) {
+                $crate::os::process::cancel::point();
+            }
+        }
+        let status = $crate::abi::convert::operations!(@run [] $body);
+        if status == <isize as $crate::abi::guard::Status>::from_errno($crate::error::Errno::AGAIN) {
+            // SAFETY: as above. The call has had no effect that the application could miss.
+            unsafe { $crate::os::process::cancel::point() };
+        }
+        status
+    }};
+    (@run blocking $args:tt $body:block) => {{
         // SAFETY: this is the entry point's own frame, and the application keeps to the man page.
         let result = unsafe { $crate::abi::guard::block(|| $body) };
         result.map_or_else($crate::abi::guard::Status::from_errno, $crate::abi::convert::Success::status)

@@ -123,12 +123,12 @@ fn insertable(sender: Addr, domain: &Info) -> SocketAddr {
 }
 
 operations!(OPS: fi_ops_cq {
-    #[cancellable]
+    #[hot(Cq)]
     fn read(cq: *mut fid_cq, buffer: *mut c_void, count: usize) -> isize {
         let cq = object::<Cq>(cq);
         cq.read(count, storing(cq, buffer, count, null_mut())?)
     }
-    #[cancellable]
+    #[hot(Cq)]
     fn readfrom(cq: *mut fid_cq, buffer: *mut c_void, count: usize, sources: *mut fi_addr_t) -> isize {
         let cq = object::<Cq>(cq);
         cq.read(count, storing(cq, buffer, count, sources)?)

@@ -8,6 +8,7 @@ use std::cell::UnsafeCell;
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering};
 
 use super::guard;
 use crate::error::{Errno, Result};
@@ -20,6 +21,8 @@ struct Handle<T: Exposed> {
     head: UnsafeCell<T::Head>,
     object: Arc<T>,
     origin: Origin,
+    /// Counts down to the next call that is sampled.
+    countdown: AtomicU8,
 }
 
 /// An object that has handles, and what it does for the calls that all objects have.
@@ -142,6 +145,7 @@ pub unsafe fn open<T: Exposed>(
         head,
         object,
         origin,
+        countdown: AtomicU8::new(0),
     }))
     .cast();
     // SAFETY: it is not null.
@@ -155,6 +159,20 @@ pub unsafe fn open<T: Exposed>(
 pub unsafe fn object<'a, T: Exposed>(handle: *mut impl Sized) -> &'a Arc<T> {
     // SAFETY: an open handle is a `Handle`, and nothing writes to this field.
     unsafe { &(*handle.cast::<Handle<T>>()).object }
+}
+
+/// True for one call in 31. That is prime, so that threads which take turns all get theirs.
+///
+/// # Safety
+/// `handle` is open.
+#[inline(always)]
+pub unsafe fn is_sampled<T: Exposed>(handle: *mut impl Sized) -> bool {
+    // SAFETY: an open handle is a `Handle`.
+    let countdown = unsafe { &(*handle.cast::<Handle<T>>()).countdown };
+    // A count that threads lose now and then does no harm.
+    let left = countdown.load(Ordering::Relaxed).checked_sub(1);
+    countdown.store(left.unwrap_or(30), Ordering::Relaxed);
+    left.is_none()
 }
 
 /// The object behind a handle that the application has passed as an argument.

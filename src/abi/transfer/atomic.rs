@@ -226,33 +226,33 @@ unsafe fn valid(ep: Ep, family: Family, datatype: u32, op: u32, count: *mut usiz
 }
 
 operations!(ATOMIC_OPS: fi_ops_atomic {
-    #[cancellable]
+    #[hot(Endpoint)]
     fn write(ep: Ep, buf: Buf, count: usize, _: Ptr, addr: u64, at: u64, key: u64, ty: u32, op: u32, context: Ptr) -> isize {
         simple(ep, &ioc(buf, count), Extra::None, (addr, at, key, ty, op), context, PLAIN)
     }
-    #[cancellable]
+    #[hot(Endpoint)]
     fn writev(
         ep: Ep, iov: *const fi_ioc, _: *mut Ptr, count: usize, addr: u64, at: u64, key: u64, ty: u32, op: u32,
         context: Ptr,
     ) -> isize {
         simple(ep, iocs(iov, count)?, Extra::None, (addr, at, key, ty, op), context, PLAIN)
     }
-    #[cancellable]
+    #[hot(Endpoint)]
     fn writemsg(ep: Ep, atomic: *const fi_msg_atomic, flags: u64) -> isize {
         msg(object(ep), get(atomic)?, Extra::None, How::Given(flags))
     }
-    #[cancellable]
+    #[hot(Endpoint)]
     fn inject(ep: Ep, buf: Buf, count: usize, addr: u64, at: u64, key: u64, ty: u32, op: u32) -> isize {
         simple(ep, &ioc(buf, count), Extra::None, (addr, at, key, ty, op), std::ptr::null_mut(), INJECT)
     }
-    #[cancellable]
+    #[hot(Endpoint)]
     fn readwrite(
         ep: Ep, buf: Buf, count: usize, _: Ptr, result: Ptr, _: Ptr, addr: u64, at: u64, key: u64, ty: u32, op: u32,
         context: Ptr,
     ) -> isize {
         simple(ep, &ioc(buf, count), Extra::Fetch(&ioc(result, count)), (addr, at, key, ty, op), context, PLAIN)
     }
-    #[cancellable]
+    #[hot(Endpoint)]
     fn readwritev(
         ep: Ep, iov: *const fi_ioc, _: *mut Ptr, count: usize, results: *mut fi_ioc, _: *mut Ptr, result_count: usize,
         addr: u64, at: u64, key: u64, ty: u32, op: u32, context: Ptr,
@@ -260,13 +260,13 @@ operations!(ATOMIC_OPS: fi_ops_atomic {
         let operands = if iov.is_null() && op == FI_ATOMIC_READ { &[] } else { iocs(iov, count)? };
         simple(ep, operands, Extra::Fetch(iocs(results, result_count)?), (addr, at, key, ty, op), context, PLAIN)
     }
-    #[cancellable]
+    #[hot(Endpoint)]
     fn readwritemsg(
         ep: Ep, atomic: *const fi_msg_atomic, results: *mut fi_ioc, _: *mut Ptr, result_count: usize, flags: u64,
     ) -> isize {
         msg(object(ep), get(atomic)?, Extra::Fetch(iocs(results, result_count)?), How::Given(flags))
     }
-    #[cancellable]
+    #[hot(Endpoint)]
     fn compwrite(
         ep: Ep, buf: Buf, count: usize, _: Ptr, compare: Buf, _: Ptr, result: Ptr, _: Ptr, addr: u64, at: u64, key: u64,
         ty: u32, op: u32, context: Ptr,
@@ -274,7 +274,7 @@ operations!(ATOMIC_OPS: fi_ops_atomic {
         let (compare, result) = (ioc(compare, count), ioc(result, count));
         simple(ep, &ioc(buf, count), Extra::Compare(&compare, &result), (addr, at, key, ty, op), context, PLAIN)
     }
-    #[cancellable]
+    #[hot(Endpoint)]
     fn compwritev(
         ep: Ep, iov: *const fi_ioc, _: *mut Ptr, count: usize, compares: *const fi_ioc, _: *mut Ptr,
         compare_count: usize, results: *mut fi_ioc, _: *mut Ptr, result_count: usize, addr: u64, at: u64, key: u64,
@@ -283,7 +283,7 @@ operations!(ATOMIC_OPS: fi_ops_atomic {
         let extra = Extra::Compare(iocs(compares, compare_count)?, iocs(results, result_count)?);
         simple(ep, iocs(iov, count)?, extra, (addr, at, key, ty, op), context, PLAIN)
     }
-    #[cancellable]
+    #[hot(Endpoint)]
     fn compwritemsg(
         ep: Ep, atomic: *const fi_msg_atomic, compares: *const fi_ioc, _: *mut Ptr, compare_count: usize,
         results: *mut fi_ioc, _: *mut Ptr, result_count: usize, flags: u64,

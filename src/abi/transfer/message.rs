@@ -151,27 +151,27 @@ operations!(MSG_OPS: fi_ops_msg {
     fn recvmsg(ep: Ep, message: *const fi_msg, flags: u64) -> isize {
         msg(object(ep), get(message)?, true, How::Given(flags))
     }
-    #[cancellable]
+    #[hot(Endpoint)]
     fn send(ep: Ep, buf: Buf, len: usize, _: Ptr, addr: u64, context: Ptr) -> isize {
         send(object(ep), &[one(buf, len)], None, Common { addr, context, data: 0 }, PLAIN)
     }
-    #[cancellable]
+    #[hot(Endpoint)]
     fn sendv(ep: Ep, iov: *const iovec, _: *mut Ptr, count: usize, addr: u64, context: Ptr) -> isize {
         send(object(ep), array(iov, count, IOV_LIMIT)?, None, Common { addr, context, data: 0 }, PLAIN)
     }
-    #[cancellable]
+    #[hot(Endpoint)]
     fn sendmsg(ep: Ep, message: *const fi_msg, flags: u64) -> isize {
         msg(object(ep), get(message)?, false, How::Given(flags))
     }
-    #[cancellable]
+    #[hot(Endpoint)]
     fn senddata(ep: Ep, buf: Buf, len: usize, _: Ptr, data: u64, addr: u64, context: Ptr) -> isize {
         send(object(ep), &[one(buf, len)], None, Common { addr, context, data }, WITH_DATA)
     }
-    #[cancellable]
+    #[hot(Endpoint)]
     fn inject(ep: Ep, buf: Buf, len: usize, addr: u64) -> isize {
         send(object(ep), &[one(buf, len)], None, Common::injected(addr, 0), INJECT)
     }
-    #[cancellable]
+    #[hot(Endpoint)]
     fn injectdata(ep: Ep, buf: Buf, len: usize, data: u64, addr: u64) -> isize {
         send(object(ep), &[one(buf, len)], None, Common::injected(addr, data), INJECT_WITH_DATA)
     }
@@ -189,27 +189,27 @@ operations!(TAGGED_OPS: fi_ops_tagged {
     fn recvmsg(ep: Ep, message: *const fi_msg_tagged, flags: u64) -> isize {
         tagged(object(ep), get(message)?, true, How::Given(flags))
     }
-    #[cancellable]
+    #[hot(Endpoint)]
     fn send(ep: Ep, buf: Buf, len: usize, _: Ptr, addr: u64, tag: u64, context: Ptr) -> isize {
         send(object(ep), &[one(buf, len)], Some(tag), Common { addr, context, data: 0 }, PLAIN)
     }
-    #[cancellable]
+    #[hot(Endpoint)]
     fn sendv(ep: Ep, iov: *const iovec, _: *mut Ptr, count: usize, addr: u64, tag: u64, context: Ptr) -> isize {
         send(object(ep), array(iov, count, IOV_LIMIT)?, Some(tag), Common { addr, context, data: 0 }, PLAIN)
     }
-    #[cancellable]
+    #[hot(Endpoint)]
     fn sendmsg(ep: Ep, message: *const fi_msg_tagged, flags: u64) -> isize {
         tagged(object(ep), get(message)?, false, How::Given(flags))
     }
-    #[cancellable]
+    #[hot(Endpoint)]
     fn senddata(ep: Ep, buf: Buf, len: usize, _: Ptr, data: u64, addr: u64, tag: u64, context: Ptr) -> isize {
         send(object(ep), &[one(buf, len)], Some(tag), Common { addr, context, data }, WITH_DATA)
     }
-    #[cancellable]
+    #[hot(Endpoint)]
     fn inject(ep: Ep, buf: Buf, len: usize, addr: u64, tag: u64) -> isize {
         send(object(ep), &[one(buf, len)], Some(tag), Common::injected(addr, 0), INJECT)
     }
-    #[cancellable]
+    #[hot(Endpoint)]
     fn injectdata(ep: Ep, buf: Buf, len: usize, data: u64, addr: u64, tag: u64) -> isize {
         send(object(ep), &[one(buf, len)], Some(tag), Common::injected(addr, data), INJECT_WITH_DATA)
     }

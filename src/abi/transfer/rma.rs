@@ -111,39 +111,39 @@ pub(super) unsafe fn msg(
 }
 
 operations!(RMA_OPS: fi_ops_rma {
-    #[cancellable]
+    #[hot(Endpoint)]
     fn read(ep: Ep, buf: Ptr, len: usize, _: Ptr, addr: u64, at: u64, key: u64, context: Ptr) -> isize {
         simple(ep, true, &[one(buf, len)], (at, key), Common { addr, context, data: 0 }, PLAIN)
     }
-    #[cancellable]
+    #[hot(Endpoint)]
     fn readv(ep: Ep, iov: *const iovec, _: *mut Ptr, count: usize, addr: u64, at: u64, key: u64, context: Ptr) -> isize {
         simple(ep, true, array(iov, count, IOV_LIMIT)?, (at, key), Common { addr, context, data: 0 }, PLAIN)
     }
-    #[cancellable]
+    #[hot(Endpoint)]
     fn readmsg(ep: Ep, rma: *const fi_msg_rma, flags: u64) -> isize {
         msg(object(ep), get(rma)?, true, How::Given(flags))
     }
-    #[cancellable]
+    #[hot(Endpoint)]
     fn write(ep: Ep, buf: Buf, len: usize, _: Ptr, addr: u64, at: u64, key: u64, context: Ptr) -> isize {
         simple(ep, false, &[one(buf, len)], (at, key), Common { addr, context, data: 0 }, PLAIN)
     }
-    #[cancellable]
+    #[hot(Endpoint)]
     fn writev(ep: Ep, iov: *const iovec, _: *mut Ptr, count: usize, addr: u64, at: u64, key: u64, context: Ptr) -> isize {
         simple(ep, false, array(iov, count, IOV_LIMIT)?, (at, key), Common { addr, context, data: 0 }, PLAIN)
     }
-    #[cancellable]
+    #[hot(Endpoint)]
     fn writemsg(ep: Ep, rma: *const fi_msg_rma, flags: u64) -> isize {
         msg(object(ep), get(rma)?, false, How::Given(flags))
     }
-    #[cancellable]
+    #[hot(Endpoint)]
     fn writedata(ep: Ep, buf: Buf, len: usize, _: Ptr, data: u64, addr: u64, at: u64, key: u64, context: Ptr) -> isize {
         simple(ep, false, &[one(buf, len)], (at, key), Common { addr, context, data }, WITH_DATA)
     }
-    #[cancellable]
+    #[hot(Endpoint)]
     fn inject(ep: Ep, buf: Buf, len: usize, addr: u64, at: u64, key: u64) -> isize {
         simple(ep, false, &[one(buf, len)], (at, key), Common::injected(addr, 0), INJECT)
     }
-    #[cancellable]
+    #[hot(Endpoint)]
     fn injectdata(ep: Ep, buf: Buf, len: usize, data: u64, addr: u64, at: u64, key: u64) -> isize {
         simple(ep, false, &[one(buf, len)], (at, key), Common::injected(addr, data), INJECT_WITH_DATA)
     }

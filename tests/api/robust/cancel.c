@@ -168,6 +168,36 @@ TEST_BOTH(a_stream_loses_and_repeats_nothing, .timeout = 60)
 	pair_close(&a, &b);
 }
 
+static void inject_a_few(void)
+{
+	OK(pthread_cancel(pthread_self()));
+	for (int i = 0; i < 40; i++)
+		OK(fi_inject(a.ep, &sent, sizeof sent, a.peer));
+	FAIL("the thread lives on");
+}
+
+static void read_a_few(void)
+{
+	OK(pthread_cancel(pthread_self()));
+	for (int i = 0; i < 40; i++)
+		CHECK_EQ(fi_cq_read(a.txcq, &entry, 1), 1);
+	FAIL("the thread lives on");
+}
+
+TEST(a_thread_whose_calls_all_succeed, .timeout = 30)
+{
+	pair_open(&a, &b, OPTS());
+	ping(&a, &b);
+	for (int i = 0; i < 40; i++)
+		post(&a, SEND, &sent, sizeof sent);
+	post(&a, TSEND, &sent, sizeof sent, .form = BY_INJECT, .tag = 1);
+	post(&b, TRECV, &got, sizeof got, .tag = 1);
+	expect(b.rxcq, &got);
+	join(start(inject_a_few));
+	join(start(read_a_few));
+	pair_close(&a, &b);
+}
+
 static struct fi_info *info;
 
 /* None of these calls ends the thread, though each reaches a cancellation point of libc. */
