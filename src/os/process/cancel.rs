@@ -29,20 +29,31 @@ unsafe extern "C-unwind" {
     fn pthread_testcancel();
 }
 
+/// Puts any request off for as long as it lives, and holds the state from before.
+struct PutOff(c_int);
+
+impl PutOff {
+    #[inline]
+    fn new() -> Self {
+        let mut before = 0;
+        // SAFETY: the call writes one `int`.
+        unsafe { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &mut before) };
+        Self(before)
+    }
+}
+
+impl Drop for PutOff {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: it is a state that libc gave. A deferred request does not act here.
+        unsafe { pthread_setcancelstate(self.0, &mut 0) };
+    }
+}
+
 /// Runs `body` with any request put off. Calls into libfabric or the application need this.
 #[inline]
 pub fn put_off<T>(body: impl FnOnce() -> T) -> T {
-    struct Restore(c_int);
-    impl Drop for Restore {
-        #[inline]
-        fn drop(&mut self) {
-            // SAFETY: it is a state that libc gave. A deferred request does not act here.
-            unsafe { pthread_setcancelstate(self.0, &mut 0) };
-        }
-    }
-    let mut restore = Restore(0);
-    // SAFETY: the call writes one `int`.
-    unsafe { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &mut restore.0) };
+    let _off = PutOff::new();
     body()
 }
 
@@ -93,8 +104,10 @@ macro_rules! cancellation_points {
                 #[link_name = concat!("__real_", stringify!($name))]
                 fn real(first: usize, ...) -> usize;
             }
+            // A closure could be compiled into another object file, where the name is not weak.
+            let _off = PutOff::new();
             // SAFETY: the arguments and the result travel in registers, and surplus ones are ignored.
-            put_off(|| unsafe { real(a, b, c, d, e, f) })
+            unsafe { real(a, b, c, d, e, f) }
         }
     )*};
 }
