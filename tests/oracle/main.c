@@ -85,6 +85,17 @@ static bool has_found_all(void)
 	return expected_count;
 }
 
+/* Tells a reader that ours may only have provoked a fault of the release. It stays a finding. */
+static void compare_with_c(enum provider a, enum provider b, const struct fault *fault)
+{
+	struct report report;
+
+	a = a == OURS ? C : a;
+	b = b == OURS ? C : b;
+	if (!run(a, b, &report) && !strcmp(report.fault.kind, fault->kind))
+		tell("likewise", a, b, &report);
+}
+
 /* Ours runs once on each pairing: a single failure counts. */
 static bool holds(enum provider a, enum provider b)
 {
@@ -108,6 +119,8 @@ static bool holds(enum provider a, enum provider b)
 		strcpy(totals->findings[index].kind, report.fault.kind);
 	}
 	tell(expected_count ? "found" : "FAIL", a, b, &report);
+	if ((a == RELEASE || b == RELEASE) && !board->program.extended)
+		compare_with_c(a, b, &report.fault);
 	return false;
 }
 
