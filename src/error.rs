@@ -45,6 +45,7 @@ impl Errno {
     pub const TRUNC: Self = Self(265);
     pub const NOKEY: Self = Self(266);
     pub const NOAV: Self = Self(267);
+    pub const OVERRUN: Self = Self(268);
     pub const FIREWALLADDR: Self = Self(271);
 
     fn describe(self) -> String {

@@ -13,6 +13,7 @@ pub mod os;
 pub mod proto;
 pub mod queue;
 pub mod settings;
+pub mod slab;
 pub mod sys;
 pub mod table;
 pub mod wire;

@@ -29,8 +29,8 @@ pub struct Tuning {
     pub nodelay: bool,
     /// How long a host may stay silent before it counts as gone.
     pub keepalive: Option<Duration>,
-    /// Ask the peer's host at once whether it still knows the connection.
-    pub probing: bool,
+    /// The code point that its packets carry.
+    pub dscp: Option<u8>,
 }
 
 /// How the bytes that a stream has accepted are getting on.
@@ -46,7 +46,12 @@ pub enum Transit {
 pub trait Net: Send + Sync {
     fn now(&self) -> Time;
     /// Starts to connect. Until that ends, sending would block; afterwards it gives the outcome.
-    fn dial(&self, from: Option<SocketAddr>, to: SocketAddr) -> io::Result<Box<dyn Stream>>;
+    fn dial(
+        &self,
+        from: Option<SocketAddr>,
+        to: SocketAddr,
+        tuning: Tuning,
+    ) -> io::Result<Box<dyn Stream>>;
     /// Starts to announce a socket.
     fn watch(&self, socket: i32, token: u64) -> io::Result<()>;
     fn unwatch(&self, socket: i32);
@@ -68,7 +73,14 @@ pub trait Stream: Socket {
     fn recv(&mut self, into: Scatter<'_>) -> io::Result<usize>;
     /// Bytes that have arrived and have not been read.
     fn unread(&self) -> usize;
-    fn tune(&mut self, tuning: Tuning);
+    /// Bytes that it has accepted and that have not left this host.
+    fn unsent(&self) -> usize;
+    /// Only the first call counts, so the application's own options survive later ones.
+    fn tune(&self, tuning: Tuning);
+    /// While it is on, the peer's host is asked each second whether it still knows the connection.
+    fn set_probing(&mut self, probing: bool);
+    /// For a stream that is about to close with bytes unsent, which any input would make it drop.
+    fn ignore_input(&mut self);
     /// Ends this direction after what has been sent.
     fn finish(&mut self);
     fn transit(&self) -> Transit;

@@ -56,6 +56,7 @@ unsafe fn register(
     domain: *mut fid,
     iov: &[iovec],
     [access, key, flags]: [u64; 3],
+    auth_key: Option<&[u8]>,
     out: *mut *mut fid_mr,
     context: *mut c_void,
 ) -> Result<()> {
@@ -80,6 +81,7 @@ unsafe fn register(
                 access,
                 key,
                 flags,
+                auth_key,
             )
         };
         // Transfers need no descriptor, but some programs take a null one for a failure.
@@ -97,23 +99,24 @@ operations!(OPS: fi_ops_mr {
         domain: *mut fid, buf: *const c_void, len: usize, access: u64, _: u64, key: u64, flags: u64,
         out: *mut *mut fid_mr, context: *mut c_void,
     ) -> c_int {
-        register(domain, &[iovec { iov_base: buf.cast_mut(), iov_len: len }], [access, key, flags], out, context)
+        register(domain, &[iovec { iov_base: buf.cast_mut(), iov_len: len }], [access, key, flags], None, out, context)
     }
     fn regv(
         domain: *mut fid, iov: *const iovec, count: usize, access: u64, _: u64, key: u64, flags: u64,
         out: *mut *mut fid_mr, context: *mut c_void,
     ) -> c_int {
-        register(domain, array(iov, count, 1)?, [access, key, flags], out, context)
+        register(domain, array(iov, count, 1)?, [access, key, flags], None, out, context)
     }
     fn regattr(domain: *mut fid, attr: *const fi_mr_attr, flags: u64, out: *mut *mut fid_mr) -> c_int {
         // Field by field, since older programs have a shorter structure.
         let iov = array(get(attr.cast::<*const iovec>())?, (*attr).iov_count, 1)?;
         let owner = check::<Domain>(domain)?;
-        // Any peer of the domain could reach the region, so a key of its own would protect nothing.
+        let mut auth_key = None;
         if owner.fabric.api_version >= FI_VERSION(1, 5) && (*attr).auth_key_size != 0 {
-            let key = array((*attr).auth_key, (*attr).auth_key_size, AuthKey::MAX_SIZE)?;
-            owner.has_key(key).then_some(()).ok_or(Errno::INVAL)?;
+            // Without the extensions no peer can prove one.
+            owner.fabric.settings.extensions.then_some(()).ok_or(Errno::INVAL)?;
+            auth_key = Some(array((*attr).auth_key, (*attr).auth_key_size, AuthKey::MAX_SIZE)?);
         }
-        register(domain, iov, [(*attr).access, (*attr).requested_key, flags], out, (*attr).context)
+        register(domain, iov, [(*attr).access, (*attr).requested_key, flags], auth_key, out, (*attr).context)
     }
 });

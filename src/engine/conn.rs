@@ -1,19 +1,21 @@
-//! A connection from its handshake on: moving bytes, noticing failure, lingering and closing.
+//! A connection from its handshake on: moving bytes, noticing failure, and its end.
 
 use std::time::Duration;
-
-use slab::Slab;
 
 use super::core::{Core, Token};
 use super::dial::Dial;
 use super::post::Burst;
+use super::timer::{ConnTimer, Timer};
 use crate::addr::Addr;
-use crate::error::Errno;
-use crate::net::{Event, Stream, Time, Transit, Tuning, Watched};
+use crate::error::{Errno, Result};
+use crate::mem::heap;
+use crate::net::{Event, Stream, Time, Transit, Watched};
 use crate::proto::{Fault, Flow, Link, LinkId, Links};
+use crate::slab::Slab;
 
-/// Nothing announces that the peer has acknowledged everything, so a lingering connection looks.
-const LINGER_PAUSES: (Duration, Duration) = (Duration::from_micros(200), Duration::from_millis(50));
+/// The pause between two rechecks is an eighth of the wait so far, within these.
+const RECHECK_PAUSES: (Duration, Duration) =
+    (Duration::from_micros(200), Duration::from_millis(50));
 
 /// How long a connection in doubt is probed for.
 const PROBE_TIME: Duration = Duration::from_secs(3);
@@ -26,13 +28,16 @@ pub(super) struct Conn {
     pub stream: Option<Watched<dyn Stream>>,
     /// `Some` until the handshake is over.
     pub dial: Option<Box<Dial>>,
-    pub ending: Option<Ending>,
+    /// We have sent the end of the stream.
+    pub finished: bool,
     /// New operations to the peer go here.
     pub attached: bool,
     /// Of an RDM peer.
     pub incarnation: u32,
     pub firewalled: bool,
-    pub timer: Option<Time>,
+    deadlines: [Option<Time>; ConnTimer::ALL.len()],
+    /// When it began to wait for what it rechecks.
+    waiting_since: Time,
     pub burst: Burst,
     pub is_ready: bool,
     pub readable: bool,
@@ -41,15 +46,7 @@ pub(super) struct Conn {
     /// Sending has failed. What has arrived is read before that is reported.
     broken: Option<Fault>,
     unattended: bool,
-    probing: bool,
     generation: u32,
-}
-
-pub(super) struct Ending {
-    deadline: Time,
-    pause: Duration,
-    /// We have sent the end of the stream.
-    finished: bool,
 }
 
 impl Conn {
@@ -58,12 +55,38 @@ impl Conn {
     }
 
     pub fn set_stream(&mut self, stream: Option<Watched<dyn Stream>>) {
-        (self.stream, self.probing) = (stream, false);
+        self.stream = stream;
         (self.readable, self.writable, self.hangup) = (true, true, false);
     }
 
     pub fn is_hung_up(&self) -> bool {
         self.hangup
+    }
+
+    pub fn deadline(&self, timer: ConnTimer) -> Option<Time> {
+        self.deadlines[timer as usize]
+    }
+
+    /// Whether it is closing in good order.
+    pub fn is_ending(&self) -> bool {
+        self.deadline(ConnTimer::Linger).is_some()
+    }
+
+    fn transit(&self) -> Transit {
+        let stream = self.stream.as_ref();
+        stream.map_or(Transit::Delivered, |stream| stream.transit())
+    }
+
+    /// Whether closing it now could lose something that the application or the peer counts on.
+    pub fn is_delivering(&self) -> bool {
+        self.link.owes()
+            || (self.is_open() && (self.link.has_output() || self.transit() != Transit::Delivered))
+    }
+
+    fn needs_recheck(&self) -> bool {
+        self.link.has_withheld()
+            || self.link.is_throttled()
+            || (self.finished && self.endpoint.is_none())
     }
 }
 
@@ -86,6 +109,16 @@ impl Conns {
             index: key as u32,
             generation: conn.generation,
         })
+    }
+
+    /// Makes room for one more.
+    pub fn reserve(&mut self) -> Result<()> {
+        self.all.reserve(1)
+    }
+
+    pub fn get(&self, id: LinkId) -> Option<&Conn> {
+        let conn = self.all.get(id.index as usize);
+        conn.filter(|conn| conn.generation == id.generation)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -118,23 +151,29 @@ pub(super) fn token(id: LinkId) -> Token {
 
 impl Core {
     /// The caller gives it a stream or a dial next.
-    pub(super) fn add_conn(&mut self, endpoint: usize, peer: Addr) -> LinkId {
+    pub(super) fn add_conn(&mut self, endpoint: usize, peer: Addr) -> Result<LinkId> {
+        heap::check()?;
+        self.conns.reserve()?;
         self.conns.generation = self.conns.generation.wrapping_add(1);
         let id = LinkId {
             index: self.conns.all.vacant_key() as u32,
             generation: self.conns.generation,
         };
-        let owner = &self.endpoints[endpoint];
+        let owner = &mut self.endpoints[endpoint];
+        if let Some(rdm) = owner.rdm() {
+            rdm.add_conn(id)?;
+        }
         self.conns.all.insert(Conn {
             link: Link::new(id, owner.port, peer, owner.is_rdm(), &mut self.shared),
             endpoint: Some(endpoint),
             stream: None,
             dial: None,
-            ending: None,
+            finished: false,
             attached: false,
             incarnation: 0,
             firewalled: false,
-            timer: None,
+            deadlines: Default::default(),
+            waiting_since: Time::ZERO,
             burst: Burst::default(),
             is_ready: false,
             readable: false,
@@ -142,10 +181,9 @@ impl Core {
             hangup: false,
             broken: None,
             unattended: false,
-            probing: false,
             generation: id.generation,
         });
-        id
+        Ok(id)
     }
 
     pub(super) fn note(&mut self, key: usize, event: &Event) {
@@ -191,6 +229,9 @@ impl Core {
                 .link
                 .receive(&mut **stream, conn.hangup, &mut self.shared);
             if conn.link.received() != before {
+                if conn.link.is_throttled() {
+                    conn.waiting_since = self.turned;
+                }
                 // Reading on the off chance takes the socket's lock from the data that is arriving.
                 let streak = self
                     .hot
@@ -228,12 +269,17 @@ impl Core {
         }
     }
 
+    /// Writes what it can, and sees to whatever that or a read has left waiting.
     #[inline(always)]
     pub(super) fn flush(&mut self, id: LinkId) {
         if let Some(conn) = self.conns.get_mut(id)
-            && (conn.link.has_output() || conn.ending.is_some())
+            && (conn.link.has_output()
+                || conn.is_ending()
+                || conn.needs_recheck()
+                || conn.unattended != conn.link.is_urgent())
         {
             self.write_out(id);
+            self.update_attention(id);
         }
     }
 
@@ -259,22 +305,40 @@ impl Core {
                 Ok(flow) => conn.writable = flow != Flow::Blocked,
                 Err(fault) => (conn.broken, conn.hangup, conn.readable) = (Some(fault), true, true),
             }
-            let is_unwatched = conn.timer.is_none();
+            let is_unwatched = conn.deadline(ConnTimer::Liveness).is_none();
             if matches!(flow, Ok(Flow::More) | Err(_))
                 || (was_paused && !conn.link.is_paused(&self.shared))
             {
                 self.make_ready(id);
             }
             if is_unwatched {
-                self.schedule(id, self.transit_check(self.turned));
+                self.schedule(id, ConnTimer::Liveness, self.transit_check(self.turned));
             }
         }
-        if self
-            .conns
-            .get_mut(id)
-            .is_some_and(|conn| conn.ending.is_some())
-        {
+        let Some(conn) = self.conns.get_mut(id) else {
+            return;
+        };
+        if let Some(stream) = conn.stream.as_deref().filter(|_| conn.link.has_withheld()) {
+            let before = conn.link.depths();
+            conn.link.confirm(stream, &mut self.shared);
+            if conn.link.depths() != before {
+                conn.waiting_since = self.turned;
+                // A fence may have waited for them.
+                if conn.link.has_output() {
+                    self.make_ready(id);
+                }
+            }
+        }
+        if self.conns.get_mut(id).is_some_and(|conn| conn.is_ending()) {
             self.wind_down(id);
+        }
+        if let Some(conn) = self.conns.get_mut(id)
+            && conn.needs_recheck()
+            && conn.deadline(ConnTimer::Recheck).is_none()
+        {
+            let now = self.net.now();
+            conn.waiting_since = now;
+            self.schedule(id, ConnTimer::Recheck, Some(now + RECHECK_PAUSES.0));
         }
     }
 
@@ -292,162 +356,75 @@ impl Core {
                 self.make_ready(id);
             }
         }
+        self.flush(id);
     }
 
     /// The peer asks for a new connection although this one seems alive. If its host has forgotten
-    /// this one, a probe draws the reset that makes way for the next request.
+    /// this one, a keepalive probe draws the reset that makes way for the next request. A frame
+    /// would draw one from a live host too, if the socket there has been closed.
     pub(super) fn probe(&mut self, id: LinkId) {
-        if self.set_probing(id, true) {
-            self.schedule(id, Some(self.net.now() + PROBE_TIME));
-        }
-        if let Some(conn) = self.conns.get_mut(id).filter(|conn| conn.is_open()) {
-            conn.link.probe(&mut self.shared);
-            self.flush(id);
-        }
-    }
-
-    /// Tells whether that is a change.
-    pub(super) fn set_probing(&mut self, id: LinkId, probing: bool) -> bool {
-        let Some(conn) = self
-            .conns
-            .get_mut(id)
-            .filter(|conn| conn.probing != probing)
-        else {
-            return false;
-        };
-        conn.probing = probing;
-        if let Some((stream, endpoint)) = conn.stream.as_mut().zip(conn.endpoint) {
-            stream.tune(Tuning {
-                probing,
-                ..self.endpoints[endpoint].options.tuning
-            });
-        }
-        true
-    }
-
-    /// Starts to close a connection in good order, for at most the linger time.
-    pub(super) fn end(&mut self, id: LinkId) {
-        self.detach(id, None);
-        let deadline = self.net.now() + self.shared.settings.linger;
-        if let Some(conn) = self.conns.get_mut(id) {
-            let pause = LINGER_PAUSES.0;
-            conn.ending.get_or_insert(Ending {
-                deadline,
-                pause,
-                finished: false,
-            });
-            if conn.timer.is_none_or(|time| time > deadline) {
-                self.timers.set(&mut conn.timer, token(id), Some(deadline));
-            }
-        }
-        self.update_attention(id);
-        self.flush(id);
-    }
-
-    /// Parts a connection from its endpoint. It lingers if it still has something to deliver.
-    pub(super) fn orphan(&mut self, id: LinkId) {
-        self.detach(id, None);
-        self.flush(id);
-        let Some(conn) = self.conns.get_mut(id) else {
-            return;
-        };
-        conn.endpoint = None;
-        conn.link.orphan(&mut self.shared);
-        if conn.is_open() || conn.link.has_injects(&self.shared) {
-            // It may have been stalled.
-            self.shared.woken.push(id);
-            self.end(id);
-        } else {
-            self.close_conn(id, Errno::CANCELED.into());
-        }
-    }
-
-    fn wind_down(&mut self, id: LinkId) {
-        let Some(conn) = self.conns.get_mut(id) else {
-            return;
-        };
-        let (Some(ending), Some(stream)) = (&mut conn.ending, &mut conn.stream) else {
-            return;
-        };
-        let orphan = conn.endpoint.is_none();
-        if !ending.finished
-            && if orphan {
-                !conn.link.has_output()
-            } else {
-                conn.link.is_settled()
-            }
+        if let Some(conn) = self.conns.get_mut(id)
+            && conn.deadline(ConnTimer::Probe).is_none()
+            && let Some(stream) = &mut conn.stream
         {
-            ending.finished = true;
-            conn.link.stop_sending(Errno::CANCELED, &mut self.shared);
-            stream.finish();
-        }
-        // Once closed, the socket would answer the peer's next byte by dropping what it still holds.
-        // An endpoint that is open reads on until the peer closes too.
-        if ending.finished && orphan {
-            if stream.transit() == Transit::Delivered {
-                return self.close_conn(id, Fault::Closed);
-            }
-            ending.pause = (ending.pause * 2).min(LINGER_PAUSES.1);
-            let time = ending.deadline.min(self.net.now() + ending.pause);
-            self.timers.set(&mut conn.timer, token(id), Some(time));
+            stream.set_probing(true);
+            self.schedule(id, ConnTimer::Probe, Some(self.net.now() + PROBE_TIME));
         }
     }
 
-    pub(super) fn conn_timer(&mut self, key: usize) {
+    pub(super) fn conn_timer(&mut self, key: usize, timer: ConnTimer) {
         let Some(id) = self.conns.id(key) else {
             return;
         };
-        self.set_probing(id, false);
-        let (conn, now) = (&mut self.conns.all[key], self.turned);
-        conn.timer = None;
-        let transit = conn
-            .stream
-            .as_ref()
-            .map_or(Transit::Delivered, |stream| stream.transit());
-        let limit = self.shared.settings.keepalive_timeout;
-        let connected = conn.dial.as_ref().is_none_or(|dial| dial.is_connected());
-        if conn
-            .ending
-            .as_ref()
-            .is_some_and(|ending| ending.deadline <= now)
-        {
-            if conn.link.has_output() {
-                tracing::warn!(
-                    "closing before {} has taken all that was sent; FI_TCP_LINGER sets how long to wait",
-                    conn.link.peer()
-                );
+        let conn = &mut self.conns.all[key];
+        conn.deadlines[timer as usize] = None;
+        match timer {
+            ConnTimer::Dial => self.redial(id),
+            ConnTimer::Liveness => self.check_liveness(id),
+            ConnTimer::Probe => conn
+                .stream
+                .iter_mut()
+                .for_each(|stream| stream.set_probing(false)),
+            ConnTimer::Linger => self.stop_lingering(id),
+            ConnTimer::Recheck => self.recheck(id),
+        }
+    }
+
+    /// Keepalive probes cover only connections that have nothing in transit.
+    fn check_liveness(&mut self, id: LinkId) {
+        let transit = self.conns.get(id).map(Conn::transit);
+        match transit.zip(self.shared.settings.keepalive_timeout) {
+            Some((Transit::Unanswered(time), limit)) if time >= limit => {
+                self.close_conn(id, Errno::TIMEDOUT.into());
             }
-            self.close_conn(id, Errno::CANCELED.into());
-        } else if !connected {
-            self.redial(id);
-        } else if matches!((transit, limit), (Transit::Unanswered(time), Some(limit)) if time >= limit)
-        {
-            self.close_conn(id, Errno::TIMEDOUT.into());
-        } else {
-            // Keepalive probes cover only connections that have nothing in transit.
-            let check = limit
-                .filter(|_| transit != Transit::Delivered)
-                .map(|limit| now + limit / 8);
-            self.schedule(id, check);
-            self.wind_down(id);
+            Some((Transit::Delivered, _)) | None => {}
+            Some((_, limit)) => {
+                self.schedule(id, ConnTimer::Liveness, Some(self.turned + limit / 8))
+            }
         }
     }
 
-    /// Sets the connection's timer, for its deadline to end at the latest.
-    pub(super) fn schedule(&mut self, id: LinkId, time: Option<Time>) {
+    fn recheck(&mut self, id: LinkId) {
+        if let Some(conn) = self.conns.get(id).filter(|conn| conn.needs_recheck()) {
+            let (now, (shortest, longest)) = (self.net.now(), RECHECK_PAUSES);
+            let pause = (now.saturating_sub(conn.waiting_since) / 8).clamp(shortest, longest);
+            self.schedule(id, ConnTimer::Recheck, Some(now + pause));
+            self.service(id);
+        }
+    }
+
+    pub(super) fn schedule(&mut self, id: LinkId, timer: ConnTimer, time: Option<Time>) {
         if let Some(conn) = self.conns.get_mut(id) {
-            let deadline = conn.ending.as_ref().map(|ending| ending.deadline);
-            self.timers.set(
-                &mut conn.timer,
-                token(id),
-                time.into_iter().chain(deadline).min(),
-            );
+            let slot = &mut conn.deadlines[timer as usize];
+            self.timers
+                .set(slot, Timer::Conn(id.index as usize, timer), time);
         }
     }
 
+    /// Keeps the count of the connections that need the thread if the application makes no call.
     pub(super) fn update_attention(&mut self, id: LinkId) {
         if let Some(conn) = self.conns.get_mut(id) {
-            let unattended = conn.ending.is_some() || (!conn.is_open() && conn.link.queued() > 0);
+            let unattended = conn.is_ending() || conn.link.is_urgent();
             self.unattended =
                 self.unattended + usize::from(unattended) - usize::from(conn.unattended);
             conn.unattended = unattended;
@@ -470,11 +447,16 @@ impl Core {
         };
         log_end(conn, fault, error);
         self.detach(id, Some(error));
+        for timer in ConnTimer::ALL {
+            self.schedule(id, timer, None);
+        }
         let mut conn = self.conns.all.remove(id.index as usize);
-        self.timers.set(&mut conn.timer, token(id), None);
         self.unattended -= usize::from(conn.unattended);
         conn.link.abort(error, &mut self.shared);
         if let Some(endpoint) = conn.endpoint {
+            if let Some(rdm) = self.endpoints[endpoint].rdm() {
+                rdm.conns.remove(&id);
+            }
             self.disconnected(endpoint, (!conn.is_open()).then_some(error), data);
         }
     }

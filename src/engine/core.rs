@@ -1,19 +1,20 @@
 //! One turn of the engine: events, ready connections and timers.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 use std::mem::take;
 use std::sync::Arc;
 use std::time::Duration;
 
-use slab::Slab;
-
 use super::conn::Conns;
 use super::endpoint::Endpoint;
 use super::listen::{Greeting, Listening};
+use super::timer::{Timer, Timers};
+use crate::mem::heap;
 use crate::net::{Event, Net, Time};
 use crate::proto::list::{Arena, List};
 use crate::proto::{Fault, LinkId, Shared};
 use crate::settings::Settings;
+use crate::slab::Slab;
 use crate::table::mr::MrTable;
 
 /// After this many reads in a row from one connection, it is read without asking the poller.
@@ -22,8 +23,8 @@ const HOT_STREAK: u32 = 2;
 const POLL_WHEN_IDLE: Duration = Duration::from_micros(10);
 const POLL_WHEN_BUSY: Duration = Duration::from_micros(100);
 
-/// Whose socket or timer it is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// Whose socket it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Token {
     Conn(usize),
     Listener(usize),
@@ -48,43 +49,6 @@ impl From<u64> for Token {
             1 => Self::Listener(key),
             _ => Self::Greeting(key),
         }
-    }
-}
-
-pub(super) struct Timers {
-    net: Arc<dyn Net>,
-    all: BTreeSet<(Time, Token)>,
-    /// When the network will wake sleepers. It may be too early, but never too late.
-    alarm: Option<Time>,
-}
-
-impl Timers {
-    /// Moves the timer that its owner keeps in `slot`.
-    pub fn set(&mut self, slot: &mut Option<Time>, token: Token, time: Option<Time>) {
-        if let Some(old) = std::mem::replace(slot, time) {
-            self.all.remove(&(old, token));
-        }
-        if let Some(time) = time {
-            self.all.insert((time, token));
-            self.wake_by(time);
-        }
-    }
-
-    fn wake_by(&mut self, time: Time) {
-        if self.alarm.is_none_or(|alarm| time < alarm) {
-            self.alarm = Some(time);
-            self.net.wake_at(time);
-        }
-    }
-
-    fn pop_due(&mut self, now: Time) -> Option<Token> {
-        self.alarm = self.alarm.filter(|&alarm| alarm > now);
-        let &(time, _) = self.all.first()?;
-        if time > now {
-            self.wake_by(time);
-            return None;
-        }
-        self.all.pop_first().map(|(_, token)| token)
     }
 }
 
@@ -126,15 +90,11 @@ impl Core {
         Self {
             shared: Shared::new(settings, regions),
             conns: Conns::default(),
-            endpoints: Slab::new(),
-            listeners: Slab::new(),
+            endpoints: Slab::default(),
+            listeners: Slab::default(),
             greetings: Arena::default(),
             greeting_order: List::default(),
-            timers: Timers {
-                net: net.clone(),
-                all: BTreeSet::new(),
-                alarm: None,
-            },
+            timers: Timers::new(net.clone()),
             ready: VecDeque::new(),
             ended: Vec::new(),
             held: Vec::new(),
@@ -192,8 +152,7 @@ impl Core {
         if poll {
             self.polled = self.turned;
             self.net.poll(&mut events);
-            // That may have swallowed an alarm that rang after the turn began.
-            self.timers.alarm.take_if(|alarm| *alarm <= self.net.now());
+            self.timers.polled();
         }
         // Nothing closes until all events are noted, so each token still means what it meant.
         for event in &events {
@@ -221,26 +180,29 @@ impl Core {
         }
         self.events = events;
         // Timers come last: what has arrived while nobody looked is not late.
-        while poll && let Some(token) = self.timers.pop_due(self.turned) {
-            match token {
-                Token::Conn(key) => self.conn_timer(key),
-                Token::Listener(key) => self.accept_all(key),
-                Token::Greeting(key) => self.expire_greeting(key),
+        while poll && let Some(timer) = self.timers.pop_due(self.turned) {
+            match timer {
+                Timer::Conn(key, timer) => self.conn_timer(key, timer),
+                Timer::Accept(key) => self.accept_all(key),
+                Timer::Handshake(key) => self.expire_greeting(key),
             }
         }
     }
 
-    /// Lets links read on that were stalled.
+    /// Passes on the memory that the last call has freed: to links that were stalled or starved,
+    /// and after a large backlog to the system.
     #[inline(always)]
     pub fn resume_woken(&mut self) {
         if self.shared.may_resume() {
             self.resume();
         }
+        if self.shared.shrink_if_drained() {
+            heap::trim();
+        }
     }
 
     fn resume(&mut self) {
-        self.shared.relieve_starved(&mut self.conns);
-        while let Some(id) = self.shared.woken.pop() {
+        while let Some(id) = self.shared.next_woken(&mut self.conns) {
             self.service(id);
         }
     }
@@ -251,8 +213,7 @@ impl Core {
     }
 
     pub(super) fn wake_sleepers(&mut self) {
-        self.timers.alarm = None;
-        self.timers.wake_by(self.turned);
+        self.timers.wake_at(self.turned);
     }
 
     pub fn has_conns(&self) -> bool {
@@ -270,7 +231,7 @@ impl Core {
             && self.endpoints.is_empty()
             && self.listeners.is_empty()
             && self.greetings.items.is_empty()
-            && self.timers.all.is_empty()
+            && self.timers.is_empty()
             && self.unattended == 0
             && self.shared.is_empty()
     }

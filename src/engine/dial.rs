@@ -7,11 +7,12 @@ use super::conn::token;
 use super::core::Core;
 use super::endpoint::{CmEvent, Options};
 use super::listen::ConnRequest;
+use super::timer::ConnTimer;
 use crate::error::Errno;
 use crate::net::{Stream, Time, Watched};
-use crate::proto::handshake::Connector;
+use crate::proto::handshake::{Connector, Key};
 use crate::proto::{Fault, LinkId};
-use crate::wire::hello::{Hello, Kind, RdmData};
+use crate::wire::hello::{Features, Hello, Kind, RdmData};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
 const LAST_PAUSE: Duration = Duration::from_millis(500);
@@ -60,7 +61,7 @@ impl Core {
             conn.dial = Some(Box::new(Dial {
                 from,
                 to,
-                request: Hello::new(Kind::Request, conn.link.offer(), data),
+                request: Hello::new(Kind::Request, conn.link.offer(Features::all()), data),
                 options: endpoint.options.clone(),
                 persistent: endpoint.is_rdm(),
                 attempt: None,
@@ -78,18 +79,18 @@ impl Core {
             return;
         };
         if dial.attempt.is_none() {
-            let stream = self.net.dial(dial.from, dial.to);
+            let stream = self.net.dial(dial.from, dial.to, dial.options.tuning);
             self.attempt(id, stream);
         } else if self.net.now() >= dial.deadline {
             self.attempt_failed(id, Errno::TIMEDOUT.into());
         } else {
             let deadline = dial.deadline;
-            self.schedule(id, Some(deadline));
+            self.schedule(id, ConnTimer::Dial, Some(deadline));
         }
     }
 
     pub(super) fn attempt(&mut self, id: LinkId, stream: std::io::Result<Box<dyn Stream>>) {
-        let mut stream =
+        let stream =
             match stream.and_then(|stream| Watched::new(stream, &self.net, token(id).into())) {
                 Ok(stream) => stream,
                 Err(error) => return self.attempt_failed(id, error.into()),
@@ -97,7 +98,6 @@ impl Core {
         if let Some(conn) = self.conns.get_mut(id)
             && let Some(dial) = &mut conn.dial
         {
-            stream.tune(dial.options.tuning);
             dial.attempt = Some((
                 Connector::new(dial.request.clone(), dial.options.key.clone()),
                 None,
@@ -105,7 +105,7 @@ impl Core {
             // Even the last attempt gets the time for an answer.
             let deadline = dial.deadline.max(self.net.now() + LAST_PAUSE);
             conn.set_stream(Some(stream));
-            self.schedule(id, Some(deadline));
+            self.schedule(id, ConnTimer::Dial, Some(deadline));
             self.advance_dial(id);
         }
     }
@@ -124,7 +124,8 @@ impl Core {
             Ok(None) if connector.is_connected() && since.is_none() => {
                 // A peer that is there but does not poll is waited for.
                 let now = *since.insert(self.net.now());
-                self.schedule(id, self.transit_check(now));
+                self.schedule(id, ConnTimer::Dial, None);
+                self.schedule(id, ConnTimer::Liveness, self.transit_check(now));
             }
             Ok(None) => {}
             Ok(Some(answer)) if answer.kind == Kind::Response => self.dialled(id, &answer),
@@ -162,7 +163,7 @@ impl Core {
         let retry = match fault {
             Fault::Unauthenticated(_) => false,
             Fault::Failed(Errno::TIMEDOUT) if since.is_some() => false,
-            _ if dial.persistent => conn.link.queued() > 0,
+            _ if dial.persistent => conn.link.depths().0 > 0,
             _ => fault == Fault::Dropped,
         };
         if !retry || now >= dial.deadline {
@@ -180,7 +181,9 @@ impl Core {
         dial.pause = (dial.pause * 2).min(LAST_PAUSE);
         (dial.attempt, dial.last_fault) = (None, Some(fault));
         conn.set_stream(None);
-        self.schedule(id, Some(next));
+        self.schedule(id, ConnTimer::Liveness, None);
+        self.schedule(id, ConnTimer::Probe, None);
+        self.schedule(id, ConnTimer::Dial, Some(next));
     }
 
     fn dialled(&mut self, id: LinkId, response: &Hello) {
@@ -188,6 +191,7 @@ impl Core {
             return;
         };
         let mut rendezvous = false;
+        let key = conn.dial.as_ref().and_then(|dial| dial.options.key.clone());
         if conn.dial.as_ref().is_some_and(|dial| dial.persistent) {
             match RdmData::decode(&response.payload) {
                 Ok(data) => {
@@ -200,14 +204,14 @@ impl Core {
         if let Some(endpoint) = conn.endpoint {
             self.endpoints[endpoint].notify(CmEvent::Connected(&response.payload));
         }
-        self.open(id, response, rendezvous);
+        self.open(id, response, rendezvous, key);
     }
 
-    /// The handshake is over; `hello` is the peer's part of it.
-    pub(super) fn open(&mut self, id: LinkId, hello: &Hello, rendezvous: bool) {
+    /// The handshake is over; `hello` is the peer's part of it, and `key` what it has proved.
+    pub(super) fn open(&mut self, id: LinkId, hello: &Hello, rendezvous: bool, key: Option<Key>) {
         if let Some(conn) = self.conns.get_mut(id) {
             conn.dial = None;
-            conn.link.open(hello, rendezvous, &mut self.shared);
+            conn.link.open(hello, rendezvous, key, &mut self.shared);
             (conn.readable, conn.writable) = (true, true);
             tracing::info!(
                 "connected with {}, extensions: {}",
@@ -216,8 +220,8 @@ impl Core {
             );
         }
         // Our response may be in transit still.
-        self.schedule(id, self.transit_check(self.net.now()));
-        self.set_probing(id, false);
+        self.schedule(id, ConnTimer::Liveness, self.transit_check(self.net.now()));
+        self.schedule(id, ConnTimer::Dial, None);
         self.update_attention(id);
         // An orphan's peer may have finished its side already, and still reads.
         if self

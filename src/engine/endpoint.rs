@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use super::conn::token;
 use super::core::Core;
-use super::listen::{ConnRequest, ListenerId};
+use super::listen::ConnRequest;
 use super::rdm::Rdm;
-use crate::error::Errno;
+use crate::error::{Errno, Result};
 use crate::net::{Stream, Tuning, Watched};
 use crate::proto::handshake::{self, Key};
-use crate::proto::{Inbox, LinkId, Port};
+use crate::proto::{Inbox, LinkId, Parting, Port};
 use crate::table::mr::Region;
-use crate::wire::hello::{Extension, Features, Hello, Kind};
+use crate::wire::hello::{Hello, Kind};
 
 #[derive(Clone, Copy, Debug)]
 pub struct EndpointId(pub(super) usize);
@@ -52,6 +52,13 @@ impl Endpoint {
         matches!(self.role, Role::Rdm(_))
     }
 
+    pub fn rdm(&mut self) -> Option<&mut Rdm> {
+        match &mut self.role {
+            Role::Rdm(rdm) => Some(rdm),
+            Role::Msg { .. } => None,
+        }
+    }
+
     pub fn notify(&mut self, event: CmEvent<'_>) {
         if let Role::Msg { notify, .. } = &mut self.role {
             notify(event);
@@ -60,6 +67,13 @@ impl Endpoint {
 }
 
 impl Core {
+    /// Makes room for an endpoint with this many inboxes.
+    pub fn reserve_endpoint(&mut self, inboxes: usize) -> Result<()> {
+        self.endpoints.reserve(1)?;
+        self.shared.ports.reserve(1)?;
+        self.shared.inboxes.reserve(inboxes)
+    }
+
     pub fn open_inbox(&mut self, inbox: Inbox) -> usize {
         self.shared.inboxes.insert(inbox)
     }
@@ -97,12 +111,19 @@ impl Core {
         self.add_endpoint(port, options, Role::Msg { conn: None, notify })
     }
 
-    fn add_msg_conn(&mut self, EndpointId(endpoint): EndpointId, peer: SocketAddr) -> LinkId {
-        let id = self.add_conn(endpoint, peer.into());
-        if let Role::Msg { conn, .. } = &mut self.endpoints[endpoint].role {
-            *conn = Some(id);
+    /// Without memory for it, the application hears that connecting has failed.
+    fn add_msg_conn(
+        &mut self,
+        EndpointId(endpoint): EndpointId,
+        peer: SocketAddr,
+    ) -> Option<LinkId> {
+        let added = self.add_conn(endpoint, peer.into());
+        match (added, &mut self.endpoints[endpoint].role) {
+            (Ok(id), Role::Msg { conn, .. }) => *conn = Some(id),
+            (Err(error), Role::Msg { notify, .. }) => notify(CmEvent::Failed(error, &[])),
+            (_, Role::Rdm(_)) => {}
         }
-        id
+        added.ok()
     }
 
     /// `stream` is the first attempt. Any later one comes from `from`.
@@ -114,18 +135,21 @@ impl Core {
         to: SocketAddr,
         data: &[u8],
     ) {
-        let id = self.add_msg_conn(endpoint, to);
-        self.prepare_dial(id, from, to, data);
-        self.attempt(id, stream);
+        if let Some(id) = self.add_msg_conn(endpoint, to) {
+            self.prepare_dial(id, from, to, data);
+            self.attempt(id, stream);
+        }
     }
 
     /// If the peer has gone meanwhile, that comes as an event too.
     pub fn accept(&mut self, endpoint: EndpointId, request: ConnRequest, data: &[u8]) {
-        let id = self.add_msg_conn(endpoint, request.peer);
+        let Some(id) = self.add_msg_conn(endpoint, request.peer) else {
+            return;
+        };
         let responded = self.respond(id, request.stream, &request.hello, data);
         self.endpoints[endpoint.0].notify(CmEvent::Connected(&[]));
         match responded {
-            Ok(()) => self.open(id, &request.hello, false),
+            Ok(()) => self.open(id, &request.hello, false, request.key),
             Err(error) => self.close_conn(id, error.into()),
         }
     }
@@ -141,11 +165,7 @@ impl Core {
         if let Some(conn) = self.conns.get_mut(id)
             && let Some(endpoint) = conn.endpoint
         {
-            let offer = if request.has(Features::FRAMES) {
-                conn.link.offer()
-            } else {
-                Extension::default()
-            };
+            let offer = conn.link.offer(request.extension.features);
             let mut stream = Watched::new(stream, &self.net, token(id).into())?;
             stream.tune(self.endpoints[endpoint].options.tuning);
             handshake::send(&mut *stream, &Hello::new(Kind::Response, offer, data))?;
@@ -164,7 +184,7 @@ impl Core {
 
     pub fn shutdown(&mut self, endpoint: EndpointId) {
         if let Role::Msg { conn: Some(id), .. } = self.endpoints[endpoint.0].role {
-            self.orphan(id);
+            self.orphan(id, Parting::Close);
             self.disconnected(endpoint.0, None, &[]);
         }
     }
@@ -177,16 +197,16 @@ impl Core {
         {
             let inbox = self.shared.ports[endpoint.port].rx[0].inbox;
             if !self.shared.inboxes[inbox].shared {
-                self.shared.cancel_receives(inbox);
+                self.shared.end_inbox(inbox);
             }
             notify(failure.map_or(CmEvent::Shutdown, |error| CmEvent::Failed(error, data)));
         }
     }
 
-    fn conns_of(&self, endpoint: EndpointId) -> Vec<LinkId> {
-        match self.endpoints[endpoint.0].role {
-            Role::Msg { conn, .. } => conn.into_iter().collect(),
-            Role::Rdm(_) => self.conns.select(|conn| conn.endpoint == Some(endpoint.0)),
+    pub(super) fn conns_of(&self, endpoint: EndpointId) -> Vec<LinkId> {
+        match &self.endpoints[endpoint.0].role {
+            Role::Msg { conn, .. } => conn.iter().copied().collect(),
+            Role::Rdm(rdm) => rdm.conns.iter().copied().collect(),
         }
     }
 
@@ -202,42 +222,11 @@ impl Core {
         if let Role::Rdm(rdm) = &self.endpoints[endpoint.0].role {
             self.close_listener(rdm.listener);
         }
-        conns.into_iter().for_each(|id| self.orphan(id));
+        conns
+            .into_iter()
+            .for_each(|id| self.orphan(id, Parting::Close));
         self.endpoints.remove(endpoint.0);
         self.shared.remove_port(port);
-    }
-
-    /// For a process that exits with endpoints open. Tells whether connections should get to linger,
-    /// and then has parted them all from the application's memory.
-    pub fn prepare_to_exit(&mut self) -> bool {
-        self.flush_held();
-        if !self
-            .conns
-            .iter()
-            .any(|(_, conn)| conn.link.has_injects(&self.shared))
-        {
-            return self.is_lingering();
-        }
-        // Other threads may still be reading queues, and must not take this for a failure.
-        for (_, port) in &mut self.shared.ports {
-            port.tx.fill(Default::default());
-            port.rx
-                .iter_mut()
-                .for_each(|rx| rx.binding = Default::default());
-        }
-        for key in self
-            .listeners
-            .iter()
-            .map(|(key, _)| key)
-            .collect::<Vec<_>>()
-        {
-            self.close_listener(ListenerId(key));
-        }
-        self.conns
-            .select(|_| true)
-            .into_iter()
-            .for_each(|id| self.orphan(id));
-        true
     }
 
     /// Closes one transmit context of a scalable endpoint.
@@ -266,18 +255,26 @@ impl Core {
 
     /// Cancels a transmit that has not started, and tells whether there was one.
     pub fn cancel_transmit(&mut self, endpoint: EndpointId, index: u8, context: usize) -> bool {
-        let mut conns = self.conns_of(endpoint).into_iter();
-        let found = conns.find(|&id| {
-            self.conns
-                .get_mut(id)
-                .is_some_and(|conn| conn.link.cancel(index, context, &mut self.shared))
-        });
-        if let Some(id) = found {
-            self.update_attention(id);
-            // It may have been in the way of others.
-            self.flush(id);
+        // Only what is held can be in a batch.
+        for &id in &self.held {
+            if let Some(conn) = self.conns.get_mut(id) {
+                conn.link.unbatch(&mut self.shared);
+            }
         }
-        found.is_some()
+        let is_own = |id| {
+            self.conns
+                .get(id)
+                .is_some_and(|conn| conn.endpoint == Some(endpoint.0))
+        };
+        let Some((id, key)) = self.shared.find_unstarted((index, context), is_own) else {
+            return false;
+        };
+        if let Some(conn) = self.conns.get_mut(id) {
+            conn.link.withdraw(key, &mut self.shared);
+        }
+        // It may have been in the way of others.
+        self.flush(id);
+        true
     }
 
     pub fn cancel_receive(&mut self, inbox: usize, context: usize) -> bool {

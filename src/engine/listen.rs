@@ -4,10 +4,13 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use super::core::{Core, Token};
+use super::timer::Timer;
 use crate::error::Result;
+use crate::mem::heap;
 use crate::net::{Listener, Stream, Time, Watched};
 use crate::proto::Fault;
 use crate::proto::handshake::{self, Acceptor, Key};
+use crate::proto::list::Cursor;
 use crate::wire::hello::{Extension, Features, Hello, Kind};
 
 /// The most connections that one listener accepts before others get a turn.
@@ -83,6 +86,7 @@ impl Core {
         key: Option<Key>,
         host: Host,
     ) -> Result<ListenerId> {
+        self.listeners.reserve(1)?;
         let token = Token::Listener(self.listeners.vacant_key());
         Ok(ListenerId(self.listeners.insert(Listening {
             socket: Watched::new(socket, &self.net, token.into())?,
@@ -94,22 +98,26 @@ impl Core {
     }
 
     pub fn close_listener(&mut self, ListenerId(listener): ListenerId) {
-        for key in self.greetings.keys(&self.greeting_order) {
+        let mut cursor = Cursor::new(&self.greeting_order);
+        while let Some(key) = cursor.next(&self.greetings) {
             if self.greetings[key].listener == listener {
                 self.take_greeting(key);
             }
         }
         if let Some(mut listening) = self.listeners.try_remove(listener) {
             self.timers
-                .set(&mut listening.timer, Token::Listener(listener), None);
+                .set(&mut listening.timer, Timer::Accept(listener), None);
         }
     }
 
     pub(super) fn accept_all(&mut self, listener: usize) {
         let mut pause = Some(Duration::from_nanos(1));
         for _ in 0..ACCEPT_BATCH {
+            // Without memory, peers wait in the kernel's backlog.
+            let room = (heap::check().and(self.greetings.reserve(1))).and(self.conns.reserve());
             let listening = &mut self.listeners[listener];
-            let error = match listening.socket.accept() {
+            let room = room.map_err(|error| std::io::Error::from_raw_os_error(error.0));
+            let error = match room.and_then(|()| listening.socket.accept()) {
                 Ok((stream, peer)) => {
                     self.add_greeting(listener, stream, peer);
                     continue;
@@ -133,7 +141,7 @@ impl Core {
         let time = pause.map(|pause| self.net.now() + pause);
         self.timers.set(
             &mut self.listeners[listener].timer,
-            Token::Listener(listener),
+            Timer::Accept(listener),
             time,
         );
     }
@@ -154,8 +162,11 @@ impl Core {
         };
         let key = self.greetings.push(&mut self.greeting_order, greeting);
         let deadline = self.net.now() + self.shared.settings.handshake_timeout;
-        self.timers
-            .set(&mut self.greetings[key].timer, token, Some(deadline));
+        self.timers.set(
+            &mut self.greetings[key].timer,
+            Timer::Handshake(key),
+            Some(deadline),
+        );
         self.greet(key);
         if self.greeting_order.len() > self.shared.settings.max_handshakes
             && let Some(oldest) = self.greeting_order.first()
@@ -167,7 +178,7 @@ impl Core {
     fn take_greeting(&mut self, key: usize) -> Greeting {
         let mut greeting = self.greetings.take(&mut self.greeting_order, key);
         self.timers
-            .set(&mut greeting.timer, Token::Greeting(key), None);
+            .set(&mut greeting.timer, Timer::Handshake(key), None);
         greeting
     }
 
@@ -178,7 +189,7 @@ impl Core {
     /// Gives it a last chance first.
     fn drop_greeting(&mut self, key: usize, variable: &str) {
         self.greet(key);
-        if self.greetings.items.contains(key) {
+        if self.greetings.items.get(key).is_some() {
             let Greeting {
                 mut stream, peer, ..
             } = self.take_greeting(key);

@@ -6,10 +6,13 @@ mod conn;
 mod core;
 mod dial;
 mod endpoint;
+mod exit;
+mod linger;
 mod listen;
 mod post;
 mod rdm;
 mod report;
+mod timer;
 mod worker;
 
 use std::os::fd::{AsRawFd, RawFd};
@@ -18,15 +21,15 @@ use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
 
 pub use self::core::Core;
 pub use self::endpoint::{CmEvent, EndpointId, Options};
+use self::exit::Registration;
+pub use self::exit::finish_at_exit;
 pub use self::listen::{ConnRequest, ListenerId};
 pub use self::report::{EndpointReport, PeerReport, PeerState};
 use self::worker::Worker;
-pub use self::worker::finish_at_exit;
 use crate::error::{Errno, Result};
 use crate::net::{Net, Time};
 use crate::os::poller::Poller;
 use crate::os::process::Origin;
-use crate::os::wait;
 use crate::queue::Triggers;
 use crate::settings::Settings;
 use crate::table::mr::MrTable;
@@ -67,7 +70,10 @@ impl Drop for WakeOnPanic<'_> {
 }
 
 /// The owner of an engine. Dropping it lets connections linger and ends the thread.
-pub struct Running(Arc<Engine>);
+pub struct Running {
+    engine: Arc<Engine>,
+    _registration: Registration,
+}
 
 impl Running {
     /// With `auto`, a thread makes progress whenever the application does not.
@@ -80,29 +86,33 @@ impl Running {
         let poller = Arc::new(Poller::new()?);
         let worker = Worker::new(auto, !settings.disable_auto_progress);
         let core = Core::new(poller.clone(), settings, regions);
-        let running = Self(Arc::new(Engine {
+        let engine = Arc::new(Engine {
             state: Mutex::new(State { core, worker }),
             poller,
             triggers,
             sleepers: AtomicUsize::new(0),
             exported: AtomicBool::new(false),
             origin: Origin::here(),
-        }));
-        running.0.start_worker_if_auto()?;
+        });
+        let running = Self {
+            _registration: Registration::new(&engine)?,
+            engine,
+        };
+        running.engine.start_worker_if_auto()?;
         Ok(running)
     }
 
     pub fn engine(&self) -> &Arc<Engine> {
-        &self.0
+        &self.engine
     }
 }
 
 impl Drop for Running {
     fn drop(&mut self) {
-        self.0.stop_worker();
-        if let Ok(mut state) = self.0.lock() {
+        self.engine.stop_worker();
+        if let Ok(mut state) = self.engine.lock() {
             if state.core.is_lingering() {
-                self.0.linger(&mut state.core);
+                exit::linger(&mut [(&self.engine, &mut state.core)]);
             }
             debug_assert!(
                 state.core.is_empty() || std::thread::panicking(),
@@ -178,16 +188,6 @@ impl Engine {
 
     pub fn export(&self) {
         self.exported.store(true, Ordering::Relaxed);
-    }
-
-    /// Runs until no connection is left. All must be orphans, which have deadlines.
-    fn linger(&self, core: &mut Core) {
-        while core.has_conns() {
-            core.full_turn();
-            if core.has_conns() && !core.has_work() {
-                wait::sleep(&mut [wait::readable(self.as_raw_fd())], None);
-            }
-        }
     }
 }
 

@@ -6,10 +6,11 @@ use std::time::Duration;
 use super::conn::Conn;
 use super::core::Core;
 use super::endpoint::EndpointId;
+use super::timer::ConnTimer;
 use crate::error::{Errno, Result};
 use crate::net::Time;
-use crate::proto::{LinkId, Receive, Transmit};
-use crate::sys::{FI_MORE, FI_PEEK};
+use crate::proto::{LinkId, Receive, Shared, Transmit};
+use crate::sys::{FI_INJECT, FI_MORE, FI_PEEK};
 
 /// Frames further apart than this are not a burst.
 const BURST_GAP: Duration = Duration::from_micros(50);
@@ -35,6 +36,10 @@ pub(super) struct Burst {
 }
 
 impl Burst {
+    pub fn last_post(&self) -> Time {
+        self.last
+    }
+
     pub fn flushed(&mut self) {
         self.held_bytes = 0;
     }
@@ -74,15 +79,20 @@ impl Core {
         };
         let size = self.endpoints[endpoint].options.tx_size;
         let mut id = self.route(endpoint, dest)?;
-        let has_room = |conn: &&mut Conn| !(bounded && conn.link.is_full(transmit, size));
-        let conn = match self.conns.get_mut(id).filter(has_room) {
+        let has_room =
+            |conn: &Conn, shared: &Shared| !(bounded && conn.link.is_full(transmit, size, shared));
+        let conn = match self
+            .conns
+            .get_mut(id)
+            .filter(|conn| has_room(conn, &self.shared))
+        {
             Some(conn) => conn,
             None => {
                 self.turn();
                 id = self.route(endpoint, dest)?;
                 self.conns
                     .get_mut(id)
-                    .filter(has_room)
+                    .filter(|conn| has_room(conn, &self.shared))
                     .ok_or(Errno::AGAIN)?
             }
         };
@@ -90,18 +100,25 @@ impl Core {
             return Err(Errno::OPNOTSUPP);
         }
         let (len, more) = (transmit.body.len(), transmit.report.flags & FI_MORE != 0);
-        if !(conn.is_open() && conn.link.post_short(transmit, &mut self.shared)) {
-            conn.link.post(transmit.take(), &mut self.shared)?;
+        let mut may_hold = true;
+        if !(conn.is_open() && conn.writable && conn.link.post_short(transmit, &mut self.shared)) {
+            // At exit, an inject could not leave behind a payload that is only lent.
+            may_hold = transmit.report.flags & FI_INJECT == 0 || !conn.link.lends();
+            conn.link.post(transmit, &mut self.shared)?;
         }
         let Some(dial) = &mut conn.dial else {
             self.hinted = more.then_some(now);
             self.send_or_hold(id, len, more, now);
+            if !may_hold {
+                self.flush(id);
+            }
             return Ok(());
         };
-        if conn.link.queued() == 1 {
+        if conn.link.depths().0 == 1 {
             dial.restart_clock(now + self.shared.settings.connect_timeout);
         }
-        let is_new = conn.stream.is_none() && conn.timer.is_none();
+        conn.burst.last = now;
+        let is_new = conn.stream.is_none() && conn.deadline(ConnTimer::Dial).is_none();
         self.update_attention(id);
         if is_new {
             self.redial(id);
@@ -131,6 +148,9 @@ impl Core {
             self.turn();
         }
         let lender = through.map(|endpoint| self.endpoints[endpoint.0].port);
+        if let Some(port) = lender {
+            self.shared.ports[port].has_lent = true;
+        }
         let result =
             self.shared
                 .post_receive(inbox, lender, receive, &mut self.conns, &mut self.senders);
@@ -142,9 +162,13 @@ impl Core {
 
     #[inline(always)]
     fn send_or_hold(&mut self, id: LinkId, len: usize, more: bool, now: Time) {
-        let Some(conn) = self.conns.get_mut(id).filter(|conn| conn.writable) else {
+        let Some(conn) = self.conns.get_mut(id) else {
             return;
         };
+        if !conn.writable {
+            conn.burst.last = now;
+            return self.update_attention(id);
+        }
         let burst = &mut conn.burst;
         if burst.add(len, more, self.turns, now)
             && burst.held_bytes < self.shared.settings.staging_sbuf_size

@@ -1,5 +1,6 @@
 //! RDM endpoints: one connection to each peer, made by whichever side sends first.
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
@@ -21,11 +22,21 @@ pub(super) struct Rdm {
     incarnation: u32,
     av: Arc<AvTable>,
     peers: HashMap<Addr, LinkId>,
-    /// Connections by index in the address vector, as of `generation`.
-    routes: Vec<Option<LinkId>>,
-    generation: u64,
+    /// Also those that are closing, or that carry the peer's operations only.
+    pub conns: BTreeSet<LinkId>,
+    /// Connections by index in the address vector, each with the generation in which that was so.
+    routes: HashMap<u64, (u64, LinkId)>,
     /// How often each peer in the address vector has been lost, and how the last time.
     pub losses: HashMap<Addr, (u64, Errno)>,
+}
+
+impl Rdm {
+    /// Makes room for the connection to be attached, too.
+    pub fn add_conn(&mut self, id: LinkId) -> Result<()> {
+        self.peers.try_reserve(1)?;
+        self.conns.insert(id);
+        Ok(())
+    }
 }
 
 /// What to do with a request.
@@ -62,18 +73,15 @@ impl Core {
             incarnation: incarnation.max(1),
             av,
             peers: HashMap::default(),
-            routes: Vec::new(),
-            generation: 0,
+            conns: BTreeSet::new(),
+            routes: HashMap::default(),
             losses: HashMap::default(),
         };
         Ok(self.add_endpoint(port, options, Role::Rdm(rdm)))
     }
 
     fn rdm(&mut self, endpoint: usize) -> Option<&mut Rdm> {
-        match &mut self.endpoints[endpoint].role {
-            Role::Rdm(rdm) => Some(rdm),
-            Role::Msg { .. } => None,
-        }
+        self.endpoints[endpoint].rdm()
     }
 
     /// The connection for a transmit to `dest`. A new one has not started to dial.
@@ -84,16 +92,17 @@ impl Core {
             Role::Msg { conn, .. } => return conn.ok_or(Errno::NOTCONN),
         };
         let generation = rdm.av.generation();
-        if std::mem::replace(&mut rdm.generation, generation) != generation {
-            rdm.routes.clear();
-        }
-        match rdm.routes.get(dest as usize) {
-            Some(&Some(id)) if self.conns.get_mut(id).is_some_and(|conn| conn.attached) => Ok(id),
-            _ => self.find_route(endpoint, dest),
+        match rdm.routes.get(&dest) {
+            Some(&(then, id))
+                if then == generation && self.conns.get(id).is_some_and(|conn| conn.attached) =>
+            {
+                Ok(id)
+            }
+            _ => self.find_route(endpoint, dest, generation),
         }
     }
 
-    fn find_route(&mut self, endpoint: usize, dest: u64) -> Result<LinkId> {
+    fn find_route(&mut self, endpoint: usize, dest: u64, generation: u64) -> Result<LinkId> {
         let firewalled = self.shared.settings.firewall_addr;
         let rdm = self.rdm(endpoint).ok_or(Errno::INVAL)?;
         let entry = rdm.av.get(dest).ok_or(Errno::INVAL)?;
@@ -110,7 +119,7 @@ impl Core {
                 // The peer knows us by the address that we connect from.
                 let mut from = rdm.name;
                 from.set_port(0);
-                let id = self.add_conn(endpoint, entry.addr.into());
+                let id = self.add_conn(endpoint, entry.addr.into())?;
                 self.prepare_dial(
                     id,
                     (!from.ip().is_unspecified()).then_some(from),
@@ -122,8 +131,9 @@ impl Core {
             }
         };
         let routes = &mut self.rdm(endpoint).ok_or(Errno::INVAL)?.routes;
-        routes.resize(routes.len().max(dest as usize + 1), None);
-        routes[dest as usize] = Some(id);
+        if routes.try_reserve(1).is_ok() {
+            routes.insert(dest, (generation, id));
+        }
         Ok(id)
     }
 
@@ -148,7 +158,9 @@ impl Core {
                 // It may have been inserted since it connected.
                 rdm.av.mark_firewalled(peer);
             }
-            if let Some(error) = loss.filter(|_| rdm.av.find(peer).is_some()) {
+            if let Some(error) = loss.filter(|_| rdm.av.find(peer).is_some())
+                && rdm.losses.try_reserve(1).is_ok()
+            {
                 let record = rdm.losses.entry(peer).or_insert((0, error));
                 *record = (record.0 + 1, error);
             }
@@ -158,7 +170,7 @@ impl Core {
     /// `peer` has left `av`. With `cleanup` its connections close, once they have delivered.
     pub fn forget(&mut self, av: &Arc<AvTable>, peer: Addr, cleanup: bool) {
         let mut conns = Vec::new();
-        for (_, endpoint) in &mut self.endpoints {
+        for endpoint in self.endpoints.values_mut() {
             if let Role::Rdm(rdm) = &mut endpoint.role
                 && Arc::ptr_eq(&rdm.av, av)
             {
@@ -200,7 +212,7 @@ impl Core {
                 return Ok(());
             }
             Verdict::Accept(Some(id)) => id,
-            Verdict::Accept(None) | Verdict::AcceptAside => self.add_conn(endpoint, peer),
+            Verdict::Accept(None) | Verdict::AcceptAside => self.add_conn(endpoint, peer)?,
         };
         // A C peer that read our response and our abandoned request together could take the request
         // for a restart, and drop the new connection. So it has to reject that first.
@@ -223,7 +235,12 @@ impl Core {
         if let Some(conn) = self.conns.get_mut(id) {
             (conn.incarnation, conn.firewalled) = (data.incarnation, data.firewalled);
         }
-        self.open(id, &request.hello, response.version == RdmData::NEGOTIATED);
+        self.open(
+            id,
+            &request.hello,
+            response.version == RdmData::NEGOTIATED,
+            request.key,
+        );
         Ok(())
     }
 

@@ -80,11 +80,8 @@ impl Core {
                 (peer.reconnects, peer.last_error) = (count, Some(error));
             }
         }
-        for (_, conn) in self
-            .conns
-            .iter()
-            .filter(|(_, conn)| conn.endpoint == Some(key))
-        {
+        let conns = self.conns_of(EndpointId(key));
+        for conn in conns.into_iter().filter_map(|id| self.conns.get(id)) {
             let peer = report.peers.entry(conn.link.peer()).or_default();
             let (unsent, unanswered) = conn.link.depths();
             peer.unsent += unsent;
@@ -94,7 +91,7 @@ impl Core {
                 peer.state = match &conn.dial {
                     Some(_) => PeerState::Connecting,
                     None if conn.link.is_paused(&self.shared) => PeerState::Stalled,
-                    None if conn.ending.is_some() || conn.is_hung_up() => PeerState::Closing,
+                    None if conn.is_ending() || conn.is_hung_up() => PeerState::Closing,
                     None => PeerState::Connected,
                 };
                 peer.extended = conn.link.is_extended();

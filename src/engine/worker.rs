@@ -1,5 +1,5 @@
 //! The engine's thread. It does what cannot wait for the application's next call: it flushes held
-//! frames, finishes connections and lingering, and under automatic progress serves peers.
+//! frames, finishes connections, injects, rendezvous and lingering, and under automatic progress serves peers.
 //!
 //! Sharing the sockets with an application that polls would only slow both down. So while the
 //! application is active the thread merely looks in now and then.
@@ -7,7 +7,7 @@
 use std::os::fd::AsRawFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex, Once, TryLockError, Weak};
+use std::sync::{Arc, Once, TryLockError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -30,9 +30,6 @@ const TICK_ON: Duration = Duration::from_millis(10);
 const ACTIVE: Duration = Duration::from_micros(100);
 /// Once the thread has found the application absent, it serves for this long before it asks again.
 const LEASE: Duration = Duration::from_millis(10);
-
-/// Engines with a thread. That makes them visible to a leak checker anyway.
-static THREADED: Mutex<Vec<Weak<Engine>>> = Mutex::new(Vec::new());
 
 pub(super) struct Worker {
     auto: bool,
@@ -68,6 +65,14 @@ impl Worker {
     pub fn is_watching(&self) -> bool {
         self.watching.is_some()
     }
+
+    /// Tells the thread to end, and gives it to whoever wants to wait for that.
+    pub fn dismiss(&mut self) -> Option<JoinHandle<()>> {
+        self.available = false;
+        let (thread, bell) = self.thread.take()?;
+        bell.raise();
+        Some(thread)
+    }
 }
 
 impl Engine {
@@ -90,7 +95,6 @@ impl Engine {
             }
         })?;
         (worker.thread, worker.ticking) = (Some((thread, bell)), true);
-        lock(&THREADED).push(Arc::downgrade(self));
         Ok(())
     }
 
@@ -119,18 +123,10 @@ impl Engine {
     }
 
     pub(super) fn stop_worker(self: &Arc<Self>) {
-        let thread = {
-            let worker = &mut lock(&self.state).worker;
-            worker.available = false;
-            worker.thread.take()
-        };
-        if let Some((thread, bell)) = thread {
-            bell.raise();
+        let thread = lock(&self.state).worker.dismiss();
+        if let Some(thread) = thread {
             // It catches its own panics.
             let _ = thread.join();
-            let mut threaded = lock(&THREADED);
-            threaded.retain(|engine| engine.as_ptr() != Arc::as_ptr(self));
-            threaded.shrink_to_fit();
         }
     }
 
@@ -197,35 +193,6 @@ impl Engine {
             _ if worker.ticking => Some(TICK),
             None if worker.auto => Some(((now - worker.absent) / 8).clamp(TICK, LONGEST_TICK)),
             _ => None,
-        }
-    }
-}
-
-/// Delivers what the application takes for sent, in a process that exits with domains open.
-pub fn finish_at_exit() {
-    let Ok(threaded) = THREADED.try_lock().map(|threaded| threaded.clone()) else {
-        return;
-    };
-    for engine in threaded
-        .iter()
-        .filter_map(Weak::upgrade)
-        .filter(|engine| engine.origin.is_here())
-    {
-        // The exit may have interrupted the lock's holder, so waiting for it could be for ever.
-        for _ in 0..100 {
-            if let Ok(mut state) = engine.state.try_lock() {
-                if state.core.prepare_to_exit() {
-                    engine.linger(&mut state.core);
-                }
-                // Buffers on the stack of `main` are gone by now.
-                state.worker.available = false;
-                // Detached, since joining it could be for ever too.
-                if let Some((_, bell)) = state.worker.thread.take() {
-                    bell.raise();
-                }
-                break;
-            }
-            std::thread::sleep(TICK);
         }
     }
 }

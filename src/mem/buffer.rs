@@ -235,6 +235,17 @@ impl Sink {
         done
     }
 
+    /// Stores the elements of `size` bytes in which `new` differs from `old`. Storing the others
+    /// could undo what the application's own threads have written meanwhile.
+    pub fn write_changes(&mut self, old: &[u8], new: &[u8], size: usize) {
+        for (old, new) in old.chunks(size).zip(new.chunks(size)) {
+            if old != new {
+                self.overwrite(new);
+            }
+            self.advance(size);
+        }
+    }
+
     /// Takes up to `len` bytes off the front.
     pub fn split(&mut self, len: usize) -> Self {
         let mut front = Pieces::default();

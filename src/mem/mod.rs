@@ -4,6 +4,7 @@
 
 pub mod atomic;
 mod buffer;
+pub mod heap;
 mod pool;
 mod region;
 mod vector;

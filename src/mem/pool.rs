@@ -1,6 +1,7 @@
 //! Reuse of the provider's own byte buffers.
 
-use crate::error::Result;
+use super::heap;
+use crate::error::{Errno, Result};
 
 const SMALLEST: usize = 64;
 const LARGEST: usize = 8 << 20;
@@ -45,16 +46,38 @@ impl Pool {
         }
         let mut bytes = Vec::new();
         bytes.try_reserve_exact(len)?;
-        Ok(bytes)
+        // The reserve is for allocations that cannot fail.
+        match heap::is_reserve(bytes.as_ptr()) {
+            true => Err(Errno::NOMEM),
+            false => Ok(bytes),
+        }
+    }
+
+    /// The memory that a buffer for `len` bytes takes.
+    pub fn capacity_for(len: usize) -> usize {
+        if len <= LARGEST { class(len).1 } else { len }
+    }
+
+    /// The bytes that it keeps for reuse.
+    pub fn idle(&self) -> usize {
+        self.idle
+    }
+
+    pub fn clear(&mut self) {
+        self.classes.fill_with(Vec::new);
+        self.idle = 0;
     }
 
     #[inline]
     pub fn give(&mut self, mut bytes: Vec<u8>) {
         let len = bytes.capacity();
         if len <= LARGEST && self.idle + len <= self.idle_limit && class(len).1 == len {
-            bytes.clear();
-            self.idle += len;
-            self.classes[class(len).0].push(bytes);
+            let class = &mut self.classes[class(len).0];
+            if class.try_reserve(1).is_ok() {
+                bytes.clear();
+                self.idle += len;
+                class.push(bytes);
+            }
         }
     }
 }

@@ -27,6 +27,7 @@ struct Lanes {
 pub struct Domain {
     pub info: Info,
     pub triggers: Arc<Triggers>,
+    /// For endpoints that name none.
     pub(super) key: Option<AuthKey>,
     pub(super) regions: Arc<MrTable>,
     pub(super) next_key: AtomicU64,
@@ -42,7 +43,10 @@ impl Domain {
     pub fn open(fabric: Arc<Fabric>, info: &Info) -> Result<Self> {
         let info = info::check(info, &fabric.settings)?;
         let mut domain = Self {
-            key: AuthKey::choose(&info, None, &fabric.settings)?,
+            key: match &info.domain.auth_key {
+                Some(key) => Some(key.clone()),
+                None => AuthKey::choose(&info, None, &fabric.settings)?,
+            },
             info,
             triggers: Arc::default(),
             regions: Arc::default(),
@@ -60,11 +64,6 @@ impl Domain {
 
     pub fn bind(&self, eq: Arc<Eq>) -> Result<()> {
         self.eq.set(eq).map_err(|_| Errno::INVAL)
-    }
-
-    /// Whether peers have to prove this very key.
-    pub fn has_key(&self, key: &[u8]) -> bool {
-        self.key.as_deref() == Some(key)
     }
 
     fn new_lane(&self) -> Result<Arc<Lane>> {

@@ -258,8 +258,11 @@ impl Endpoint {
 
     pub fn set_min_multi_recv(&self, minimum: usize) -> Result<()> {
         let this = self.base();
-        let _setup = lock(&this.setup);
+        let setup = lock(&this.setup);
         this.min_multi_recv.store(minimum, Ordering::Relaxed);
+        if let Some(srx) = &setup.bindings.srx {
+            return srx.set_min_multi_recv(minimum);
+        }
         this.rx.get().map_or(Ok(()), |rx| {
             rx.engine
                 .enter(|core| core.inbox(rx.inbox).min_multi_recv = minimum)

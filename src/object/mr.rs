@@ -26,6 +26,7 @@ impl Mr {
         access: u64,
         requested_key: u64,
         flags: u64,
+        auth_key: Option<&[u8]>,
     ) -> Result<Self> {
         let rights = access & (FI_REMOTE_READ | FI_REMOTE_WRITE);
         let (mut key, mut region) = (FI_KEY_NOTAVAIL, None);
@@ -34,11 +35,9 @@ impl Mr {
                 true => domain.next_key.fetch_add(1, Ordering::Relaxed),
                 false => requested_key,
             };
-            let new = region.insert(Arc::new(Region::new(
-                memory,
-                rights,
-                flags & FI_RMA_PMEM != 0,
-            )));
+            let auth_key = auth_key.or(domain.info.domain.auth_key.as_deref());
+            let new = Region::new(memory, rights, flags & FI_RMA_PMEM != 0);
+            let new = region.insert(Arc::new(new.with_auth_key(auth_key)));
             domain.regions.insert(key, new.clone())?;
         }
         Ok(Self {

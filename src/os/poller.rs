@@ -13,7 +13,7 @@ use super::process::cancel;
 use super::socket::Tcp;
 use super::wait::{own, timespec};
 use crate::lock::lock;
-use crate::net::{Event, Net, Stream, Time};
+use crate::net::{Event, Net, Stream, Time, Tuning};
 
 const TIMER: Token = Token(usize::MAX);
 const BATCH: usize = 128;
@@ -55,8 +55,13 @@ impl Net for Poller {
         Duration::new(now.tv_sec as u64, now.tv_nsec as u32)
     }
 
-    fn dial(&self, from: Option<SocketAddr>, to: SocketAddr) -> io::Result<Box<dyn Stream>> {
-        Tcp::outgoing(from, to)?.connect(to)
+    fn dial(
+        &self,
+        from: Option<SocketAddr>,
+        to: SocketAddr,
+        tuning: Tuning,
+    ) -> io::Result<Box<dyn Stream>> {
+        Tcp::outgoing(from, to)?.connect(to, tuning)
     }
 
     fn watch(&self, socket: RawFd, token: u64) -> io::Result<()> {

@@ -1,30 +1,43 @@
 //! TCP sockets.
 
+use std::cell::OnceCell;
 use std::ffi::c_int;
 use std::hash::BuildHasher;
 use std::io;
+use std::mem::MaybeUninit;
 use std::net::{Shutdown, SocketAddr};
 use std::ops::RangeInclusive;
 use std::os::fd::AsRawFd;
 use std::sync::Once;
 use std::time::Duration;
 
-use socket2::{Domain, TcpKeepalive, Type};
+use socket2::{Domain, SockFilter, TcpKeepalive, Type};
 
 use crate::mem::{Gather, Scatter};
 use crate::net::{Listener, Socket, Stream, Transit, Tuning};
 
 /// From Linux 6.15.
 const TCP_RTO_MAX_MS: c_int = 44;
+const DEFAULT_RTO_MAX_MS: c_int = 120_000;
 const KEEPALIVE_PROBES: u32 = 4;
 
 /// A socket in any state. It never blocks and is closed on `exec`.
-pub struct Tcp(socket2::Socket);
+pub struct Tcp {
+    socket: socket2::Socket,
+    tuning: OnceCell<Tuning>,
+}
+
+impl From<socket2::Socket> for Tcp {
+    fn from(socket: socket2::Socket) -> Self {
+        let tuning = OnceCell::new();
+        Self { socket, tuning }
+    }
+}
 
 impl Drop for Tcp {
     fn drop(&mut self) {
         // Closing alone would leave the connection or the port to a forked child.
-        let _ = self.0.shutdown(Shutdown::Both);
+        let _ = self.socket.shutdown(Shutdown::Both);
     }
 }
 
@@ -43,11 +56,11 @@ impl Tcp {
             Type::STREAM.nonblocking(),
             None,
         )
-        .map(Self)
+        .map(Self::from)
     }
 
     fn allow_reuse(&self) {
-        optional("SO_REUSEADDR", self.0.set_reuse_address(true));
+        optional("SO_REUSEADDR", self.socket.set_reuse_address(true));
     }
 
     /// A socket that has `name`. Without a port in `name` it takes one of `ports`, or else any.
@@ -62,7 +75,7 @@ impl Tcp {
             .cycle()
             .skip(start % ports.len())
             .take(ports.len());
-        let in_use = |result: &io::Result<Self>| matches!(result, Err(error) if error.kind() == io::ErrorKind::AddrInUse);
+        let mut refusal = libc::EADDRNOTAVAIL;
         // Ports that still have old connections come last, and are free only if one can listen.
         for reuse in [false, true] {
             for port in candidates.clone() {
@@ -72,12 +85,15 @@ impl Tcp {
                     true => socket.listen(None).map(|()| socket),
                     false => Ok(socket),
                 });
-                if !in_use(&result) {
-                    return result;
+                match result.as_ref().map_err(io::Error::raw_os_error) {
+                    Err(Some(libc::EADDRINUSE)) => {}
+                    // The range may reach down into the privileged ports.
+                    Err(Some(libc::EACCES)) => refusal = libc::EACCES,
+                    _ => return result,
                 }
             }
         }
-        Err(io::Error::from_raw_os_error(libc::EADDRNOTAVAIL))
+        Err(io::Error::from_raw_os_error(refusal))
     }
 
     fn bound(name: SocketAddr, reuse: bool) -> io::Result<Self> {
@@ -85,7 +101,7 @@ impl Tcp {
         if reuse {
             socket.allow_reuse();
         }
-        socket.0.bind(&name.into())?;
+        socket.socket.bind(&name.into())?;
         // Its connections inherit this, and then do not keep a successor off the port.
         socket.allow_reuse();
         Ok(socket)
@@ -98,21 +114,51 @@ impl Tcp {
         if let Some(from) = from.filter(|from| from.is_ipv4() == to.is_ipv4()) {
             // Leaving the choice of port to `connect` lets connections to different peers share one.
             let _ = socket.set_option(libc::IPPROTO_IP, libc::IP_BIND_ADDRESS_NO_PORT, 1);
-            socket.0.bind(&from.into())?;
+            socket.socket.bind(&from.into())?;
         }
         Ok(socket)
     }
 
     pub fn listen(&self, backlog: Option<c_int>) -> io::Result<()> {
         // The kernel lowers this to its own limit.
-        self.0.listen(backlog.unwrap_or(c_int::MAX))
+        self.socket.listen(backlog.unwrap_or(c_int::MAX))
     }
 
-    pub fn connect(self, to: SocketAddr) -> io::Result<Box<dyn Stream>> {
-        match self.0.connect(&to.into()) {
+    pub fn connect(self, to: SocketAddr, tuning: Tuning) -> io::Result<Box<dyn Stream>> {
+        self.tune(tuning);
+        match self.socket.connect(&to.into()) {
             Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
             _ => Ok(Box::new(self)),
         }
+    }
+
+    /// The connections that a listener accepts inherit this.
+    pub fn set_dscp(&self, dscp: Option<u8>) {
+        if let Some(class) = dscp.map(|dscp| u32::from(dscp) << 2) {
+            // An IPv6 socket takes both, and uses this one towards an IPv4 peer.
+            optional("IP_TOS", self.socket.set_tos_v4(class));
+            if self.local_addr().is_ok_and(|name| name.is_ipv6()) {
+                optional("IPV6_TCLASS", self.socket.set_tclass_v6(class));
+            }
+        }
+    }
+
+    fn set_keepalive(&self, limit: Option<Duration>) {
+        let Some(limit) = limit else {
+            return optional("SO_KEEPALIVE", self.socket.set_keepalive(false));
+        };
+        let seconds = |time: Duration| Duration::from_secs(time.as_secs().clamp(1, 32767));
+        let interval = seconds(limit / 2 / KEEPALIVE_PROBES);
+        let idle = seconds(limit / 2);
+        let probes = (limit.saturating_sub(idle).as_secs() / interval.as_secs()).clamp(1, 127);
+        let keepalive = TcpKeepalive::new().with_time(idle).with_interval(interval);
+        let keepalive = keepalive.with_retries(probes as u32);
+        optional("SO_KEEPALIVE", self.socket.set_tcp_keepalive(&keepalive));
+        // Otherwise probes of a closed window back off to two minutes apart.
+        let pause = (limit / 4)
+            .as_millis()
+            .clamp(1000, DEFAULT_RTO_MAX_MS as u128);
+        let _ = self.set_option(libc::IPPROTO_TCP, TCP_RTO_MAX_MS, pause as c_int);
     }
 
     fn set_option(&self, level: c_int, name: c_int, value: c_int) -> io::Result<()> {
@@ -154,7 +200,11 @@ impl Tcp {
     }
 
     fn peer_is_local(&self) -> bool {
-        let peer = self.0.peer_addr().ok().and_then(|peer| peer.as_socket());
+        let peer = self
+            .socket
+            .peer_addr()
+            .ok()
+            .and_then(|peer| peer.as_socket());
         peer.is_some_and(|peer| {
             peer.ip().is_loopback() || self.local_addr().is_ok_and(|own| own.ip() == peer.ip())
         })
@@ -180,18 +230,20 @@ fn inet(addr: socket2::SockAddr) -> io::Result<SocketAddr> {
 
 impl Socket for Tcp {
     fn descriptor(&self) -> i32 {
-        self.0.as_raw_fd()
+        self.socket.as_raw_fd()
     }
 
     fn local_addr(&self) -> io::Result<SocketAddr> {
-        inet(self.0.local_addr()?)
+        inet(self.socket.local_addr()?)
     }
 }
 
 impl Listener for Tcp {
     fn accept(&mut self) -> io::Result<(Box<dyn Stream>, SocketAddr)> {
-        let (socket, peer) = self.0.accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK)?;
-        Ok((Box::new(Self(socket)), inet(peer)?))
+        let (socket, peer) = self
+            .socket
+            .accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK)?;
+        Ok((Box::new(Self::from(socket)), inet(peer)?))
     }
 }
 
@@ -224,44 +276,49 @@ impl Stream for Tcp {
         self.queued(libc::FIONREAD) as usize
     }
 
-    fn tune(&mut self, tuning: Tuning) {
-        optional("TCP_NODELAY", self.0.set_tcp_nodelay(tuning.nodelay));
-        if let Some(limit) = tuning.keepalive {
-            let seconds = |time: Duration| Duration::from_secs(time.as_secs().clamp(1, 32767));
-            let interval = seconds(limit / 2 / KEEPALIVE_PROBES);
-            let idle = seconds(limit / 2);
-            let probes = (limit.saturating_sub(idle).as_secs() / interval.as_secs()).clamp(1, 127);
-            let keepalive = TcpKeepalive::new().with_time(idle).with_interval(interval);
-            optional(
-                "SO_KEEPALIVE",
-                self.0
-                    .set_tcp_keepalive(&keepalive.with_retries(probes as u32)),
-            );
-            // Otherwise probes of a closed window back off to two minutes apart.
-            let pause = (limit / 4).as_millis().clamp(1000, 120_000);
-            let _ = self.set_option(libc::IPPROTO_TCP, TCP_RTO_MAX_MS, pause as c_int);
-        } else {
-            optional("SO_KEEPALIVE", self.0.set_keepalive(false));
+    fn unsent(&self) -> usize {
+        self.queued(libc::SIOCOUTQNSD as _) as usize
+    }
+
+    fn tune(&self, tuning: Tuning) {
+        if self.tuning.set(tuning).is_ok() {
+            optional("TCP_NODELAY", self.socket.set_tcp_nodelay(tuning.nodelay));
+            self.set_keepalive(tuning.keepalive);
+            self.set_dscp(tuning.dscp);
         }
-        if tuning.probing {
-            optional(
-                "TCP_KEEPIDLE",
-                self.0
-                    .set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(1))),
-            );
+    }
+
+    fn set_probing(&mut self, probing: bool) {
+        if probing {
+            let keepalive = TcpKeepalive::new().with_time(Duration::from_secs(1));
+            optional("TCP_KEEPIDLE", self.socket.set_tcp_keepalive(&keepalive));
+        } else {
+            self.set_keepalive(self.tuning.get().and_then(|tuning| tuning.keepalive));
+        }
+    }
+
+    fn ignore_input(&mut self) {
+        // The kernel gives a closed socket up once its probes are this far apart.
+        let _ = self.set_option(libc::IPPROTO_TCP, TCP_RTO_MAX_MS, DEFAULT_RTO_MAX_MS);
+        // A filter that keeps one byte cuts each segment down to its header, so acks still count.
+        let headers_only = SockFilter::new((libc::BPF_RET | libc::BPF_K) as u16, 0, 0, 1);
+        let _ = self.socket.attach_filter(&[headers_only]);
+        let (mut buffer, mut left) = ([MaybeUninit::uninit(); 4096], self.unread());
+        while left > 0
+            && let Ok(count @ 1..) = self.socket.recv(&mut buffer)
+        {
+            left = left.saturating_sub(count);
         }
     }
 
     fn finish(&mut self) {
         // A connection that has failed is finished too.
-        let _ = self.0.shutdown(Shutdown::Write);
+        let _ = self.socket.shutdown(Shutdown::Write);
     }
 
     fn transit(&self) -> Transit {
         // Within one host, what has been sent has arrived; its ack may be 40 ms away.
-        if self.queued(libc::TIOCOUTQ) == 0
-            || (self.queued(libc::SIOCOUTQNSD as _) == 0 && self.peer_is_local())
-        {
+        if self.queued(libc::TIOCOUTQ) == 0 || (self.unsent() == 0 && self.peer_is_local()) {
             return Transit::Delivered;
         }
         // TCP_USER_TIMEOUT would also end connections to peers that are only slow to read.

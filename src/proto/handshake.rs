@@ -86,6 +86,9 @@ struct Transcript {
 
 impl Transcript {
     fn new(key: Key, request: &Hello) -> Self {
+        // The first release leaves out the features that it does not know, so proofs always do.
+        let mut request = request.clone();
+        request.extension.features -= Features::ASK;
         let mut bytes = request.encode();
         // The order probe differs between the two sides' copies.
         bytes[HEADER_SIZE - 8..HEADER_SIZE].fill(0);

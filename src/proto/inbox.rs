@@ -1,16 +1,16 @@
 //! A receive context: posted receives, unexpected messages, and what becomes of a match.
 
 use foldhash::HashMap;
-use slab::Slab;
 
 use super::Shared;
 use super::link::LinkId;
 use super::matching::{Label, Pattern, Posted, Unexpected};
-use super::port::{Port, Queue, Report};
+use super::port::{Port, Queue, Report, RxBinding};
 use crate::addr::Addr;
 use crate::error::{Errno, Result};
 use crate::mem::Sink;
 use crate::queue::{Completion, Failure};
+use crate::slab::Slab;
 use crate::sys::*;
 
 /// What the application posts.
@@ -85,14 +85,13 @@ impl Envelope {
             }),
             Ok(()) => None,
         };
-        let count = failure.map_or(Ok(completion.len), |failure| Err(failure.error));
         let binding = &port.rx[usize::from(self.context)].binding;
         report.deliver(
             &binding.queue,
             binding.recv.as_ref(),
             completion,
             failure.or(stranger),
-            Some(count),
+            completion.len,
         );
     }
 }
@@ -215,14 +214,16 @@ pub struct Inbox {
     pub(super) sides: [Side; 2],
     /// Claimed messages by the context of their peek.
     pub(super) claims: HashMap<usize, usize>,
-    /// Takes the entries that belong to no message. A shared context without one borrows an
+    /// Takes the entries that belong to no message. A shared context without a queue borrows an
     /// endpoint's.
-    pub queue: Queue,
+    pub binding: RxBinding,
     pub min_multi_recv: usize,
     /// The most posted receives, if there is a limit.
     pub limit: Option<usize>,
     /// It outlives the endpoints that feed it.
     pub shared: bool,
+    /// Its one connection has ended, so a receive that finds no message never will.
+    pub ended: bool,
 }
 
 impl Inbox {
@@ -271,7 +272,7 @@ impl Shared {
         let place = (receive.sink.address(), receive.sink.len());
         receive.sink.overwrite(payload);
         envelope.report(port, &receive.report, place, false, Ok(()));
-        posted.discard(key);
+        posted.remove(key);
         true
     }
 
@@ -315,20 +316,23 @@ impl Shared {
             tag: buffer.receive.pattern.label.tag,
             ..Completion::new(buffer.receive.report.context, flags)
         };
-        self.queue_of(inbox)
-            .push(completion, end.err().map(Errno::into));
+        let binding = self.binding_of(inbox);
+        match end {
+            Ok(()) => binding.queue.push(completion, None),
+            Err(error) => binding.fail(&buffer.receive.report, completion, error),
+        }
     }
 
-    pub(super) fn queue_of(&self, inbox: usize) -> &Queue {
-        let own = &self.inboxes[inbox].queue;
+    pub(super) fn binding_of(&self, inbox: usize) -> &RxBinding {
+        let own = &self.inboxes[inbox].binding;
         let contexts = self.ports.iter().flat_map(|(_, port)| &port.rx);
         let borrowed = contexts
             .filter(|rx| rx.inbox == inbox)
-            .map(|rx| &rx.binding.queue);
+            .map(|rx| &rx.binding);
         [own]
             .into_iter()
             .chain(borrowed)
-            .find(|queue| queue.cq.is_some())
+            .find(|binding| binding.queue.cq.is_some())
             .unwrap_or(own)
     }
 
@@ -353,23 +357,20 @@ impl Shared {
         envelope.report(port, report, place, end == Some(Ok(())), result);
         if let Some(Err(error)) = end {
             let flags = recv_flags(envelope.tag.is_some()) | FI_MULTI_RECV;
-            port.rx[usize::from(envelope.context)]
-                .binding
-                .queue
-                .push(Completion::new(report.context, flags), Some(error.into()));
+            let binding = &port.rx[usize::from(envelope.context)].binding;
+            binding.fail(report, Completion::new(report.context, flags), error);
         }
     }
 
-    pub(super) fn add_message(&mut self, inbox: usize, message: Message) -> Place {
+    pub(super) fn add_message(&mut self, inbox: usize, message: Message) -> Result<Place> {
         let Envelope { port, tag, .. } = message.envelope;
         let tagged = tag.is_some();
-        let key = self.inboxes[inbox]
-            .side(tagged)
-            .unexpected
-            .push(message.envelope.label(), message);
+        let unexpected = &mut self.inboxes[inbox].side(tagged).unexpected;
+        unexpected.reserve()?;
+        let key = unexpected.push(message.envelope.label(), message);
         self.ports[port].count_unexpected(true);
-        self.budget.messages += 1;
-        Place { inbox, tagged, key }
+        self.budget.add_message();
+        Ok(Place { inbox, tagged, key })
     }
 
     pub(super) fn unexpected_at(&mut self, place: Place) -> &mut Unexpected<Message> {
@@ -379,13 +380,12 @@ impl Shared {
     pub(super) fn take_message(&mut self, place: Place) -> Message {
         let message = self.unexpected_at(place).remove(place.key);
         self.ports[message.envelope.port].count_unexpected(false);
-        self.budget.messages -= 1;
+        self.budget.remove_message();
         message
     }
 
     pub(super) fn release(&mut self, stored: Stored) {
         self.budget.refund(stored.charge);
         self.pool.give(stored.bytes);
-        self.wake_stalled();
     }
 }

@@ -2,15 +2,20 @@
 
 use std::ops::{Index, IndexMut};
 
-use slab::Slab;
+use crate::error::Result;
+use crate::slab::Slab;
 
-const NIL: usize = usize::MAX;
+const NIL: u32 = u32::MAX;
+
+fn key_of(link: u32) -> Option<usize> {
+    (link != NIL).then_some(link as usize)
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct List {
-    head: usize,
-    tail: usize,
-    len: usize,
+    head: u32,
+    tail: u32,
+    len: u32,
 }
 
 impl Default for List {
@@ -25,7 +30,7 @@ impl Default for List {
 
 impl List {
     pub fn len(&self) -> usize {
-        self.len
+        self.len as usize
     }
 
     pub fn is_empty(&self) -> bool {
@@ -33,13 +38,17 @@ impl List {
     }
 
     pub fn first(&self) -> Option<usize> {
-        (self.head != NIL).then_some(self.head)
+        key_of(self.head)
+    }
+
+    pub fn last(&self) -> Option<usize> {
+        key_of(self.tail)
     }
 }
 
 /// The neighbours of each key. A key is on at most one list of the same `Threads`.
 #[derive(Default)]
-pub struct Threads(Vec<(usize, usize)>);
+pub struct Threads(Vec<(u32, u32)>);
 
 impl Threads {
     #[inline]
@@ -48,33 +57,50 @@ impl Threads {
             self.0.resize(key + 1, (NIL, NIL));
         }
         self.0[key] = (list.tail, NIL);
-        match list.tail {
-            NIL => list.head = key,
-            tail => self.0[tail].1 = key,
+        match list.last() {
+            None => list.head = key as u32,
+            Some(tail) => self.0[tail].1 = key as u32,
         }
-        list.tail = key;
+        list.tail = key as u32;
         list.len += 1;
     }
 
     #[inline]
     pub fn unlink(&mut self, list: &mut List, key: usize) {
         let (before, after) = self.0[key];
-        match before {
-            NIL => list.head = after,
-            _ => self.0[before].1 = after,
+        match key_of(before) {
+            None => list.head = after,
+            Some(before) => self.0[before].1 = after,
         }
-        match after {
-            NIL => list.tail = before,
-            _ => self.0[after].0 = before,
+        match key_of(after) {
+            None => list.tail = before,
+            Some(after) => self.0[after].0 = before,
         }
         list.len -= 1;
     }
 
+    pub fn before(&self, key: usize) -> Option<usize> {
+        key_of(self.0[key].0)
+    }
+
     #[inline]
-    pub fn keys(&self, list: &List) -> impl Iterator<Item = usize> + use<'_> {
-        std::iter::successors(list.first(), |&key| {
-            Some(self.0[key].1).filter(|&next| next != NIL)
-        })
+    pub fn after(&self, key: usize) -> Option<usize> {
+        key_of(self.0[key].1)
+    }
+}
+
+/// A walk along a list, during which the key that it has just given may be removed.
+pub struct Cursor(Option<usize>);
+
+impl Cursor {
+    pub fn new(list: &List) -> Self {
+        Self(list.first())
+    }
+
+    pub fn next<T>(&mut self, arena: &Arena<T>) -> Option<usize> {
+        let key = self.0?;
+        self.0 = arena.threads.after(key);
+        Some(key)
     }
 }
 
@@ -82,18 +108,47 @@ impl Threads {
 pub struct Arena<T> {
     pub items: Slab<T>,
     pub threads: Threads,
+    /// How many values both have room for.
+    room: usize,
 }
 
 impl<T> Default for Arena<T> {
     fn default() -> Self {
         Self {
-            items: Slab::new(),
+            items: Slab::default(),
             threads: Threads::default(),
+            room: 0,
         }
     }
 }
 
 impl<T> Arena<T> {
+    /// Makes sure that `count` more values go in without an allocation.
+    #[inline(always)]
+    pub fn reserve(&mut self, count: usize) -> Result<()> {
+        match self.items.len() + count <= self.room {
+            true => Ok(()),
+            false => self.grow(count),
+        }
+    }
+
+    #[cold]
+    fn grow(&mut self, count: usize) -> Result<()> {
+        self.items.reserve(count)?;
+        let (threads, room) = (&mut self.threads.0, self.items.capacity());
+        threads.try_reserve_exact(room - threads.len())?;
+        self.room = room;
+        Ok(())
+    }
+
+    /// Frees the memory above the highest key in use.
+    pub fn shrink(&mut self) {
+        self.items.shrink();
+        self.threads.0.truncate(self.items.capacity());
+        self.threads.0.shrink_to_fit();
+        self.room = 0;
+    }
+
     #[inline(always)]
     pub fn push(&mut self, list: &mut List, value: T) -> usize {
         let key = self.items.insert(value);
@@ -120,12 +175,8 @@ impl<T> Arena<T> {
 
     #[inline]
     pub fn iter(&self, list: &List) -> impl Iterator<Item = (usize, &T)> + use<'_, T> {
-        self.threads.keys(list).map(|key| (key, &self.items[key]))
-    }
-
-    /// The keys of a list, for loops that change it.
-    pub fn keys(&self, list: &List) -> Vec<usize> {
-        self.threads.keys(list).collect()
+        let keys = std::iter::successors(list.first(), |&key| self.threads.after(key));
+        keys.map(|key| (key, &self.items[key]))
     }
 }
 

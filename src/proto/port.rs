@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::addr::Addr;
-use crate::error::Result;
+use crate::error::{Errno, Result};
 use crate::queue::{Completion, CompletionQueue, Counter, Failure};
 use crate::sys::{FI_ADDR_NOTAVAIL, FI_COMPLETION, FI_MULTI_RECV, FI_READ, FI_SEND};
 use crate::table::av::AvTable;
@@ -24,6 +24,8 @@ pub enum Style {
     Inject,
     /// Deferred work, which bypasses the endpoint's bindings unless it has `FI_COMPLETION`.
     Deferred(Option<Arc<Counter>>),
+    /// Its context has closed, so nothing is reported.
+    Dropped,
 }
 
 /// A completion queue as an endpoint has bound it.
@@ -35,6 +37,11 @@ pub struct Queue {
 
 impl Queue {
     #[inline(always)]
+    pub fn check_room(&self) -> Result<()> {
+        self.cq.as_ref().map_or(Ok(()), |cq| cq.check_room())
+    }
+
+    #[inline(always)]
     pub fn push(&self, completion: Completion, failure: Option<Failure>) {
         if let Some(cq) = &self.cq {
             cq.push(completion, failure);
@@ -43,33 +50,43 @@ impl Queue {
 }
 
 impl Report {
-    /// The entry comes first, so that whoever has seen a count also finds the entry.
+    /// Whether its success gets an entry.
     #[inline(always)]
-    pub(super) fn deliver(
+    pub(super) fn wants_entry(&self, queue: &Queue) -> bool {
+        let asked = self.flags & FI_COMPLETION != 0;
+        queue.cq.is_some()
+            && match self.style {
+                Style::Plain => asked || !queue.selective,
+                Style::Deferred(_) => asked,
+                Style::Inject | Style::Dropped => false,
+            }
+    }
+
+    /// Writes the entry and counts the operation, as `len` bytes or as an error. The entry comes
+    /// first, so that whoever has seen a count also finds the entry.
+    #[inline(always)]
+    pub fn deliver(
         &self,
         queue: &Queue,
         mut counter: Option<&Arc<Counter>>,
         completion: Completion,
         failure: Option<Failure>,
-        outcome: Option<Result<usize>>,
+        len: usize,
     ) {
-        let asked = self.flags & FI_COMPLETION != 0;
-        let (wanted, own) = match &self.style {
-            Style::Plain => (asked || !queue.selective, None),
-            Style::Inject => (false, None),
-            Style::Deferred(own) => {
-                counter = counter.filter(|_| asked);
-                (asked, own.as_ref())
+        let mut own = None;
+        match &self.style {
+            Style::Plain | Style::Inject => {}
+            Style::Deferred(deferred) => {
+                counter = counter.filter(|_| self.flags & FI_COMPLETION != 0);
+                own = deferred.as_ref();
             }
-        };
-        if wanted || failure.is_some() || completion.flags & FI_MULTI_RECV != 0 {
+            Style::Dropped => return,
+        }
+        if self.wants_entry(queue) || failure.is_some() || completion.flags & FI_MULTI_RECV != 0 {
             queue.push(completion, failure);
         }
-        if let Some(outcome) = outcome {
-            counter
-                .into_iter()
-                .chain(own)
-                .for_each(|counter| counter.count(outcome));
+        for counter in counter.into_iter().chain(own) {
+            counter.count(failure.map_or(Ok(len), |failure| Err(failure.error)));
         }
     }
 }
@@ -85,7 +102,7 @@ pub struct TxBinding {
 impl TxBinding {
     /// Reports a transmit of the given `kind`, with its length if it has succeeded.
     #[inline]
-    pub fn complete(&self, report: &Report, kind: u64, outcome: Result<usize>, counted: bool) {
+    pub fn complete(&self, report: &Report, kind: u64, outcome: Result<usize>) {
         let counter = match kind & (FI_SEND | FI_READ) {
             FI_SEND => &self.send,
             FI_READ => &self.read,
@@ -100,7 +117,7 @@ impl TxBinding {
             counter.as_ref(),
             completion,
             failure,
-            counted.then_some(outcome),
+            outcome.unwrap_or(0),
         );
     }
 }
@@ -111,6 +128,14 @@ pub struct RxBinding {
     pub recv: Option<Arc<Counter>>,
     pub remote_read: Option<Arc<Counter>>,
     pub remote_write: Option<Arc<Counter>>,
+}
+
+impl RxBinding {
+    /// Reports a receive that ends without a message.
+    pub fn fail(&self, report: &Report, completion: Completion, error: Errno) {
+        let failure = Some(error.into());
+        report.deliver(&self.queue, self.recv.as_ref(), completion, failure, 0);
+    }
 }
 
 pub struct RxContext {
@@ -137,6 +162,8 @@ pub struct Port {
     /// `FI_SOURCE_ERR`.
     pub source_err: bool,
     pub observer: Option<Arc<dyn Observer>>,
+    /// A receive has been posted through it, which it takes back from a shared inbox when it closes.
+    pub has_lent: bool,
     unexpected: usize,
     /// The last look-up, and the table's generation then.
     known: Option<(Addr, u64, Option<u64>)>,
@@ -159,8 +186,19 @@ impl Port {
         completion.source = source.unwrap_or(FI_ADDR_NOTAVAIL);
         (source.is_none() && self.source_err).then(|| Failure {
             sender: Some(sender),
-            ..crate::error::Errno::ADDRNOTAVAIL.into()
+            ..Errno::ADDRNOTAVAIL.into()
         })
+    }
+
+    /// Whether all its queues can take more entries.
+    pub(super) fn check_room(&self) -> Result<()> {
+        let (tx, rx) = (self.tx.iter(), self.rx.iter());
+        let mut queues = tx.map(|tx| &tx.queue).chain(rx.map(|rx| &rx.binding.queue));
+        queues.try_for_each(Queue::check_room)
+    }
+
+    pub(super) fn has_unexpected(&self) -> bool {
+        self.unexpected > 0
     }
 
     pub(super) fn count_unexpected(&mut self, received: bool) {

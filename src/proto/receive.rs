@@ -6,6 +6,7 @@ use super::inbox::{
 };
 use super::link::{LinkId, Links};
 use crate::error::{Errno, Result};
+use crate::mem::heap;
 use crate::queue::Completion;
 use crate::sys::{FI_CLAIM, FI_DISCARD, FI_MULTI_RECV, FI_PEEK};
 
@@ -27,35 +28,62 @@ impl Shared {
         if flags & FI_CLAIM != 0 {
             return self.claim(inbox, lender, receive.take(), links, senders);
         }
-        let context = &self.inboxes[inbox];
+        let index_limit = self.budget.index_limit();
+        let context = &mut self.inboxes[inbox];
         if context.limit.is_some_and(|limit| context.posted() >= limit) {
             return Err(Errno::AGAIN);
         }
-        let multi = (flags & FI_MULTI_RECV != 0).then(|| {
-            self.multi_recvs.insert(MultiRecv {
-                minimum: context.min_multi_recv,
+        let (minimum, ended) = (context.min_multi_recv, context.ended);
+        let side = context.side(tagged);
+        let is_multi = flags & FI_MULTI_RECV != 0;
+        let mut found = None;
+        if !side.unexpected.is_empty() {
+            found = side.unexpected.find(pattern, index_limit);
+        }
+        // A receive that frees memory must work without any.
+        if found.is_none() || is_multi {
+            heap::check()?;
+            side.posted.reserve()?;
+        }
+        if found.is_some() {
+            self.reserve_for_frame()?;
+        }
+        let mut multi = None;
+        if is_multi {
+            self.multi_recvs.reserve(1)?;
+            multi = Some(self.multi_recvs.insert(MultiRecv {
+                minimum,
                 used: false,
                 outstanding: 0,
                 end: None,
-            })
-        });
+            }));
+        }
         let mut buffer = Buffer {
             receive: receive.take(),
             lender,
             multi,
         };
-        while let unexpected = &mut self.inboxes[inbox].side(tagged).unexpected
-            && !unexpected.is_empty()
-            && let Some(key) = unexpected.find(pattern)
-        {
+        while let Some(key) = found {
             if self.fill(&mut buffer, Place { inbox, tagged, key }, links, senders) {
                 return Ok(());
             }
+            // Releasing the buffer keeps later messages behind those that still wait.
+            if self.reserve_for_frame().is_err() {
+                self.retire(inbox, &buffer, Ok(()));
+                return Ok(());
+            }
+            let unexpected = &mut self.inboxes[inbox].side(tagged).unexpected;
+            found = unexpected.find(pattern, index_limit);
         }
-        self.inboxes[inbox]
-            .side(tagged)
-            .posted
-            .push(pattern, buffer);
+        if ended {
+            self.retire(inbox, &buffer, Err(Errno::CANCELED));
+        } else {
+            let (posted, context) = (
+                &mut self.inboxes[inbox].side(tagged).posted,
+                receive.report.context,
+            );
+            posted.push(pattern, context, buffer);
+        }
         Ok(())
     }
 
@@ -111,7 +139,7 @@ impl Shared {
                 if let Some(delivery) = delivery {
                     link.conclude(Outcome::Delivery(delivery, Some(result)), self);
                 }
-                if link.free_slot() {
+                if link.remove_message(self) {
                     senders.push(id);
                 }
             }
@@ -132,16 +160,22 @@ impl Shared {
         if flags & FI_CLAIM != 0 && self.inboxes[inbox].claims.contains_key(&context) {
             return Err(Errno::INVAL);
         }
+        self.reserve_for_frame()?;
+        if flags & FI_CLAIM != 0 {
+            self.inboxes[inbox].claims.try_reserve(1)?;
+        }
         let Some(key) = self.inboxes[inbox]
             .side(tagged)
             .unexpected
-            .find(receive.pattern)
+            .find(receive.pattern, self.budget.index_limit())
         else {
             let completion = Completion {
                 tag: receive.pattern.label.tag,
                 ..Completion::new(context, recv_flags(tagged))
             };
-            self.queue_of(inbox)
+            // That is an answer and no failed operation, so it is not counted.
+            self.binding_of(inbox)
+                .queue
                 .push(completion, Some(Errno::NOMSG.into()));
             return Ok(());
         };
@@ -164,6 +198,7 @@ impl Shared {
         links: &mut impl Links,
         senders: &mut Vec<LinkId>,
     ) -> Result<()> {
+        self.reserve_for_frame()?;
         let key = self.inboxes[inbox]
             .claims
             .remove(&receive.report.context)
@@ -207,20 +242,19 @@ impl Shared {
     pub fn cancel_receive(&mut self, inbox: usize, context: usize) -> bool {
         [true, false].into_iter().any(|tagged| {
             let posted = &mut self.inboxes[inbox].side(tagged).posted;
-            let keys = posted.select(|buffer| buffer.receive.report.context == context);
-            let buffer = keys.first().map(|&key| posted.remove(key));
+            let buffer = posted.find_context(context).map(|key| posted.remove(key));
             buffer
                 .map(|buffer| self.retire(inbox, &buffer, Err(Errno::CANCELED)))
                 .is_some()
         })
     }
 
-    pub fn cancel_receives(&mut self, inbox: usize) {
+    /// The connection of an inbox has ended. Its receives are cancelled, from now on too.
+    pub fn end_inbox(&mut self, inbox: usize) {
+        self.inboxes[inbox].ended = true;
         for tagged in [false, true] {
-            for key in self.inboxes[inbox].side(tagged).posted.select(|_| true) {
-                let buffer = self.inboxes[inbox].side(tagged).posted.remove(key);
-                self.retire(inbox, &buffer, Err(Errno::CANCELED));
-            }
+            let posted = std::mem::take(&mut self.inboxes[inbox].side(tagged).posted);
+            posted.drain(|buffer| self.retire(inbox, &buffer, Err(Errno::CANCELED)));
         }
     }
 
@@ -228,18 +262,22 @@ impl Shared {
     /// `only` those of one lender.
     pub fn abandon_receives(&mut self, inbox: usize, only: Option<usize>) {
         let unwanted = |lender: Option<usize>| only.is_none() || lender == only;
+        if only.is_some_and(|port| !self.ports[port].has_lent) {
+            return;
+        }
         for side in &mut self.inboxes[inbox].sides {
-            for key in side.posted.select(|buffer| unwanted(buffer.lender)) {
-                match side.posted.remove(key).multi {
+            side.posted.retain(|buffer| {
+                match buffer.multi.filter(|_| unwanted(buffer.lender)) {
                     Some(key) if self.multi_recvs[key].outstanding > 0 => {
                         self.multi_recvs[key].end = Some(Ok(()))
                     }
                     Some(key) => drop(self.multi_recvs.remove(key)),
                     None => {}
                 }
-            }
+                !unwanted(buffer.lender)
+            });
         }
-        for (_, outcome) in &mut self.outcomes.items {
+        for outcome in self.outcomes.items.values_mut() {
             if let Outcome::Delivery(delivery, _) = outcome
                 && self.ports[delivery.envelope.port].rx[usize::from(delivery.envelope.context)]
                     .inbox
@@ -256,27 +294,36 @@ impl Shared {
         let inboxes: Vec<usize> = self.ports[port].rx.iter().map(|rx| rx.inbox).collect();
         self.ports[port].observer = None;
         for inbox in inboxes {
-            for tagged in [false, true] {
-                let messages = self.inboxes[inbox].side(tagged).unexpected.iter();
-                let own = messages.filter(|(_, message)| message.envelope.port == port);
-                for key in own.map(|(key, _)| key).collect::<Vec<_>>() {
-                    if tagged && self.inboxes[inbox].side(tagged).unexpected.is_hidden(key) {
-                        self.inboxes[inbox]
-                            .claims
-                            .retain(|_, claimed| *claimed != key);
-                    }
-                    if let Content::Stored(stored) =
-                        self.take_message(Place { inbox, tagged, key }).content
-                    {
-                        self.release(stored);
-                    }
-                }
+            if self.ports[port].has_unexpected() {
+                self.drop_messages(inbox, port);
             }
             if !self.inboxes[inbox].shared {
                 self.remove_inbox(inbox);
             }
         }
         self.ports.remove(port);
+    }
+
+    fn drop_messages(&mut self, inbox: usize, port: usize) {
+        let context = &mut self.inboxes[inbox];
+        let [_, tagged] = &mut context.sides;
+        context
+            .claims
+            .retain(|_, &mut key| tagged.unexpected.get_mut(key).envelope.port != port);
+        for tagged in [false, true] {
+            let mut first = 0;
+            while self.ports[port].has_unexpected()
+                && let Some(key) = self.inboxes[inbox].side(tagged).unexpected.next_key(first)
+            {
+                let place = Place { inbox, tagged, key };
+                if self.unexpected_at(place).get_mut(key).envelope.port == port
+                    && let Content::Stored(stored) = self.take_message(place).content
+                {
+                    self.release(stored);
+                }
+                first = key + 1;
+            }
+        }
     }
 
     /// Removes an inbox that no link feeds.

@@ -2,6 +2,8 @@
 
 use std::cell::Cell;
 
+use super::index::Cancellable;
+use super::link::LinkId;
 use super::port::{Report, Style, TxBinding};
 use crate::error::Result;
 use crate::mem::atomic::Atomic;
@@ -221,11 +223,15 @@ pub(super) struct Reply {
 pub(super) enum Stage {
     Pending,
     Admitted,
-    /// Its RTS has gone out on the link with this index.
-    Offered(u32),
+    /// Its RTS has gone out.
+    Offered,
     /// Its DATA frame waits to be sent.
     Cleared,
     Awaiting,
+    /// It has been written, up to this offset of the stream, and may not complete yet.
+    Withheld {
+        end: u64,
+    },
 }
 
 /// An operation of the application.
@@ -234,24 +240,46 @@ pub(super) struct Request {
     pub stage: Stage,
     /// Where the response goes, if it has one.
     pub result: Option<Sink>,
-    /// `None` once its context has closed.
-    pub report: Option<Report>,
+    pub report: Report,
+    pub link: LinkId,
+    /// Its place in the order of posts, from 1.
+    pub serial: u64,
     pub tx_context: u8,
     /// The flags of its completion.
     pub kind: u64,
     pub len: usize,
-    /// The application takes it for sent, so it never waits for the receiver's word.
-    pub injected: bool,
+    /// Its success gets an entry.
+    pub has_entry: bool,
+    /// The application takes it for sent, although it has not been written.
+    pub owed: bool,
+    /// It has been copied because a later entry stands for it.
+    pub copied: bool,
+    /// It must go on even if the application makes no call.
+    pub urgent: bool,
+    /// It is a rendezvous that the peer has neither cleared nor parked.
+    pub undecided: bool,
     pub fenced: bool,
     /// It takes up room in the transmit queue.
     pub queued: bool,
 }
 
+impl Cancellable for Request {
+    fn context(&self) -> usize {
+        self.report.context
+    }
+
+    fn serial(&self) -> u64 {
+        self.serial
+    }
+}
+
 impl Request {
+    /// `bindings` are those of all the endpoint's transmit contexts.
     #[inline]
     pub fn new(
         transmit: Transmit,
-        binding: &TxBinding,
+        link: LinkId,
+        bindings: &[TxBinding],
         copy_limit: usize,
         pool: &mut Pool,
     ) -> Result<Self> {
@@ -263,6 +291,7 @@ impl Request {
             tx_context,
             rx_context,
         } = transmit;
+        let binding = &bindings[usize::from(tx_context)];
         let mut len = body.len();
         let mut flags = Flags::empty();
         let mut more = Source::default();
@@ -307,25 +336,64 @@ impl Request {
             data.is_some() && !matches!(frame, Frame::Read(_)),
         );
         len = result.as_ref().map_or(len, Sink::len);
+        let may_draw_notice = matches!(frame, Frame::Write(_) | Frame::Atomic(..));
         let header = Header {
             frame,
             flags,
             context: rx_context,
+            origin: (may_draw_notice && bindings.len() > 1).then_some(tx_context),
             data: data.unwrap_or(0),
             payload: body.len(),
         };
-        Ok(Self {
-            out: Outgoing::new(header, body),
+        let out = Outgoing::new(header, body);
+        let mut request = Self::of_frame(out, report, link, (tx_context, binding), kind);
+        request.owed &= result.is_none() && !flags.contains(Flags::ON_MATCH);
+        (request.len, request.result) = (len, result);
+        Ok(request)
+    }
+
+    /// A pending request that is no more than its frame.
+    #[inline]
+    pub fn of_frame(
+        out: Outgoing,
+        report: Report,
+        link: LinkId,
+        (tx_context, binding): (u8, &TxBinding),
+        kind: u64,
+    ) -> Self {
+        Self {
+            len: out.body.len(),
+            out,
             stage: Stage::Pending,
-            injected: injected && result.is_none(),
-            result,
-            fenced: report.flags & FI_FENCE != 0,
-            report: Some(report),
+            result: None,
+            link,
+            serial: 0,
             tx_context,
             kind,
-            len,
+            has_entry: report.wants_entry(&binding.queue),
+            owed: report.flags & FI_INJECT != 0,
+            copied: false,
+            urgent: false,
+            undecided: false,
+            fenced: report.flags & FI_FENCE != 0,
             queued: true,
-        })
+            report,
+        }
+    }
+
+    #[inline]
+    pub fn is_message(&self) -> bool {
+        self.kind & FI_SEND != 0
+    }
+
+    #[inline]
+    pub fn is_rts(&self) -> bool {
+        matches!(self.out.header.frame, Frame::Rts { .. })
+    }
+
+    /// Whether no byte of it has been written.
+    pub fn is_unstarted(&self) -> bool {
+        matches!(self.stage, Stage::Pending | Stage::Admitted) && !self.out.is_started()
     }
 
     pub fn expects_answer(&self) -> bool {
@@ -333,9 +401,8 @@ impl Request {
     }
 
     #[inline]
-    pub fn complete(&self, binding: &TxBinding, outcome: Result<()>, counted: bool) {
-        if let Some(report) = &self.report {
-            binding.complete(report, self.kind, outcome.map(|()| self.len), counted);
-        }
+    pub fn complete(&self, bindings: &[TxBinding], outcome: Result<()>) {
+        let binding = &bindings[usize::from(self.tx_context)];
+        binding.complete(&self.report, self.kind, outcome.map(|()| self.len));
     }
 }

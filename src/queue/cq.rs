@@ -8,6 +8,7 @@ use super::Signal;
 use crate::addr::Addr;
 use crate::error::{Errno, Result};
 use crate::lock::lock;
+use crate::mem::heap;
 use crate::sys::FI_ADDR_NOTAVAIL;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,9 +56,72 @@ impl From<Errno> for Failure {
     }
 }
 
-/// It grows rather than overruns, and errors keep their place among the completions.
+type Entry = (Completion, Option<Box<Failure>>);
+
+/// The most entries in one allocation, which is small enough for the allocator's reserve.
+const SEGMENT: usize = 2048;
+/// Without memory, no operation may add to a queue that has this many.
+const FEW: usize = 256;
+
+/// The entries in order. `front` is empty only if there are none.
+#[derive(Default)]
+struct Entries {
+    front: VecDeque<Entry>,
+    /// Segments that are freed as they are read, so that a backlog leaves nothing behind.
+    rest: VecDeque<VecDeque<Entry>>,
+    len: usize,
+    /// An entry has been lost for lack of memory.
+    overrun: bool,
+}
+
+impl Entries {
+    #[inline(always)]
+    fn push(&mut self, completion: Completion, failure: Option<Failure>) {
+        if self.front.len() < self.front.capacity() && self.rest.is_empty() && failure.is_none() {
+            self.front.push_back((completion, None));
+        } else if self.grow_and_push(completion, failure).is_err() {
+            return self.overrun = true;
+        }
+        self.len += 1;
+    }
+
+    fn grow_and_push(&mut self, completion: Completion, failure: Option<Failure>) -> Result<()> {
+        if self.len > 0 {
+            heap::check_to_finish()?;
+        }
+        let entry = (completion, failure.map(Box::new));
+        let last = self.rest.back_mut().unwrap_or(&mut self.front);
+        if last.len() < SEGMENT {
+            last.try_reserve(1)?;
+            last.push_back(entry);
+        } else {
+            let mut segment = VecDeque::new();
+            segment.try_reserve_exact(SEGMENT)?;
+            segment.push_back(entry);
+            self.rest.try_reserve(1)?;
+            self.rest.push_back(segment);
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn pop(&mut self) -> Option<Entry> {
+        let entry = self.front.pop_front()?;
+        self.len -= 1;
+        if self.front.is_empty() && self.len > 0 {
+            self.front = self.rest.pop_front().unwrap_or_default();
+        }
+        if self.overrun && self.len == 0 {
+            self.overrun = false;
+            self.push(Completion::new(0, 0), Some(Errno::OVERRUN.into()));
+        }
+        Some(entry)
+    }
+}
+
+/// It grows as long as there is memory, and errors keep their place among the completions.
 pub struct CompletionQueue {
-    entries: Mutex<VecDeque<(Completion, Option<Box<Failure>>)>>,
+    entries: Mutex<Entries>,
     len: AtomicUsize,
     signal: Arc<Signal>,
 }
@@ -79,11 +143,20 @@ impl CompletionQueue {
         self.len() == 0
     }
 
+    /// Gives `FI_ENOMEM` if it has to be read before it can take the entries of more operations.
+    #[inline(always)]
+    pub fn check_room(&self) -> Result<()> {
+        match self.len() < FEW {
+            true => Ok(()),
+            false => heap::check(),
+        }
+    }
+
     #[inline(always)]
     pub fn push(&self, completion: Completion, failure: Option<Failure>) {
         let mut entries = lock(&self.entries);
-        entries.push_back((completion, failure.map(Box::new)));
-        let len = entries.len();
+        entries.push(completion, failure);
+        let len = entries.len;
         self.len.store(len, Ordering::Release);
         drop(entries);
         // Nobody goes to sleep on a queue that has entries.
@@ -99,28 +172,28 @@ impl CompletionQueue {
             return Err(Errno::AGAIN);
         }
         let mut entries = lock(&self.entries);
-        match entries.front() {
+        match entries.front.front() {
             None => return Err(Errno::AGAIN),
             Some((_, Some(_))) => return Err(Errno::AVAIL),
             Some(_) => {}
         }
         let mut taken = 0;
         while taken < count
-            && let Some((completion, None)) = entries.front()
+            && let Some((completion, None)) = entries.front.front()
         {
             take(taken, completion);
-            entries.pop_front();
+            entries.pop();
             taken += 1;
         }
-        self.len.store(entries.len(), Ordering::Release);
+        self.len.store(entries.len, Ordering::Release);
         Ok(taken)
     }
 
     pub fn read_error(&self) -> Option<(Completion, Failure)> {
         let mut entries = lock(&self.entries);
-        let failure = entries.front_mut()?.1.take()?;
-        let (completion, _) = entries.pop_front()?;
-        self.len.store(entries.len(), Ordering::Release);
+        let failure = entries.front.front_mut()?.1.take()?;
+        let (completion, _) = entries.pop()?;
+        self.len.store(entries.len, Ordering::Release);
         Some((completion, *failure))
     }
 }

@@ -7,6 +7,7 @@ use arrayvec::ArrayVec;
 use crate::error::{Errno, Result};
 use crate::lock;
 use crate::mem::{IOV_LIMIT, Memory, Sink, Source};
+use crate::os::process::ProcessLocal;
 use crate::queue::Counter;
 use crate::wire::frame::Segment;
 
@@ -15,6 +16,8 @@ pub struct Region {
     /// `FI_REMOTE_READ` and `FI_REMOTE_WRITE`.
     rights: u64,
     persistent: bool,
+    /// What a peer must have proved, if not every peer may access it.
+    auth_key: Option<Box<[u8]>>,
     counters: RwLock<Vec<Arc<Counter>>>,
 }
 
@@ -24,8 +27,22 @@ impl Region {
             memory,
             rights,
             persistent,
+            auth_key: None,
             counters: RwLock::default(),
         }
+    }
+
+    pub fn with_auth_key(self, auth_key: Option<&[u8]>) -> Self {
+        let auth_key = auth_key.map(Box::from);
+        Self { auth_key, ..self }
+    }
+
+    fn admits(&self, rights: u64, proved: Option<&[u8]>) -> bool {
+        self.rights & rights == rights
+            && self
+                .auth_key
+                .as_deref()
+                .is_none_or(|key| Some(key) == proved)
     }
 
     pub fn start(&self) -> u64 {
@@ -44,7 +61,6 @@ impl Region {
 #[derive(Default)]
 pub struct MrTable {
     regions: RwLock<foldhash::HashMap<u64, Arc<Region>>>,
-    atomics: Mutex<()>,
 }
 
 impl MrTable {
@@ -63,13 +79,18 @@ impl MrTable {
         lock::write(&self.regions).remove(&key);
     }
 
-    /// Checks the keys and `rights` of all segments.
-    pub fn access(&self, segments: &[Segment], rights: u64) -> Result<Access> {
+    /// Checks the keys and `rights` of all segments, for a peer that has `proved` this `auth_key`.
+    pub fn access(
+        &self,
+        segments: &[Segment],
+        rights: u64,
+        proved: Option<&[u8]>,
+    ) -> Result<Access> {
         let regions = lock::read(&self.regions);
         let part = |segment: &Segment| {
             let region = regions
                 .get(&segment.key)
-                .filter(|region| region.rights & rights == rights);
+                .filter(|region| region.admits(rights, proved));
             Ok((
                 region.ok_or(Errno::ACCES)?.clone(),
                 segment.addr,
@@ -78,11 +99,13 @@ impl MrTable {
         };
         segments.iter().map(part).collect::<Result<_>>().map(Access)
     }
+}
 
-    /// Makes an atomic operation atomic against all others in the domain.
-    pub fn exclude_atomics(&self) -> MutexGuard<'_, ()> {
-        lock::lock(&self.atomics)
-    }
+/// Makes an atomic operation atomic against all others in the process. Several open instances of a
+/// domain may have regions on the same memory.
+pub fn exclude_atomics() -> MutexGuard<'static, ()> {
+    static ATOMICS: ProcessLocal<Mutex<()>> = ProcessLocal::new();
+    lock::lock(ATOMICS.get())
 }
 
 /// One remote operation's hold on its regions. Buffers made from it must go when it does.

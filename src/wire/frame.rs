@@ -29,6 +29,7 @@ mod op {
     pub const PARK: u8 = 66;
     pub const NAK: u8 = 67;
     pub const NOTICE: u8 = 68;
+    pub const ASK: u8 = 69;
     /// The op data that makes a message an ack.
     pub const ACK_DATA: u8 = 2;
 }
@@ -54,6 +55,8 @@ bitflags::bitflags! {
         const UNTAGGED = 0x20;
         /// Extension: an RTS that only a matching receive may clear.
         const ON_MATCH = 0x40;
+        /// Extension: the op data of a write, an atomic or a notice is a transmit context.
+        const ORIGIN = 0x80;
     }
 }
 
@@ -115,6 +118,8 @@ pub enum Frame {
     Nak(Errno),
     /// An operation that wanted no answer has failed.
     Notice(Errno),
+    /// The sender is short of credit.
+    Ask,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -123,6 +128,8 @@ pub struct Header {
     pub flags: Flags,
     /// Extension: the receive context of a scalable endpoint.
     pub context: u8,
+    /// Extension: the transmit context of a write or an atomic, which its notice repeats.
+    pub origin: Option<u8>,
     pub data: u64,
     pub payload: usize,
 }
@@ -133,6 +140,7 @@ impl From<Frame> for Header {
             frame,
             flags: Flags::empty(),
             context: 0,
+            origin: None,
             data: 0,
             payload: 0,
         }
@@ -182,6 +190,11 @@ impl Header {
         self.flags.contains(Flags::CQ_DATA).then_some(self.data)
     }
 
+    /// Whether it is a message whose payload takes bytes of credit.
+    pub fn is_credited(&self) -> bool {
+        self.flags.contains(Flags::CREDITED) && matches!(self.frame, Frame::Message { .. })
+    }
+
     pub fn wants_ack(&self) -> bool {
         self.flags.intersects(Flags::ACK | Flags::COMMIT)
     }
@@ -190,24 +203,27 @@ impl Header {
     #[inline(always)]
     pub fn encode(&self, dialect: Dialect, serial: u8, out: &mut [u8; MAX_HEADER_SIZE]) -> usize {
         let mut flags = self.flags;
+        flags.set(Flags::ORIGIN, self.origin.is_some());
+        let origin = self.origin.unwrap_or(0);
         let (op, op_data) = match self.frame {
             Frame::Message { tag: None } => (op::MESSAGE, 0),
             Frame::Message { .. } => (op::TAGGED, 0),
             Frame::Ack => (op::MESSAGE, op::ACK_DATA),
             Frame::Read(_) => (op::READ, 0),
             Frame::Response => (op::RESPONSE, 0),
-            Frame::Write(_) => (op::WRITE, 0),
+            Frame::Write(_) => (op::WRITE, origin),
             Frame::Rts { id, tag, .. } => {
                 flags.set(Flags::UNTAGGED, tag.is_none());
                 (op::RTS, id as u8)
             }
             Frame::Cts { id } => (op::CTS, id as u8),
             Frame::Data { id } => (op::DATA, id as u8),
-            Frame::Atomic(..) => (op::ATOMIC, 0),
+            Frame::Atomic(..) => (op::ATOMIC, origin),
             Frame::Credit { .. } => (op::CREDIT, 0),
             Frame::Park { id } => (op::PARK, id as u8),
             Frame::Nak(_) => (op::NAK, 0),
-            Frame::Notice(_) => (op::NOTICE, 0),
+            Frame::Notice(_) => (op::NOTICE, origin),
+            Frame::Ask => (op::ASK, 0),
         };
         let mut words = Writer {
             out,
@@ -220,7 +236,7 @@ impl Header {
         let mut segments: &[Segment] = &[];
         match &self.frame {
             Frame::Message { tag: Some(tag) } => words.put(*tag),
-            Frame::Message { tag: None } | Frame::Ack | Frame::Response => {}
+            Frame::Message { tag: None } | Frame::Ack | Frame::Response | Frame::Ask => {}
             Frame::Read(all) | Frame::Write(all) => segments = all,
             Frame::Rts { id, tag, len } => {
                 words.put(tag.unwrap_or(0));
@@ -339,13 +355,17 @@ impl Header {
             op::PARK if dialect.extended => Frame::Park { id: words.next()? },
             op::NAK if dialect.extended => Frame::Nak(words.error()?),
             op::NOTICE if dialect.extended => Frame::Notice(words.error()?),
+            op::ASK if dialect.extended => Frame::Ask,
             _ => return Err(Violation("a frame has an unknown op")),
         };
-        flags.remove(Flags::UNTAGGED);
+        let has_origin =
+            flags.contains(Flags::ORIGIN) && matches!(op, op::WRITE | op::ATOMIC | op::NOTICE);
+        flags.remove(Flags::UNTAGGED | Flags::ORIGIN);
         let header = Self {
             frame,
             flags,
             context,
+            origin: has_origin.then_some(op_data),
             data,
             payload,
         };

@@ -28,6 +28,8 @@ bitflags::bitflags! {
         const AUTH = 0x2;
         /// In a rejection: the handshake was too slow, and no application has heard of it.
         const RETRY = 0x4;
+        /// With `FRAMES`: the sender asks for credit, and gives none unasked.
+        const ASK = 0x8;
     }
 }
 

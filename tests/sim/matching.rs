@@ -12,7 +12,7 @@ fn label() -> impl Strategy<Value = Label> {
 
 /// With both ways to name a source, there are more classes than tables.
 fn pattern() -> impl Strategy<Value = Pattern> {
-    let ignore = prop_oneof![Just(0), 0..8u64, Just(!0)];
+    let ignore = prop_oneof![1 => Just(0), 2 => 0..8u64, 6 => 0..1024u64, 1 => Just(!0)];
     (label(), ignore).prop_map(|(label, ignore)| Pattern { label, ignore })
 }
 
@@ -34,7 +34,7 @@ proptest! {
         let (mut posted, mut model) = (Posted::default(), Vec::new());
         for (serial, (action, pattern)) in steps.into_iter().enumerate() {
             if action < bias {
-                posted.push(pattern, serial);
+                posted.push(pattern, serial % 10, serial);
                 model.push((pattern, serial));
                 continue;
             }
@@ -44,7 +44,7 @@ proptest! {
             } else {
                 // A cancellation.
                 let index = model.iter().position(|(_, serial)| serial % 10 == action % 10);
-                (posted.select(|serial| serial % 10 == action % 10).first().copied(), index)
+                (posted.find_context(action % 10), index)
             };
             let expected = index.map(|index| model.remove(index).1);
             prop_assert_eq!(key.map(|key| posted.remove(key)), expected);
@@ -53,7 +53,7 @@ proptest! {
     }
 
     #[test]
-    fn a_receive_finds_the_oldest_message(steps in steps(), bias in 20..70usize) {
+    fn a_receive_finds_the_oldest_message(steps in steps(), bias in 20..70usize, index_limit in 0..2000usize) {
         let (mut unexpected, mut model) = (Unexpected::default(), Vec::new());
         let mut hidden = Vec::new();
         for (serial, (action, pattern)) in steps.into_iter().enumerate() {
@@ -62,7 +62,7 @@ proptest! {
                 continue;
             }
             let index = model.iter().position(|&(label, ..)| accepts(pattern, label));
-            prop_assert_eq!(unexpected.find(pattern), index.map(|index| model[index].1));
+            prop_assert_eq!(unexpected.find(pattern, index_limit), index.map(|index| model[index].1));
             // A peek, a claim, the end of a claim, or a receive.
             let taken = match (action % 8, index) {
                 (0, _) => None,

@@ -36,6 +36,7 @@ fn header(frame: Frame, flags: Flags, context: u8, data: u64, payload: usize) ->
         frame,
         flags,
         context,
+        origin: None,
         data,
         payload,
     }
@@ -307,7 +308,10 @@ mod little_endian {
             };
             core.open_rdm(port, options, Arc::default(), network.listen(addr))
                 .unwrap();
-            let stream = network.host([10, 0, 0, 2].into()).dial(None, addr).unwrap();
+            let stream = network
+                .host([10, 0, 0, 2].into())
+                .dial(None, addr, Default::default())
+                .unwrap();
             Self(network, core, stream)
         }
 

@@ -29,15 +29,52 @@ fn for_each_seed<T>(run: fn(u64) -> T, mut take: impl FnMut(T)) {
     assert!(failed.is_empty(), "these seeds fail: {failed:?}");
 }
 
-#[test]
-fn engines_keep_their_promises() {
+/// Runs all seeds, among which each of the `cases` must have happened.
+fn simulate(run: fn(u64) -> Tally, cases: &[&str]) {
     let mut total = Tally::new();
-    for_each_seed(scenario::run, |tally| {
+    for_each_seed(run, |tally| {
         for (what, count) in tally {
             *total.entry(what).or_default() += count;
         }
     });
-    eprintln!("{total:#?}");
+    // A few seeds are run to repeat a failure, and cannot cover everything.
+    if seeds().count() >= DEFAULT.count() {
+        for case in cases {
+            let count = total.get(*case).copied().unwrap_or(0);
+            assert!(count >= 10, "{count} times {case}, in {total:#?}");
+        }
+    }
+}
+
+#[test]
+fn engines_keep_their_promises() {
+    let cases = [
+        "a buffer reused on a later entry",
+        "a cancelled transmit",
+        "a claim",
+        "a connection that fails with 13",
+        "a connection that fails with 111",
+        "a message",
+        "a notice",
+        "a remote access ordered after a message",
+        "a transmit that fails with 13",
+        "a transmit that fails with 22",
+        "a transmit that fails with 95",
+        "a transmit that fails with 104",
+        "a transmit that fails with 111",
+        "a transmit that fails with 113",
+        "a truncated message",
+        "an exit that lingers",
+    ];
+    simulate(scenario::run, &cases);
+}
+
+#[test]
+fn completed_sends_survive_their_sender() {
+    simulate(
+        scenario::run_one_way,
+        &["a kill with bytes unsent", "a message"],
+    );
 }
 
 #[test]

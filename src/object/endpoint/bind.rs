@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Endpoint, Kind};
+use super::{DEFAULT_MIN_MULTI_RECV, Endpoint, Kind};
 use crate::error::{Errno, Result};
 use crate::lock::lock;
 use crate::object::domain::Home;
@@ -181,7 +181,11 @@ impl Endpoint {
             }
             Resource::Cntr(cntr) => fill_each(&mut bindings.counters, &COUNTED, flags, cntr),
             Resource::Srx(srx) if is_plain && matches!(srx.kind, Kind::SharedRx) => {
-                fill(&mut bindings.srx, srx)
+                fill(&mut bindings.srx, srx.clone())?;
+                match this.min_multi_recv() {
+                    DEFAULT_MIN_MULTI_RECV => Ok(()),
+                    minimum => srx.set_min_multi_recv(minimum),
+                }
             }
             Resource::Stx(stx) if is_plain => fill(&mut bindings.stx, stx),
             _ => Err(Errno::INVAL),

@@ -8,7 +8,7 @@ use super::{Endpoint, Kind, own_address};
 use crate::engine::{CmEvent, Core, EndpointId};
 use crate::error::{Errno, Result};
 use crate::lock::lock;
-use crate::net::Socket;
+use crate::net::{Socket, Stream, Tuning};
 use crate::object::Event;
 use crate::object::request::Ticket;
 use crate::os::socket::Tcp;
@@ -33,11 +33,12 @@ impl Connection {
     }
 
     /// If an earlier attempt to enable has lost the socket, it is made again.
-    pub fn take_listener(&mut self) -> Result<Tcp> {
+    pub fn take_listener(&mut self, tuning: Tuning) -> Result<Tcp> {
         let socket = self.socket.take().map_or_else(
             || Tcp::named(self.name.ok_or(Errno::INVAL)?, None).map_err(Errno::from),
             Ok,
         )?;
+        socket.set_dscp(tuning.dscp);
         socket.listen(None)?;
         Ok(socket)
     }
@@ -127,9 +128,14 @@ impl Endpoint {
         let this = self.msg()?;
         this.name()?;
         let connection = &lock(&this.setup).connection;
+        // Our options come first, so that the application's own win.
+        let export = |stream: &dyn Stream| {
+            stream.tune(this.tuning());
+            stream.descriptor()
+        };
         let fd = match (&connection.socket, &connection.ticket) {
-            (Some(socket), _) => Some(socket.descriptor()),
-            (_, Some(ticket)) => ticket.inspect(|request| request.stream().descriptor()),
+            (Some(socket), _) => Some(export(socket)),
+            (_, Some(ticket)) => ticket.inspect(|request| export(request.stream())),
             _ => this.in_engine(|core, id| core.stream(id).map(Socket::descriptor))?,
         };
         fd.ok_or(Errno::NOTCONN)
@@ -190,7 +196,7 @@ impl Endpoint {
             .socket
             .take()
             .map_or_else(|| Tcp::outgoing(from, to), Ok)?;
-        let stream = socket.connect(to);
+        let stream = socket.connect(to, this.tuning());
         connection.name = stream
             .as_ref()
             .ok()

@@ -10,7 +10,7 @@ use crate::lock::lock;
 use crate::net::Tuning;
 use crate::object::Av;
 use crate::object::lane::Lane;
-use crate::proto::{Inbox, Port, Queue, RxBinding, RxContext, TxBinding};
+use crate::proto::{Inbox, Port, RxBinding, RxContext, TxBinding};
 use crate::sys::*;
 
 /// An endpoint's place in its engine.
@@ -36,7 +36,7 @@ pub(super) struct RxPath {
     pub inbox: usize,
     /// Resolves the sources of directed receives. A shared context gets it from an endpoint.
     pub av: OnceLock<Arc<Av>>,
-    pub queue: Queue,
+    pub binding: RxBinding,
 }
 
 impl Live {
@@ -53,7 +53,7 @@ impl Live {
         Self::attach(&self.lane, bindings)?;
         self.lane
             .engine()
-            .enter(|core| core.inbox(self.inboxes[0]).queue = bindings.rx().queue)
+            .enter(|core| core.inbox(self.inboxes[0]).binding = bindings.rx())
     }
 }
 
@@ -87,9 +87,9 @@ impl Endpoint {
         )
     }
 
-    fn new_inbox(&self, core: &mut Core, queue: Queue) -> usize {
+    fn new_inbox(&self, core: &mut Core, binding: RxBinding) -> usize {
         let mut inbox = Inbox::default();
-        inbox.queue = queue;
+        inbox.binding = binding;
         inbox.min_multi_recv = self.min_multi_recv();
         inbox.shared = matches!(self.kind, Kind::SharedRx);
         inbox.limit = matches!(self.kind, Kind::Msg).then_some(self.info.rx.size);
@@ -113,12 +113,12 @@ impl Endpoint {
         }
     }
 
-    fn open_rx(&self, live: &Live, index: u8, av: Option<&Arc<Av>>, queue: Queue) {
+    fn open_rx(&self, live: &Live, index: u8, av: Option<&Arc<Av>>, binding: RxBinding) {
         let path = self.rx.get_or_init(|| RxPath {
             engine: live.lane.engine().clone(),
             inbox: live.inboxes[usize::from(index)],
             av: OnceLock::new(),
-            queue,
+            binding,
         });
         if let Some(av) = av.filter(|_| self.info.all_caps() & FI_DIRECTED_RECV != 0) {
             path.av.get_or_init(|| av.clone());
@@ -128,16 +128,16 @@ impl Endpoint {
     fn enable_shared(&self, bindings: &Bindings, neighbour: &Bindings) -> Result<Live> {
         let lane = self.lane(bindings, neighbour)?;
         Live::attach(&lane, bindings)?;
-        let inboxes = vec![
-            lane.engine()
-                .enter(|core| self.new_inbox(core, bindings.rx().queue))?,
-        ];
+        let inboxes = lane.engine().with(|core| {
+            core.reserve_endpoint(1)?;
+            Ok(vec![self.new_inbox(core, bindings.rx())])
+        })?;
         let live = Live {
             lane,
             id: None,
             inboxes,
         };
-        self.open_rx(&live, 0, bindings.av.as_ref(), bindings.rx().queue);
+        self.open_rx(&live, 0, bindings.av.as_ref(), bindings.rx());
         Ok(live)
     }
 
@@ -158,11 +158,11 @@ impl Endpoint {
         if receives {
             lane.engine().with(|core| {
                 let inbox = core.inbox(inboxes[slot]);
-                (inbox.queue, inbox.min_multi_recv) = (bindings.rx().queue, self.min_multi_recv());
+                (inbox.binding, inbox.min_multi_recv) = (bindings.rx(), self.min_multi_recv());
                 core.port(id).rx[slot].binding = bindings.rx();
                 Ok(())
             })?;
-            self.open_rx(&live, index, av.as_ref(), bindings.rx().queue);
+            self.open_rx(&live, index, av.as_ref(), bindings.rx());
         } else {
             lane.engine()
                 .enter(|core| core.port(id).tx[slot] = bindings.tx())?;
@@ -193,14 +193,26 @@ impl Endpoint {
         binding
     }
 
-    fn options(&self) -> Options {
+    pub(super) fn tuning(&self) -> Tuning {
         let settings = &self.domain.fabric.settings;
+        let classes = [
+            self.info.tx.tclass,
+            self.info.domain.tclass,
+            self.domain.info.domain.tclass,
+        ];
+        let class = classes.into_iter().find(|&class| class != FI_TC_UNSPEC);
+        Tuning {
+            nodelay: settings.nodelay,
+            keepalive: settings.keepalive_timeout,
+            dscp: class
+                .filter(|class| class & FI_TC_DSCP != 0)
+                .map(|class| class as u8 & 0x3f),
+        }
+    }
+
+    fn options(&self) -> Options {
         Options {
-            tuning: Tuning {
-                nodelay: settings.nodelay,
-                keepalive: settings.keepalive_timeout,
-                probing: false,
-            },
+            tuning: self.tuning(),
             key: self.key.as_deref().map(Arc::from),
             tx_size: self.info.tx.size,
         }
@@ -241,7 +253,7 @@ impl Endpoint {
         )?;
         Live::attach(&lane, bindings)?;
         let listener = av
-            .map(|av| Ok::<_, Errno>((av.table.clone(), connection.take_listener()?)))
+            .map(|av| Ok::<_, Errno>((av.table.clone(), connection.take_listener(self.tuning())?)))
             .transpose()?;
 
         let caps = self.info.all_caps();
@@ -253,10 +265,11 @@ impl Endpoint {
         port.source_err = caps & FI_SOURCE_ERR != 0;
         port.observer.clone_from(observer);
         let (id, inboxes) = lane.engine().with(|core| {
+            core.reserve_endpoint(self.context_count(true))?;
             let inboxes: Vec<usize> = match shared {
                 Some(shared) => shared.inboxes.clone(),
                 None => (0..self.context_count(true))
-                    .map(|_| self.new_inbox(core, rx.queue.clone()))
+                    .map(|_| self.new_inbox(core, rx.clone()))
                     .collect(),
             };
             port.rx = inboxes
@@ -286,10 +299,10 @@ impl Endpoint {
             self.open_tx(&live, 0, av, tx);
         }
         if is_plain && reports[1] {
-            self.open_rx(&live, 0, av, rx.queue.clone());
+            self.open_rx(&live, 0, av, rx.clone());
         }
         if let Some(srx) = &bindings.srx {
-            srx.open_rx(&live, 0, av, rx.queue);
+            srx.open_rx(&live, 0, av, rx);
         }
         Ok(live)
     }
@@ -303,7 +316,9 @@ impl Endpoint {
                 (Kind::Tx(_, index), Some(id)) => core.close_tx(id, *index),
                 (Kind::Rx(_, index), Some(id)) => core.close_rx(id, *index),
                 (_, Some(id)) => {
-                    core.report(id).log();
+                    if tracing::enabled!(tracing::Level::INFO) {
+                        core.report(id).log();
+                    }
                     core.close_endpoint(id);
                 }
                 (_, None) => core.close_inbox(inboxes[0]),

@@ -6,8 +6,9 @@ use super::enable::{RxPath, TxPath};
 use super::{Endpoint, Kind};
 use crate::engine::EndpointId;
 use crate::error::{Errno, Result};
+use crate::mem::heap;
 use crate::object::{Cntr, Domain};
-use crate::proto::{Body, Operation, Receive, Style, Transmit, recv_flags};
+use crate::proto::{Body, Operation, Queue, Receive, Style, Transmit, recv_flags};
 use crate::queue::{Completion, Work};
 use crate::sys::*;
 
@@ -35,6 +36,7 @@ impl Gate {
         owner: usize,
         action: impl FnOnce(bool) + Send + 'static,
     ) -> Result<()> {
+        heap::check()?;
         let completion = self.deferred.as_ref().and_then(Option::as_ref);
         if [&self.cntr]
             .into_iter()
@@ -101,6 +103,7 @@ impl Endpoint {
     pub fn transmit(&self, transmit: &mut Transmit, dest: u64, gate: Option<Gate>) -> Result<()> {
         let this = self.base();
         let path = this.tx_path()?;
+        path.binding.queue.check_room()?;
         let injected = transmit.report.flags & FI_INJECT != 0;
         if injected
             && transmit.body.len()
@@ -136,6 +139,8 @@ impl Endpoint {
             && transmit.report.flags & FI_INJECT != 0
         {
             let mut bytes = Vec::new();
+            // An atomic's values to compare with are as long again.
+            bytes.try_reserve_exact(2 * source.len())?;
             source.append_to(&mut bytes);
             if let Operation::Atomic { compare, .. } = &mut transmit.operation {
                 std::mem::take(compare).append_to(&mut bytes);
@@ -148,7 +153,7 @@ impl Endpoint {
             let (report, kind) = (transmit.report.clone(), transmit.operation.kind());
             let mut post = || engine.with(|core| core.transmit(id, dest, &mut transmit, false));
             if let Err(error) = if go { post() } else { Err(Errno::CANCELED) } {
-                binding.complete(&report, kind, Err(error), go);
+                binding.complete(&report, kind, Err(error));
             }
         })
     }
@@ -157,6 +162,7 @@ impl Endpoint {
     pub fn receive(&self, receive: &mut Receive, source: u64, gate: Option<Gate>) -> Result<()> {
         let this = self.base();
         let path = this.rx_path()?;
+        path.binding.queue.check_room()?;
         // A claim has its message already.
         let is_claim = receive.report.flags & (FI_CLAIM | FI_PEEK) == FI_CLAIM;
         if let Some(av) = path
@@ -183,16 +189,12 @@ impl Endpoint {
         gate: Gate,
     ) -> Result<()> {
         receive.report.style = gate.style();
-        let (engine, inbox, queue) = (path.engine.clone(), path.inbox, path.queue.clone());
+        let (engine, inbox, binding) = (path.engine.clone(), path.inbox, path.binding.clone());
         gate.add(&self.domain, self.fid(), move |go| {
             let completion = Completion::new(receive.report.context, recv_flags(receive.tagged));
-            let style = receive.report.style.clone();
             let mut post = || engine.with(|core| core.receive(inbox, through, &mut receive));
             if let Err(error) = if go { post() } else { Err(Errno::CANCELED) } {
-                queue.push(completion, Some(error.into()));
-                if let Style::Deferred(Some(counter)) = style {
-                    counter.count(Err(error));
-                }
+                binding.fail(&receive.report, completion, error);
             }
         })
     }
@@ -200,6 +202,12 @@ impl Endpoint {
     /// Cancels one operation with `context` that has not started, if there is any.
     pub fn cancel(&self, context: usize) -> Result<()> {
         let this = self.base();
+        let rx_queue = this.rx.get().map(|rx| &rx.binding.queue);
+        let tx_queue = this.tx.get().map(|tx| &tx.binding.queue);
+        rx_queue
+            .into_iter()
+            .chain(tx_queue)
+            .try_for_each(Queue::check_room)?;
         if let Some(rx) = this.rx.get()
             && rx
                 .engine

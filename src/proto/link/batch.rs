@@ -6,11 +6,11 @@
 use super::Link;
 use crate::mem::Gather;
 use crate::net::Stream;
-use crate::proto::credit::SMALL;
+use crate::proto::budget::SMALL;
 use crate::proto::transmit::{Body, Operation, Outgoing, REMOTE_LEVELS, Request, Stage, Transmit};
 use crate::proto::{Report, Shared, Style};
-use crate::sys::{FI_FENCE, FI_INJECT};
-use crate::wire::frame::{Flags, Frame, Header};
+use crate::sys::FI_FENCE;
+use crate::wire::frame::{Flags, Frame, Header, MAX_HEADER_SIZE};
 
 /// The most empty batches that are kept for reuse.
 const IDLE_BATCHES: usize = 256;
@@ -38,26 +38,9 @@ fn header(tag: Option<u64>, data: Option<u64>, payload: usize, context: u8) -> H
         frame: Frame::Message { tag },
         flags: data.map_or(Flags::empty(), |_| Flags::CQ_DATA),
         context,
+        origin: None,
         data: data.unwrap_or(0),
         payload,
-    }
-}
-
-impl Send {
-    fn into_request(self, payload: Vec<u8>) -> Request {
-        let header = header(self.tag, self.data, self.len, self.rx_context);
-        Request {
-            out: Outgoing::gathered(header, payload.into(), self.header_size),
-            stage: Stage::Admitted,
-            result: None,
-            injected: self.report.flags & FI_INJECT != 0,
-            report: Some(self.report),
-            tx_context: self.tx_context,
-            kind: self.kind,
-            len: self.len,
-            fenced: false,
-            queued: true,
-        }
     }
 }
 
@@ -75,19 +58,30 @@ impl Link {
         };
         if source.len() > SMALL.min(shared.settings.max_saved_size)
             || transmit.report.flags & waits != 0
-            || self.pending.len() + self.admitted.len() + self.replies.len() > 0
-            || (self.dialect.extended && self.slots == 0)
+            || !self.is_idle()
+            || (self.dialect.extended && self.credit.slots() == 0)
             || self.mute
             || self.port.is_none()
             || shared.settings.trace_msg
         {
             return false;
         }
-        self.slots -= u64::from(self.dialect.extended);
-        self.queued += 1;
         let batch = self
             .batch
             .get_or_insert_with(|| shared.batches.pop().unwrap_or_default());
+        // Room for its request is set aside too, since `unbatch` cannot fail.
+        if batch.bytes.try_reserve(MAX_HEADER_SIZE + SMALL).is_err()
+            || batch.sends.try_reserve(1).is_err()
+            || shared.requests.reserve(shared.batched + 1).is_err()
+        {
+            self.unbatch(shared);
+            return false;
+        }
+        if self.dialect.extended {
+            self.credit.spend(0);
+        }
+        shared.batched += 1;
+        self.queues[usize::from(transmit.tx_context)].queued += 1;
         let send = |header_size: usize| Send {
             report: transmit.report.clone(),
             kind: transmit.operation.kind(),
@@ -104,6 +98,15 @@ impl Link {
         source.append_to(&mut batch.bytes);
         batch.sends.push(send(size));
         true
+    }
+
+    #[inline(always)]
+    fn is_idle(&self) -> bool {
+        self.pending == 0
+            && self.admitted.is_empty()
+            && self.offered.is_empty()
+            && self.withheld.is_empty()
+            && self.replies.is_empty()
     }
 
     pub(super) fn batched(&self) -> usize {
@@ -130,15 +133,20 @@ impl Link {
         gather.lend(&batch.bytes);
         let result = stream.send(&mut gather);
         drop(gather);
-        if !matches!(result, Ok(count) if count == batch.bytes.len()) {
+        if !matches!(result, Ok(count) if count == batch.bytes.len())
+            || (self.credit.is_asking() && stream.unsent() > 0)
+        {
             self.unbatch(shared);
             return result.map(|count| self.advance(count, shared));
         }
-        self.queued -= batch.sends.len();
+        self.written += batch.bytes.len() as u64;
         self.serial = self.serial.wrapping_add(batch.sends.len() as u8);
+        shared.batched -= batch.sends.len();
         for send in &batch.sends {
-            let binding = &shared.ports[port].tx[usize::from(send.tx_context)];
-            binding.complete(&send.report, send.kind, Ok(send.len), true);
+            let index = usize::from(send.tx_context);
+            self.queues[index].queued -= 1;
+            self.last_context = send.tx_context;
+            shared.ports[port].tx[index].complete(&send.report, send.kind, Ok(send.len));
         }
         batch.sends.clear();
         self.unbatch(shared);
@@ -147,21 +155,30 @@ impl Link {
 
     /// Turns the batch into admitted requests.
     #[inline]
-    pub(super) fn unbatch(&mut self, shared: &mut Shared) {
-        if let Some(mut batch) = self.batch.take() {
-            let mut start = 0;
-            for send in batch.sends.drain(..) {
-                start += usize::from(send.header_size) + send.len;
-                let mut bytes = shared.pool.take(send.len).unwrap_or_default();
-                bytes.extend_from_slice(&batch.bytes[start - send.len..start]);
-                shared
-                    .requests
-                    .push(&mut self.admitted, send.into_request(bytes));
-            }
-            batch.bytes.clear();
-            if shared.batches.len() < IDLE_BATCHES {
-                shared.batches.push(batch);
-            }
+    pub fn unbatch(&mut self, shared: &mut Shared) {
+        let Some((mut batch, port)) = self.batch.take().zip(self.port) else {
+            return;
+        };
+        shared.batched -= batch.sends.len();
+        let mut end = 0;
+        for send in batch.sends.drain(..) {
+            end += usize::from(send.header_size) + send.len;
+            let mut bytes = shared.pool.take(send.len).unwrap_or_default();
+            bytes.extend_from_slice(&batch.bytes[end - send.len..end]);
+            let header = header(send.tag, send.data, send.len, send.rx_context);
+            let out = Outgoing::gathered(header, bytes.into(), send.header_size);
+            let index = usize::from(send.tx_context);
+            let context = (send.tx_context, &shared.ports[port].tx[index]);
+            let mut request = Request::of_frame(out, send.report, self.id, context, send.kind);
+            request.stage = Stage::Admitted;
+            self.owed += u32::from(request.owed);
+            self.set_urgent(&mut request.urgent, request.owed);
+            self.queues[index].started += 1;
+            shared.add_request(&mut self.admitted, request);
+        }
+        batch.bytes.clear();
+        if shared.batches.len() < IDLE_BATCHES {
+            shared.batches.push(batch);
         }
     }
 }

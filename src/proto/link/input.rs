@@ -2,16 +2,19 @@
 
 use std::io::ErrorKind;
 use std::mem::take;
+use std::sync::Arc;
 
 use bytes::{Buf, BytesMut};
 
 use super::output::MAX_IN_FLIGHT;
+use super::rma::covered;
 use super::{Flow, Link, TURN_READ};
 use crate::error::Errno;
-use crate::mem::{Scatter, Sink, Target};
+use crate::mem::{Scatter, Sink, Target, heap};
 use crate::net::Stream;
 use crate::proto::inbox::{Content, Outcome, Place, Stored};
-use crate::proto::{Fault, Shared};
+use crate::proto::{Fault, Queue, Shared};
+use crate::queue::CompletionQueue;
 use crate::table::mr::Access;
 use crate::wire::frame::{Flags, Frame, Header, MAX_HEADER_SIZE};
 
@@ -24,6 +27,8 @@ pub(in crate::proto) struct Incoming {
     pub(super) dest: Dest,
     pub(super) remaining: usize,
     pub(super) ack: bool,
+    /// Its sender had the credit for it, or needed none.
+    pub(super) prepaid: bool,
     /// The rendezvous that it belongs to.
     pub(super) id: Option<u64>,
 }
@@ -38,14 +43,42 @@ pub(super) enum Dest {
     Response(usize),
     /// The key of a `Remote`.
     Remote(usize),
-    /// With the error to answer with.
-    Discard(Option<Errno>),
+    Discard(Option<Refusal>),
+}
+
+/// The error to answer an operation with, and the transmit context that it has named.
+#[derive(Clone, Copy)]
+pub(super) struct Refusal {
+    pub error: Errno,
+    pub origin: Option<u8>,
+}
+
+impl Refusal {
+    pub fn new(error: Errno, header: &Header) -> Self {
+        let origin = header.origin;
+        Self { error, origin }
+    }
 }
 
 /// A peer's write or atomic whose payload is arriving.
 pub(in crate::proto) enum Remote {
     Write(Header, Sink, Access),
     Atomic(Header, Vec<u8>),
+}
+
+/// Why the next frame waits, for a change that nothing announces.
+pub(super) enum Throttle {
+    /// The peer has filled this queue with entries that took no receive.
+    Queue(Arc<CompletionQueue>),
+    Memory,
+}
+
+/// What has become of a frame.
+#[derive(PartialEq)]
+pub(super) enum Taken {
+    Yes,
+    /// There is no memory for it, and nothing has changed.
+    NotYet,
 }
 
 impl Shared {
@@ -84,8 +117,14 @@ impl Link {
     ) -> Result<Flow, Fault> {
         let mut staging = take(&mut shared.staging);
         if staging.is_empty() {
-            staging = vec![0; shared.settings.prefetch_rbuf_size.max(MAX_HEADER_SIZE)];
+            let size = shared.settings.prefetch_rbuf_size.max(MAX_HEADER_SIZE);
+            let has_room = staging.try_reserve_exact(size).is_ok();
+            staging.resize(if has_room { size } else { BULK_READ_AHEAD }, 0);
         }
+        self.throttle.take_if(|throttle| match throttle {
+            Throttle::Queue(cq) => !shared.is_crowded(cq),
+            Throttle::Memory => true,
+        });
         let flow = self.read(stream, to_end, &mut staging, shared);
         shared.staging = staging;
         flow
@@ -117,11 +156,15 @@ impl Link {
             // At most a part of a header is left by now.
             let kept = self.carry.len();
             staging[..kept].copy_from_slice(&self.carry);
+            // What a link has read ahead when it pauses is outside the budget.
+            let may_stall = !self.dialect.extended || shared.budget.spare_messages() == 0;
+            let is_tight = (may_stall && !shared.stalled.is_empty()) || heap::check().is_err();
             let (target, remaining) = match self.current {
                 Some(key) => shared.target(key),
                 None => (Target::Nowhere, &mut 0),
             };
-            let narrow = self.bulk && (*remaining == 0 || target.room() >= *remaining);
+            let narrow =
+                (self.bulk || is_tight) && (*remaining == 0 || target.room() >= *remaining);
             let end = staging
                 .len()
                 .min(if narrow { BULK_READ_AHEAD } else { usize::MAX });
@@ -154,15 +197,28 @@ impl Link {
     /// A peer that keeps to the protocol can cause only so many replies without reading any.
     fn is_backlogged(&self) -> bool {
         self.responses > 2 * MAX_IN_FLIGHT
-            || self.replies.len() > 4 * (MAX_IN_FLIGHT + self.grant.slot_count())
+            || self.replies.len() > 4 * (MAX_IN_FLIGHT + self.grant.peak())
     }
 
-    /// Whether the link cannot read until replies are sent, a receive is posted or budget is free.
+    /// Holds the peer back if `queue`, to which it has just added, is not being read.
+    pub(super) fn watch_queue(&mut self, queue: &Queue, shared: &Shared) {
+        if let Some(cq) = queue.cq.as_ref().filter(|cq| shared.is_crowded(cq)) {
+            self.throttle = Some(Throttle::Queue(cq.clone()));
+        }
+    }
+
+    /// Whether it is paused for something that only another try will show to have changed.
+    pub fn is_throttled(&self) -> bool {
+        self.throttle.is_some()
+    }
+
+    /// Whether the link cannot read until replies are sent, entries are read, a receive is posted or
+    /// memory is free.
     #[inline]
     pub fn is_paused(&self, shared: &Shared) -> bool {
         match self.current {
             Some(key) => matches!(shared.incoming[key].dest, Dest::Waiting(_)),
-            None => self.is_backlogged(),
+            None => self.is_backlogged() || self.is_throttled(),
         }
     }
 
@@ -197,7 +253,7 @@ impl Link {
                 self.current = None;
                 self.finish(shared.incoming.items.remove(key), shared);
             }
-            if self.is_backlogged() {
+            if self.is_backlogged() || self.is_throttled() {
                 break;
             }
             // Borrowing it where it is spares a copy.
@@ -207,14 +263,17 @@ impl Link {
                 Ok(None) => break,
                 Err(violation) => return Err((*violation).into()),
             };
-            rest = &rest[size..];
             if shared.settings.trace_msg {
                 tracing::trace!("received from {}: {header:?}", self.peer);
             }
             if header.payload > 0 {
                 self.bulk = header.payload >= BULK;
             }
-            self.dispatch(header, &mut rest, shared)?;
+            let mut after = &rest[size..];
+            match self.dispatch(header, &mut after, shared)? {
+                Taken::Yes => rest = after,
+                Taken::NotYet => self.throttle = Some(Throttle::Memory),
+            }
         }
         Ok(bytes.len() - rest.len())
     }
@@ -226,6 +285,7 @@ impl Link {
             dest,
             remaining: len,
             ack,
+            prepaid: false,
             id: None,
         }));
     }
@@ -237,34 +297,57 @@ impl Link {
         header: &Header,
         rest: &mut &[u8],
         shared: &mut Shared,
-    ) -> Result<(), Fault> {
+    ) -> Result<Taken, Fault> {
+        let check_queues = |_| {
+            self.port
+                .map_or(Ok(()), |port| shared.ports[port].check_room())
+        };
+        if heap::check().or_else(check_queues).is_err() || shared.reserve_for_frame().is_err() {
+            return Ok(Taken::NotYet);
+        }
         let wanted = match header.frame {
-            Frame::Credit { bytes, slots } => {
-                self.credit = self.credit.saturating_add(bytes);
-                self.slots = self.slots.saturating_add(slots);
-                return Ok(());
-            }
             Frame::Message { .. } | Frame::Data { .. } | Frame::Write(_) => true,
             Frame::Atomic(..) if !header.flags.contains(Flags::FETCH) => true,
             _ => !self.mute,
         };
-        let Some(port) = self.port.filter(|_| wanted) else {
-            self.expect(Dest::Discard(None), header.payload, false, shared);
-            return Ok(());
-        };
+        match (self.port.filter(|_| wanted), &header.frame) {
+            // These let what is owed leave, even after a close.
+            (_, &Frame::Credit { bytes, slots }) => {
+                let answers = header.flags.contains(Flags::ACK);
+                self.credit.on_credit(bytes, slots, answers);
+            }
+            (_, &Frame::Cts { id }) if wanted => self.on_cts(id, shared)?,
+            (_, &Frame::Park { id }) if wanted => self.on_park(id, shared)?,
+            (Some(port), _) => return self.dispatch_to(port, header, rest, shared),
+            (None, _) => self.expect(Dest::Discard(None), header.payload, false, shared),
+        }
+        Ok(Taken::Yes)
+    }
+
+    #[inline]
+    fn dispatch_to(
+        &mut self,
+        port: usize,
+        header: &Header,
+        rest: &mut &[u8],
+        shared: &mut Shared,
+    ) -> Result<Taken, Fault> {
         match header.frame {
-            Frame::Message { tag } => self.on_message(port, header, tag, rest, shared)?,
-            Frame::Rts { id, tag, len } => self.on_rts(port, header, (id, tag, len), shared)?,
+            Frame::Message { tag } => return Ok(self.on_message(port, header, tag, rest, shared)?),
+            Frame::Rts { id, tag, len } => {
+                return Ok(self.on_rts(port, header, (id, tag, len), shared)?);
+            }
             Frame::Data { id } => self.on_data(id, header.payload, shared)?,
-            Frame::Cts { id } => self.on_cts(id, shared)?,
-            Frame::Park { id } => self.on_park(id, shared)?,
+            Frame::Ask => self.grant.on_ask(),
             Frame::Ack => {
                 let key = self.answered(|request| request.result.is_none(), shared)?;
-                self.complete(key, Ok(()), shared);
+                self.succeed(key, shared);
             }
             Frame::Nak(error) => {
                 let key = self.answered(|_| true, shared)?;
-                self.complete(key, Err(error), shared);
+                // An error cannot wait for memory, and promises nothing about other operations.
+                let _ = self.end_loans_before(key, shared);
+                self.finish_request(key, Err(error), shared);
             }
             Frame::Response => {
                 let key = self.answered(
@@ -273,26 +356,29 @@ impl Link {
                 )?;
                 self.expect(Dest::Response(key), header.payload, false, shared);
             }
-            Frame::Notice(error) => self.on_notice(error, shared),
-            Frame::Read(_) => self.on_read(port, header, shared)?,
+            Frame::Notice(error) => self.on_notice(header.origin, error, shared),
+            Frame::Read(_) => return self.on_read(port, header, shared),
             Frame::Write(_) => self.on_write(port, header.clone(), shared)?,
             Frame::Atomic(..) => {
                 let (len, ack) = (
                     header.payload,
                     header.flags.intersects(Flags::ACK | Flags::FETCH),
                 );
-                let bytes = shared.pool.take(len)?;
+                // Behind the payload there is room for the old and the new values.
+                let Ok(bytes) = shared.pool.take(len + 2 * covered(header)) else {
+                    return Ok(Taken::NotYet);
+                };
                 let remote = shared.remotes.insert(Remote::Atomic(header.clone(), bytes));
                 self.expect(Dest::Remote(remote), len, ack, shared);
             }
-            Frame::Credit { .. } => {}
+            Frame::Credit { .. } | Frame::Cts { .. } | Frame::Park { .. } => {}
         }
-        Ok(())
+        Ok(Taken::Yes)
     }
 
     #[inline]
     fn finish(&mut self, incoming: Incoming, shared: &mut Shared) {
-        let mut ack = incoming.ack;
+        let (mut ack, mut origin) = (incoming.ack, None);
         let outcome = match incoming.dest {
             Dest::Delivery(key) => {
                 self.settle(key, Ok(()), shared);
@@ -302,28 +388,36 @@ impl Link {
                 shared.unexpected_at(place).get_mut(place.key).content = Content::Stored(stored);
                 Ok(())
             }
-            Dest::Response(key) => return self.complete(key, Ok(()), shared),
+            Dest::Response(key) => return self.succeed(key, shared),
             Dest::Remote(key) => match shared.remotes.remove(key) {
-                Remote::Write(header, _, access) => self.written(&header, &access, shared),
+                Remote::Write(header, _, access) => {
+                    origin = header.origin;
+                    self.written(&header, &access, shared)
+                }
                 Remote::Atomic(header, bytes) => {
-                    let outcome = self.execute(&header, &bytes, shared);
-                    shared.pool.give(bytes);
+                    origin = header.origin;
+                    let outcome = self.execute(&header, bytes, shared);
                     ack &= outcome.is_err() || !header.flags.contains(Flags::FETCH);
                     outcome
                 }
             },
-            Dest::Discard(error) => error.map_or(Ok(()), Err),
+            Dest::Discard(None) => Ok(()),
+            Dest::Discard(Some(refusal)) => {
+                origin = refusal.origin;
+                Err(refusal.error)
+            }
             Dest::Waiting(_) => Ok(()),
         };
         match outcome {
             Ok(()) if ack => self.reply(Frame::Ack, shared),
             Ok(()) => {}
-            Err(error) => self.refuse(error, ack, shared),
+            Err(error) => self.refuse(Refusal { error, origin }, ack, shared),
         }
     }
 
     /// Tells an extended peer that its operation has failed.
-    pub(super) fn refuse(&mut self, error: Errno, awaited: bool, shared: &mut Shared) {
+    pub(super) fn refuse(&mut self, refusal: Refusal, awaited: bool, shared: &mut Shared) {
+        let Refusal { error, origin } = refusal;
         if !std::mem::replace(&mut self.warned, true) {
             tracing::warn!(
                 "refused an operation of {}: {error}; check its key, range, rights and receive context",
@@ -333,7 +427,8 @@ impl Link {
         if awaited {
             self.reply(Frame::Nak(error), shared);
         } else if self.replies.len() < MAX_IN_FLIGHT {
-            self.reply(Frame::Notice(error), shared);
+            let notice = Header::from(Frame::Notice(error));
+            self.reply(Header { origin, ..notice }, shared);
         }
     }
 }

@@ -1,16 +1,30 @@
 //! Messages at the receiver: eager, rendezvous and unexpected.
 
 use super::Link;
-use super::input::{Dest, Incoming};
+use super::input::{Dest, Incoming, Refusal, Taken, Throttle};
 use crate::error::{Errno, Result};
-use crate::proto::credit::{ENVELOPE_COST, SMALL};
+use crate::mem::Pool;
+use crate::proto::Shared;
+use crate::proto::budget::{MAX_SLOTS, SMALL};
 use crate::proto::inbox::{Content, Delivery, Envelope, Message, Outcome, Place, Stored};
-use crate::proto::{Fault, Shared};
+use crate::proto::list::Cursor;
 use crate::wire::Violation;
 use crate::wire::frame::{Flags, Frame, Header};
 
 /// The C protocol has one byte to number them.
 const MAX_PLAIN_RENDEZVOUS: usize = 256;
+/// The most outcomes without a receive of their own that wait behind a missing payload. A sender
+/// has not that many messages on their way when it hears that the payload is wanted.
+const MAX_OVERTAKERS: u32 = 2 * MAX_SLOTS as u32;
+
+/// What the budget is charged for a payload, beside its message.
+fn charge_for(len: usize) -> usize {
+    if len > SMALL {
+        Pool::capacity_for(len)
+    } else {
+        0
+    }
+}
 
 impl Link {
     #[inline(always)]
@@ -25,59 +39,70 @@ impl Link {
         }
     }
 
-    /// Finds the place for a message that has just been announced, and gives its key.
+    /// Finds the place for a message that has just been announced, and gives its key. Gives `None`,
+    /// with nothing changed, if there is no memory to remember it.
     #[inline]
     fn announce(
         &mut self,
-        port: usize,
+        envelope: Envelope,
         header: &Header,
-        tag: Option<u64>,
-        len: usize,
         id: Option<u64>,
         shared: &mut Shared,
-    ) -> usize {
-        let envelope = self.envelope(port, header, tag, len);
-        let dest = match shared.ports[port]
+    ) -> Option<usize> {
+        let rx = shared.ports[envelope.port]
             .rx
-            .get(usize::from(header.context))
-            .map(|rx| rx.inbox)
-        {
-            None => Dest::Discard(Some(Errno::INVAL)),
+            .get(usize::from(header.context));
+        let dest = match rx.map(|rx| rx.inbox) {
+            None => Dest::Discard(Some(Refusal::new(Errno::INVAL, header))),
             Some(inbox) => match shared.match_message(inbox, &envelope) {
-                Some(delivery) => Dest::Delivery(
-                    shared
-                        .outcomes
-                        .push(&mut self.outcomes, Outcome::Delivery(delivery, None)),
-                ),
-                None => {
-                    let content = Content::Coming(shared.incoming.items.vacant_key());
-                    Dest::Waiting(shared.add_message(
-                        inbox,
-                        Message {
-                            envelope,
-                            link: self.id,
-                            content,
-                        },
-                    ))
-                }
+                Some(delivery) => self.queue_delivery(delivery, shared),
+                None => self.add_unexpected(inbox, envelope, id.is_some(), shared)?,
             },
         };
-        match dest {
-            Dest::Waiting(_) if self.grant.keep_slot(&shared.budget) => {
-                shared.starved.insert(self.id);
-                self.warn_of_budget(len, "FI_TCP_UNEXPECTED_BYTES", shared);
-            }
-            Dest::Waiting(_) => {}
-            // No receive bounds these, so the slot has to.
-            Dest::Discard(_) if id.is_some() => {}
-            _ => self.grant.free_slot(),
-        }
-        shared.incoming.items.insert(Incoming {
+        let (len, credited) = (envelope.len, header.is_credited());
+        self.grant
+            .spend(if credited { len } else { 0 }, &mut shared.budget);
+        Some(shared.incoming.items.insert(Incoming {
             dest,
             remaining: len,
             ack: header.wants_ack(),
+            prepaid: credited || len <= SMALL,
             id,
-        })
+        }))
+    }
+
+    fn queue_delivery(&mut self, delivery: Delivery, shared: &mut Shared) -> Dest {
+        // Nothing but its length limits the messages in a multi-receive buffer.
+        if delivery.multi.is_some() {
+            let Envelope { port, context, .. } = delivery.envelope;
+            self.count_overtaker(shared);
+            let binding = &shared.ports[port].rx[usize::from(context)].binding;
+            self.watch_queue(&binding.queue, shared);
+        }
+        let outcome = Outcome::Delivery(delivery, None);
+        Dest::Delivery(shared.outcomes.push(&mut self.outcomes, outcome))
+    }
+
+    fn add_unexpected(
+        &mut self,
+        inbox: usize,
+        envelope: Envelope,
+        is_rts: bool,
+        shared: &mut Shared,
+    ) -> Option<Dest> {
+        // An eager message that is over the limit stalls at its payload, in sight of a peek.
+        if is_rts && shared.budget.used() > shared.budget.level_for_message(self.grant.backlog()) {
+            shared.warn_of_budget(self.peer, "FI_TCP_UNEXPECTED_BYTES");
+            return None;
+        }
+        let message = Message {
+            envelope,
+            link: self.id,
+            content: Content::Coming(shared.incoming.items.vacant_key()),
+        };
+        let place = shared.add_message(inbox, message).ok()?;
+        self.grant.add_message();
+        Some(Dest::Waiting(place))
     }
 
     #[inline]
@@ -88,74 +113,85 @@ impl Link {
         tag: Option<u64>,
         rest: &mut &[u8],
         shared: &mut Shared,
-    ) -> std::result::Result<(), Fault> {
-        let (len, credited) = (header.payload, header.flags.contains(Flags::CREDITED));
-        if self.dialect.extended {
-            self.grant.spend(if credited { len } else { 0 })?;
-        }
+    ) -> std::result::Result<Taken, Violation> {
+        let len = header.payload;
+        let price = if header.is_credited() { len } else { 0 };
+        self.grant.check(price)?;
+        let envelope = self.envelope(port, header, tag, len);
         if let Some((payload, after)) = rest.split_at_checked(len)
             && self.outcomes.is_empty()
-            && shared.deliver_whole(&self.envelope(port, header, tag, len), payload)
+            && shared.deliver_whole(&envelope, payload)
         {
             *rest = after;
-            self.grant.free_slot();
+            self.grant.spend(price, &mut shared.budget);
             if header.wants_ack() {
                 self.reply(Frame::Ack, shared);
             }
-            return Ok(());
+            return Ok(Taken::Yes);
         }
-        let key = self.announce(port, header, tag, len, None, shared);
-        self.current = Some(key);
-        if let Dest::Waiting(place) = shared.incoming[key].dest
-            && (credited || (self.dialect.extended && len <= SMALL))
+        self.current = self.announce(envelope, header, None, shared);
+        Ok(self.current.map_or(Taken::NotYet, |_| Taken::Yes))
+    }
+
+    /// The highest use of the budget at which an unexpected payload gets a buffer, if it ever does.
+    fn level_for(&self, incoming: &Incoming, shared: &Shared) -> Option<usize> {
+        match incoming.remaining {
+            _ if incoming.prepaid => Some(shared.budget.level_for_message(self.grant.backlog())),
+            len if len > shared.settings.max_saved_size => None,
+            len => shared.budget.level_for_payload(charge_for(len)),
+        }
+    }
+
+    /// Gives an unexpected message a buffer. `FI_EAGAIN` means that the budget has no room.
+    fn buffer(&self, key: usize, place: Place, shared: &mut Shared) -> Result<()> {
+        let (level, used) = (
+            self.level_for(&shared.incoming[key], shared),
+            shared.budget.used(),
+        );
+        if level.is_none_or(|level| used > level) {
+            return Err(Errno::AGAIN);
+        }
+        let len = shared.incoming[key].remaining;
+        let (bytes, charge) = (shared.pool.take(len)?, charge_for(len));
+        shared.budget.charge(charge);
+        if shared.pool.idle()
+            > shared
+                .budget
+                .limit()
+                .saturating_sub(used + charge)
+                .max(1 << 20)
         {
-            let bytes = shared.pool.take(len)?;
-            let charge = if credited { len } else { 0 };
-            self.grant.store(charge, &mut shared.budget);
-            shared.incoming[key].dest = Dest::Unexpected(place, Stored { bytes, charge });
+            shared.pool.clear();
         }
+        shared.incoming[key].dest = Dest::Unexpected(place, Stored { bytes, charge });
         Ok(())
     }
 
-    /// Gives an unexpected message a buffer, if the budget allows.
-    fn buffer(key: usize, place: Place, charge: usize, shared: &mut Shared) -> bool {
-        let len = shared.incoming[key].remaining;
-        if len > shared.settings.max_saved_size || !shared.budget.charge(charge) {
-            return false;
-        }
-        match shared.pool.take(len) {
-            Ok(bytes) => {
-                shared.incoming[key].dest = Dest::Unexpected(place, Stored { bytes, charge })
-            }
-            Err(_) => shared.budget.refund(charge),
-        }
-        matches!(shared.incoming[key].dest, Dest::Unexpected(..))
-    }
-
-    /// For an eager message that came without credit. While it has no room, TCP holds its sender back.
+    /// For an eager message. While it has no room, TCP holds its sender back.
     pub(super) fn make_room(&mut self, key: usize, place: Place, shared: &mut Shared) -> bool {
-        let len = shared.incoming[key].remaining;
-        if Self::buffer(key, place, len.saturating_add(ENVELOPE_COST), shared) {
-            return true;
+        self.unstall(shared);
+        match self.buffer(key, place, shared) {
+            Ok(()) => return true,
+            Err(Errno::AGAIN) => {
+                let incoming = &shared.incoming[key];
+                let variable = match incoming.remaining > shared.settings.max_saved_size {
+                    true => "FI_TCP_MAX_SAVED_SIZE",
+                    false => "FI_TCP_UNEXPECTED_BYTES",
+                };
+                self.stalled = self.level_for(incoming, shared);
+                shared
+                    .stalled
+                    .extend(self.stalled.map(|level| (level, self.id)));
+                shared.warn_of_budget(self.peer, variable);
+            }
+            Err(_) => self.throttle = Some(Throttle::Memory),
         }
-        if !shared.stalled.contains(&self.id) {
-            shared.stalled.push(self.id);
-        }
-        let variable = match len > shared.settings.max_saved_size {
-            true => "FI_TCP_MAX_SAVED_SIZE",
-            false => "FI_TCP_UNEXPECTED_BYTES",
-        };
-        self.warn_of_budget(len, variable, shared);
         false
     }
 
-    fn warn_of_budget(&self, len: usize, variable: &str, shared: &mut Shared) {
-        if !std::mem::replace(&mut shared.warned_of_budget, true) {
-            tracing::warn!(
-                "room for unexpected messages has run out at one of {len} bytes from {}, who now waits for a receive; \
-                 raise {variable} if the program hangs",
-                self.peer
-            );
+    pub(super) fn unstall(&mut self, shared: &mut Shared) {
+        if let Some(level) = self.stalled.take() {
+            shared.stalled.remove(&(level, self.id));
         }
     }
 
@@ -165,20 +201,25 @@ impl Link {
         header: &Header,
         (id, tag, len): (u64, Option<u64>, usize),
         shared: &mut Shared,
-    ) -> std::result::Result<(), Violation> {
+    ) -> std::result::Result<Taken, Violation> {
+        self.grant.check(0)?;
+        // A sender sends what has been cleared before it uses the credit that came later.
+        let is_excessive = match self.dialect.extended {
+            true => self.cleared.len() > 2 * (self.grant.peak() + MAX_SLOTS),
+            false => self.announced.len() + self.cleared.len() >= MAX_PLAIN_RENDEZVOUS,
+        };
+        if is_excessive {
+            return Err(Violation("it has too many rendezvous under way"));
+        }
+        let envelope = self.envelope(port, header, tag, len);
+        let Some(key) = self.announce(envelope, header, Some(id), shared) else {
+            return Ok(Taken::NotYet);
+        };
+        shared.incoming.threads.push(&mut self.announced, key);
         // The payload may be fetched before its receive is posted, so that the send completes.
         let early = self.dialect.extended && !header.flags.contains(Flags::ON_MATCH);
-        if self.dialect.extended {
-            self.grant.spend(0)?;
-        } else if self.announced.len() + self.cleared.len() >= MAX_PLAIN_RENDEZVOUS {
-            return Err(Violation(
-                "it has more rendezvous under way than it can number",
-            ));
-        }
-        let key = self.announce(port, header, tag, len, Some(id), shared);
-        shared.incoming.threads.push(&mut self.announced, key);
         let has_room = match shared.incoming[key].dest {
-            Dest::Waiting(place) => early && Self::buffer(key, place, len, shared),
+            Dest::Waiting(place) => early && self.buffer(key, place, shared).is_ok(),
             _ => true,
         };
         if has_room {
@@ -187,9 +228,9 @@ impl Link {
             self.reply(Frame::Park { id }, shared);
         }
         if early && has_room && len <= shared.settings.max_saved_size {
-            self.grant.widen(len, &mut shared.budget);
+            self.grant.widen(len);
         }
-        Ok(())
+        Ok(Taken::Yes)
     }
 
     fn clear(&mut self, key: usize, id: u64, shared: &mut Shared) {
@@ -215,9 +256,6 @@ impl Link {
             .filter(|(_, incoming)| incoming.remaining == len)
             .ok_or(Violation("a DATA frame does not fit any rendezvous"))?;
         shared.incoming.threads.unlink(&mut self.cleared, key);
-        if matches!(shared.incoming[key].dest, Dest::Discard(Some(_))) {
-            self.grant.free_slot();
-        }
         self.current = Some(key);
         Ok(())
     }
@@ -240,7 +278,10 @@ impl Link {
                 shared.release(stored);
             }
             (_, Some(id)) => self.clear(key, id, shared),
-            (_, None) => shared.woken.push(self.id),
+            (_, None) => {
+                self.unstall(shared);
+                shared.woken.push(self.id);
+            }
         }
         if let Some(delivery) = delivery {
             let outcome = shared
@@ -251,14 +292,37 @@ impl Link {
     }
 
     /// A message has left the inbox. Tells whether the link now has something to send.
-    pub(in crate::proto) fn free_slot(&mut self) -> bool {
-        self.grant.free_slot();
+    pub(in crate::proto) fn remove_message(&mut self, shared: &mut Shared) -> bool {
+        self.grant.remove_message();
+        if self.stalled.is_some() {
+            // A peer with a short backlog may use more of the budget.
+            shared.woken.push(self.id);
+        }
         !self.replies.is_empty() || self.grant.is_due(false)
     }
 
-    /// Gives slots to a peer that has none, now that the limit allows.
-    pub(in crate::proto) fn relieve(&mut self, shared: &Shared) {
-        self.grant.keep_slot(&shared.budget);
+    /// Lets a peer that has no slots get some, now that the budget allows.
+    pub(in crate::proto) fn relieve(&mut self) {
+        self.grant.relieve();
+    }
+
+    /// Counts an outcome that no receive bounds. A peer that withholds a payload could queue any
+    /// number of them, and holding it back would hold the payload back too. So they give up their
+    /// order instead.
+    pub(super) fn count_overtaker(&mut self, shared: &mut Shared) {
+        self.overtakers += u32::from(!self.outcomes.is_empty());
+        if self.overtakers > MAX_OVERTAKERS {
+            let mut cursor = Cursor::new(&self.outcomes);
+            while let Some(key) = cursor.next(&shared.outcomes) {
+                if matches!(
+                    shared.outcomes[key],
+                    Outcome::Entry(..)
+                        | Outcome::Delivery(Delivery { multi: Some(_), .. }, Some(_))
+                ) {
+                    self.report_outcome(key, shared);
+                }
+            }
+        }
     }
 
     /// Reports something that is done, after all that was matched before it.
@@ -280,12 +344,18 @@ impl Link {
         while let Some(key) = self.outcomes.first()
             && !matches!(shared.outcomes[key], Outcome::Delivery(_, None))
         {
-            match shared.outcomes.take(&mut self.outcomes, key) {
-                Outcome::Delivery(delivery, result) => {
-                    shared.complete_delivery(&delivery, result.unwrap_or(Ok(())))
-                }
-                Outcome::Entry(queue, completion, failure) => queue.push(completion, failure),
+            self.report_outcome(key, shared);
+        }
+    }
+
+    #[inline]
+    fn report_outcome(&mut self, key: usize, shared: &mut Shared) {
+        self.overtakers = 0;
+        match shared.outcomes.take(&mut self.outcomes, key) {
+            Outcome::Delivery(delivery, result) => {
+                shared.complete_delivery(&delivery, result.unwrap_or(Ok(())))
             }
+            Outcome::Entry(queue, completion, failure) => queue.push(completion, failure),
         }
     }
 }

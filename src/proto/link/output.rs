@@ -1,13 +1,12 @@
-//! Sending: from the application's queue to the socket, and on to completion.
+//! Sending: from admitted frames to the socket, and the peer's answers to them.
 
 use std::io::ErrorKind;
 
 use super::{Flow, Link, TURN_WRITE};
-use crate::error::{Errno, Result};
+use crate::error::Errno;
 use crate::mem::Gather;
 use crate::net::Stream;
-use crate::proto::credit::SMALL;
-use crate::proto::transmit::{Body, Operation, Outgoing, Reply, Request, Stage, Transmit};
+use crate::proto::transmit::{Body, Outgoing, Reply, Request, Stage};
 use crate::proto::{Fault, Shared};
 use crate::queue::Completion;
 use crate::sys::{FI_RMA, FI_WRITE};
@@ -17,42 +16,12 @@ use crate::wire::frame::{Flags, Frame, Header};
 /// The most requests that may be on their way or unanswered. It bounds the peer's replies.
 pub(super) const MAX_IN_FLIGHT: usize = 1024;
 /// One write takes no more frames once it has this many bytes.
-const WRITE_BYTES: usize = 128 << 10;
+pub(super) const WRITE_BYTES: usize = 128 << 10;
 
 impl Link {
-    /// Whether the peer, once known, can take `transmit`.
-    pub fn can_carry(&self, transmit: &Transmit) -> bool {
-        self.dialect.extended
-            || (transmit.rx_context == 0 && !matches!(transmit.operation, Operation::Atomic { .. }))
-    }
-
-    /// Whether `transmit` has to wait. A message is taken only if the receiver has a slot for it,
-    /// so that it never waits out of a receive's sight, nor in the way of other operations.
-    #[inline]
-    pub fn is_full(&self, transmit: &Transmit, queue_size: usize) -> bool {
-        let needs_slot =
-            self.dialect.extended && matches!(transmit.operation, Operation::Send { .. });
-        self.queued >= queue_size || (needs_slot && self.slots <= self.pending.len() as u64)
-    }
-
-    pub fn post(&mut self, transmit: Transmit, shared: &mut Shared) -> Result<()> {
-        self.unbatch(shared);
-        let port = self.port.filter(|_| !self.mute).ok_or(Errno::NOTCONN)?;
-        let binding = &shared.ports[port].tx[usize::from(transmit.tx_context)];
-        let request = Request::new(
-            transmit,
-            binding,
-            shared.settings.max_inject,
-            &mut shared.pool,
-        )?;
-        shared.requests.push(&mut self.pending, request);
-        self.queued += 1;
-        Ok(())
-    }
-
     /// Queues a frame that overtakes all requests that have not started.
     #[inline]
-    pub(super) fn reply(&mut self, frame: Frame, shared: &mut Shared) {
+    pub(super) fn reply(&mut self, frame: impl Into<Header>, shared: &mut Shared) {
         self.push_reply(
             Reply {
                 out: Outgoing::new(frame.into(), Body::default()),
@@ -71,34 +40,25 @@ impl Link {
         }
     }
 
-    /// Queues a harmless frame, to which a peer that has forgotten the connection answers with a reset.
-    pub fn probe(&mut self, shared: &mut Shared) {
-        if self.dialect.extended && self.replies.is_empty() {
-            let credit = self.grant.renew();
-            self.reply(credit, shared);
-        }
-    }
-
-    pub fn flush(
-        &mut self,
-        stream: &mut dyn Stream,
-        shared: &mut Shared,
-    ) -> std::result::Result<Flow, Fault> {
+    pub fn flush(&mut self, stream: &mut dyn Stream, shared: &mut Shared) -> Result<Flow, Fault> {
         match self.write_batch(stream, shared) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(Flow::Blocked),
             result => result?,
         }
         let mut allowance = TURN_WRITE;
         loop {
+            // It comes after the frames that have used the credit, so that they can complete.
+            if self.credit.should_ask() {
+                self.credit.ask();
+                self.reply(Frame::Ask, shared);
+            }
             self.admit(shared);
-            if self
-                .grant
-                .is_due(!self.admitted.is_empty() || !self.replies.is_empty())
-            {
-                let credit = self.grant.renew();
-                self.reply(credit, shared);
+            let ride = !self.admitted.is_empty() || !self.replies.is_empty();
+            if self.grant.is_due(ride) {
+                self.renew_grant(shared);
             }
             if self.admitted.is_empty() && self.replies.is_empty() {
+                self.lends &= self.pending > 0;
                 return Ok(Flow::Idle);
             }
             if allowance == 0 {
@@ -112,6 +72,16 @@ impl Link {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(Flow::Blocked),
                 Err(error) => return Err(error.into()),
             }
+        }
+    }
+
+    fn renew_grant(&mut self, shared: &mut Shared) {
+        if let Some(credit) = self.grant.renew(&mut shared.budget) {
+            self.reply(credit, shared);
+        }
+        if self.grant.is_starved() {
+            shared.starved.insert(self.id);
+            shared.warn_of_budget(self.peer, "FI_TCP_UNEXPECTED_BYTES");
         }
     }
 
@@ -154,6 +124,7 @@ impl Link {
     /// Accounts for `count` bytes, in the order in which `write` has gathered them.
     #[inline]
     pub(super) fn advance(&mut self, mut count: usize, shared: &mut Shared) {
+        let end = self.written + count as u64;
         while count > 0 {
             let reply = self
                 .replies
@@ -164,7 +135,9 @@ impl Link {
                 (None, Some(key)) => &mut shared.requests[key].out,
                 (None, None) => return,
             };
-            if !out.advance(&mut count) {
+            let is_done = out.advance(&mut count);
+            self.written = end - count as u64;
+            if !is_done {
                 return;
             }
             if shared.settings.trace_msg {
@@ -197,186 +170,11 @@ impl Link {
         reply.out.body.release(&mut shared.pool);
     }
 
-    #[inline]
-    fn sent(&mut self, key: usize, shared: &mut Shared) {
-        let request = &mut shared.requests[key];
-        if matches!(request.out.header.frame, Frame::Rts { .. }) && self.port.is_some() {
-            request.stage = Stage::Offered(self.id.index);
-            shared
-                .requests
-                .transfer(&mut self.admitted, &mut self.offered, key);
-        } else if request.expects_answer() && self.port.is_some() {
-            request.stage = Stage::Awaiting;
-            request.out.body.release(&mut shared.pool);
-            shared
-                .requests
-                .transfer(&mut self.admitted, &mut self.awaiting, key);
-        } else {
-            self.complete(key, Ok(()), shared);
-        }
-    }
-
-    #[inline]
-    pub(super) fn complete(&mut self, key: usize, outcome: Result<()>, shared: &mut Shared) {
-        self.finish_request(key, outcome, true, shared);
-    }
-
-    #[inline]
-    fn finish_request(
-        &mut self,
-        key: usize,
-        outcome: Result<()>,
-        counted: bool,
-        shared: &mut Shared,
-    ) {
-        let list = match shared.requests[key].stage {
-            Stage::Pending => &mut self.pending,
-            Stage::Admitted | Stage::Cleared => &mut self.admitted,
-            Stage::Offered(_) => &mut self.offered,
-            Stage::Awaiting => &mut self.awaiting,
-        };
-        let mut request = shared.requests.take(list, key);
-        self.queued -= usize::from(request.queued);
-        request.out.body.release(&mut shared.pool);
-        if let Some(port) = self.port {
-            let binding = &shared.ports[port].tx[usize::from(request.tx_context)];
-            request.complete(binding, outcome, counted);
-        }
-    }
-
-    /// Lets pending requests go, in order, as far as fences and flow control allow.
-    #[inline]
-    fn admit(&mut self, shared: &mut Shared) {
-        let mut bytes = 0;
-        while let Some(key) = self.pending.first() {
-            let request = &mut shared.requests[key];
-            let in_flight = self.admitted.len() + self.awaiting.len();
-            if bytes >= WRITE_BYTES
-                || in_flight >= MAX_IN_FLIGHT
-                || (request.fenced && in_flight + self.offered.len() > 0)
-            {
-                return;
-            }
-            let header = &request.out.header;
-            if !self.dialect.extended
-                && (header.context != 0 || matches!(header.frame, Frame::Atomic(..)))
-            {
-                self.complete(key, Err(Errno::OPNOTSUPP), shared);
-                continue;
-            }
-            if let Frame::Message { tag } = header.frame
-                && !self.choose_protocol(key, tag, request, shared.settings.max_saved_size)
-            {
-                return;
-            }
-            bytes += request.out.header.payload;
-            request.stage = Stage::Admitted;
-            shared
-                .requests
-                .transfer(&mut self.pending, &mut self.admitted, key);
-        }
-    }
-
-    /// Makes a message eager or a rendezvous, unless it has to wait.
-    #[inline]
-    fn choose_protocol(
-        &mut self,
-        key: usize,
-        tag: Option<u64>,
-        request: &mut Request,
-        threshold: usize,
-    ) -> bool {
-        let (header, len) = (&mut request.out.header, request.len);
-        let on_match = header.flags.contains(Flags::ON_MATCH);
-        let id = if self.dialect.extended {
-            let Some(slots) = self.slots.checked_sub(1) else {
-                return false;
-            };
-            self.slots = slots;
-            let covered = len as u64 <= self.credit && len <= threshold;
-            if !on_match && len > SMALL && covered {
-                self.credit -= len as u64;
-                header.flags |= Flags::CREDITED;
-            }
-            (on_match || (len > SMALL && !covered && !request.injected)).then_some(key as u64)
-        } else if self.rendezvous
-            && tag.is_some()
-            && (on_match || (len > threshold && !request.injected))
-        {
-            let Some(index) =
-                (1..=254).find(|&index| self.indexes[index / 64] & 1 << (index % 64) == 0)
-            else {
-                return false;
-            };
-            self.indexes[index / 64] |= 1 << (index % 64);
-            Some(index as u64)
-        } else {
-            None
-        };
-        if !self.dialect.extended {
-            header.flags.remove(Flags::ON_MATCH);
-        }
-        if let Some(id) = id {
-            (header.frame, header.payload) = (Frame::Rts { id, tag, len }, 0);
-        }
-        true
-    }
-
-    fn free_index(&mut self, id: u64) {
-        if !self.dialect.extended {
-            self.indexes[id as usize / 64] &= !(1 << (id % 64));
-        }
-    }
-
-    /// Takes back a request that has not started, with the credit that it was given.
-    pub(super) fn withdraw(&mut self, key: usize, counted: bool, shared: &mut Shared) {
-        let request = &shared.requests[key];
-        let header = &request.out.header;
-        if request.stage == Stage::Admitted
-            && matches!(header.frame, Frame::Message { .. } | Frame::Rts { .. })
-        {
-            self.slots = self.slots.saturating_add(1);
-            if header.flags.contains(Flags::CREDITED) {
-                self.credit = self.credit.saturating_add(request.len as u64);
-            }
-            if let Frame::Rts { id, .. } = header.frame {
-                self.free_index(id);
-            }
-        }
-        self.finish_request(key, Err(Errno::CANCELED), counted, shared);
-    }
-
-    /// The requests of which no byte has been sent, oldest first. There must be no batch.
-    pub(super) fn unstarted<'a>(
-        &self,
-        shared: &'a Shared,
-    ) -> impl Iterator<Item = (usize, &'a Request)> + use<'a> {
-        let admitted = shared.requests.iter(&self.admitted);
-        admitted
-            .filter(|(_, request)| request.stage == Stage::Admitted && !request.out.is_started())
-            .chain(shared.requests.iter(&self.pending))
-    }
-
-    /// Cancels the oldest unstarted request with `context`, and tells whether there was one.
-    pub fn cancel(&mut self, tx_context: u8, context: usize, shared: &mut Shared) -> bool {
-        self.unbatch(shared);
-        let found = self.unstarted(shared).find(|(_, request)| {
-            let report = request
-                .report
-                .as_ref()
-                .filter(|report| !matches!(report.style, crate::proto::Style::Inject));
-            request.tx_context == tx_context
-                && report.is_some_and(|report| report.context == context)
-        });
-        found
-            .map(|(key, _)| key)
-            .map(|key| self.withdraw(key, false, shared))
-            .is_some()
-    }
-
-    fn find_offer(&self, id: u64, shared: &Shared) -> std::result::Result<usize, Violation> {
+    /// The send that a CTS or a park frame names. After a close it may have been dropped.
+    fn find_offer(&self, id: u64, shared: &Shared) -> Result<Option<usize>, Violation> {
         let key = if self.dialect.extended {
-            let is_ours = |request: &Request| request.stage == Stage::Offered(self.id.index);
+            let is_ours =
+                |request: &Request| (request.stage, request.link) == (Stage::Offered, self.id);
             usize::try_from(id)
                 .ok()
                 .filter(|&key| shared.requests.items.get(key).is_some_and(is_ours))
@@ -388,19 +186,26 @@ impl Link {
                 .find(|(_, request)| has_id(request))
                 .map(|(key, _)| key)
         };
-        key.ok_or(Violation(
-            "an answer names a rendezvous that we have not offered",
-        ))
+        match key.is_some() || self.port.is_none() {
+            true => Ok(key),
+            false => Err(Violation(
+                "an answer names a rendezvous that we have not offered",
+            )),
+        }
     }
 
-    pub(super) fn on_cts(
-        &mut self,
-        id: u64,
-        shared: &mut Shared,
-    ) -> std::result::Result<(), Violation> {
-        let key = self.find_offer(id, shared)?;
+    fn decide(&mut self, request: &mut Request) {
+        let undecided = &mut self.queues[usize::from(request.tx_context)].undecided;
+        *undecided -= u32::from(std::mem::take(&mut request.undecided));
+    }
+
+    pub(super) fn on_cts(&mut self, id: u64, shared: &mut Shared) -> Result<(), Violation> {
+        let Some(key) = self.find_offer(id, shared)? else {
+            return Ok(());
+        };
         self.free_index(id);
         let request = &mut shared.requests[key];
+        self.decide(request);
         request.stage = Stage::Cleared;
         request.out.header = Header {
             flags: request.out.header.flags & (Flags::CQ_DATA | Flags::ACK),
@@ -414,13 +219,15 @@ impl Link {
     }
 
     /// A send that only waits for its receive leaves the queue to others.
-    pub(super) fn on_park(
-        &mut self,
-        id: u64,
-        shared: &mut Shared,
-    ) -> std::result::Result<(), Violation> {
-        let key = self.find_offer(id, shared)?;
-        self.queued -= usize::from(std::mem::take(&mut shared.requests[key].queued));
+    pub(super) fn on_park(&mut self, id: u64, shared: &mut Shared) -> Result<(), Violation> {
+        let Some(key) = self.find_offer(id, shared)? else {
+            return Ok(());
+        };
+        let request = &mut shared.requests[key];
+        self.decide(request);
+        let queued = &mut self.queues[usize::from(request.tx_context)].queued;
+        *queued -= u32::from(std::mem::take(&mut request.queued));
+        self.let_others_pass(key, shared);
         Ok(())
     }
 
@@ -429,7 +236,7 @@ impl Link {
         &self,
         fits: impl Fn(&Request) -> bool,
         shared: &Shared,
-    ) -> std::result::Result<usize, Violation> {
+    ) -> Result<usize, Violation> {
         let key = self
             .awaiting
             .first()
@@ -438,14 +245,18 @@ impl Link {
     }
 
     /// The operation has been reported as complete already, so this entry has no context.
-    pub(super) fn on_notice(&self, error: Errno, shared: &Shared) {
-        if let Some([binding]) = self.port.map(|port| &shared.ports[port].tx[..]) {
-            binding
-                .queue
-                .push(Completion::new(0, FI_RMA | FI_WRITE), Some(error.into()));
-            if let Some(counter) = &binding.write {
+    pub(super) fn on_notice(&mut self, origin: Option<u8>, error: Errno, shared: &Shared) {
+        let context = usize::from(origin.unwrap_or(self.last_context));
+        if let Some(binding) = self
+            .port
+            .and_then(|port| shared.ports[port].tx.get(context))
+        {
+            let completion = Completion::new(0, FI_RMA | FI_WRITE);
+            binding.queue.push(completion, Some(error.into()));
+            if let Some(counter) = binding.write.as_ref().or(binding.send.as_ref()) {
                 counter.count(Err(error));
             }
+            self.watch_queue(&binding.queue, shared);
         }
         tracing::warn!(
             "{} has refused an operation that was reported as complete: {error}; FI_DELIVERY_COMPLETE would tell which",

@@ -3,15 +3,16 @@
 use std::sync::Arc;
 
 use super::Link;
-use super::input::{Dest, Remote};
+use super::input::{Dest, Refusal, Remote, Taken};
 use crate::error::{Errno, Result};
 use crate::mem::Source;
 use crate::proto::inbox::Outcome;
+use crate::proto::list::Cursor;
 use crate::proto::transmit::{Body, Outgoing, Reply};
 use crate::proto::{Fault, Shared};
 use crate::queue::Completion;
 use crate::sys::{FI_ATOMIC, FI_REMOTE_CQ_DATA, FI_REMOTE_READ, FI_REMOTE_WRITE, FI_RMA};
-use crate::table::mr::{Access, Region};
+use crate::table::mr::{self, Access, Region};
 use crate::wire::frame::{Flags, Frame, Header, MAX_ATOMIC_SIZE, Segment, total_len};
 
 /// A read up to this size is copied when it arrives, so no later write shows in it.
@@ -24,14 +25,20 @@ fn segments(header: &Header) -> &[Segment] {
     }
 }
 
-fn access(port: usize, header: &Header, rights: u64, shared: &Shared) -> Result<Access> {
-    if usize::from(header.context) >= shared.ports[port].rx.len() {
-        return Err(Errno::INVAL);
-    }
-    shared.regions.access(segments(header), rights)
+/// The bytes of the target's memory that a frame names.
+pub(super) fn covered(header: &Header) -> usize {
+    total_len(segments(header)).unwrap_or(0)
 }
 
 impl Link {
+    fn access(&self, port: usize, header: &Header, rights: u64, shared: &Shared) -> Result<Access> {
+        if usize::from(header.context) >= shared.ports[port].rx.len() {
+            return Err(Errno::INVAL);
+        }
+        let proved = self.key.as_deref();
+        shared.regions.access(segments(header), rights, proved)
+    }
+
     /// Only an extended peer can be told that one operation has failed.
     fn can_refuse(&self) -> std::result::Result<(), Fault> {
         if self.dialect.extended {
@@ -68,22 +75,25 @@ impl Link {
         port: usize,
         header: &Header,
         shared: &mut Shared,
-    ) -> std::result::Result<(), Fault> {
-        let prepared = access(port, header, FI_REMOTE_READ, shared).and_then(|access| {
-            let mut body = Body::Lent(access.source()?);
-            if body.len() > COPIED_READ {
-                return Ok((body, Some(access)));
-            }
-            body.copy(&Source::default(), &mut shared.pool)
-                .map(|()| (body, None))
-        });
+    ) -> std::result::Result<Taken, Fault> {
+        let prepared = self
+            .access(port, header, FI_REMOTE_READ, shared)
+            .and_then(|access| {
+                let mut body = Body::Lent(access.source()?);
+                if body.len() > COPIED_READ {
+                    return Ok((body, Some(access)));
+                }
+                body.copy(&Source::default(), &mut shared.pool)
+                    .map(|()| (body, None))
+            });
         match prepared {
             Ok((body, access)) => self.respond(header, body, access, shared),
+            Err(Errno::NOMEM) => return Ok(Taken::NotYet),
             Err(error) => self
                 .can_refuse()
-                .map(|()| self.refuse(error, true, shared))?,
+                .map(|()| self.refuse(Refusal::new(error, header), true, shared))?,
         }
-        Ok(())
+        Ok(Taken::Yes)
     }
 
     pub(super) fn on_write(
@@ -96,13 +106,17 @@ impl Link {
             header.payload,
             header.flags.intersects(Flags::ACK | Flags::COMMIT),
         );
-        let dest = match access(port, &header, FI_REMOTE_WRITE, shared)
+        let dest = match self
+            .access(port, &header, FI_REMOTE_WRITE, shared)
             .and_then(|access| Ok((access.sink()?, access)))
         {
             Ok((sink, access)) => {
                 Dest::Remote(shared.remotes.insert(Remote::Write(header, sink, access)))
             }
-            Err(error) => self.can_refuse().map(|()| Dest::Discard(Some(error)))?,
+            Err(error) => {
+                self.can_refuse()?;
+                Dest::Discard(Some(Refusal::new(error, &header)))
+            }
         };
         self.expect(dest, len, ack, shared);
         Ok(())
@@ -126,10 +140,8 @@ impl Link {
         let Some(port) = self.port else {
             return Ok(());
         };
-        let (len, context) = (
-            total_len(segments(header)).unwrap_or(0),
-            usize::from(header.context),
-        );
+        let (len, context) = (covered(header), usize::from(header.context));
+        let mut outcome = Ok(len);
         let fetch = header.flags.contains(Flags::FETCH);
         if let Some(data) = header.cq_data() {
             let kind = if matches!(header.frame, Frame::Write(_)) {
@@ -147,7 +159,10 @@ impl Link {
             let port = &mut shared.ports[port];
             let stranger = port.name_source(self.named.then_some(self.peer), &mut completion);
             let queue = port.rx[context].binding.queue.clone();
+            outcome = stranger.map_or(outcome, |failure| Err(failure.error));
+            self.watch_queue(&queue, shared);
             self.conclude(Outcome::Entry(queue, completion, stranger), shared);
+            self.count_overtaker(shared);
         }
         if !matches!(header.frame, Frame::Atomic(atomic, _) if !atomic.has_operand()) {
             access.count_write();
@@ -158,16 +173,17 @@ impl Link {
             .as_ref()
             .filter(|_| !fetch)
         {
-            counter.count(Ok(len));
+            counter.count(outcome);
         }
         Ok(())
     }
 
-    /// Carries out an atomic, and responds if it fetches.
+    /// Carries out an atomic, and responds if it fetches. `bytes` has its payload, and room for
+    /// the old and the new values.
     pub(super) fn execute(
         &mut self,
         header: &Header,
-        payload: &[u8],
+        mut bytes: Vec<u8>,
         shared: &mut Shared,
     ) -> Result<()> {
         let (Some(port), Frame::Atomic(atomic, segments)) = (self.port, &header.frame) else {
@@ -180,35 +196,37 @@ impl Link {
             } else {
                 0
             };
-        let access = access(port, header, rights, shared)?;
+        let access = self.access(port, header, rights, shared)?;
         // Every range is checked before any is changed.
         let len = access.source()?.len();
         debug_assert!(len <= MAX_ATOMIC_SIZE && segments.len() == access.parts().count());
-        let (operands, compares) = payload.split_at(len.min(payload.len()));
-        let (mut old, mut new) = (shared.pool.take(len)?, shared.pool.take(len)?);
-        let exclusion = shared.regions.exclude_atomics();
+        let payload = bytes.len();
+        let exclusion = mr::exclude_atomics();
+        let mut start = 0;
         for part in access.parts() {
-            let start = old.len();
-            part.source()?.append_to(&mut old);
-            new.extend_from_slice(&old[start..]);
-            let range = start..old.len();
-            let (operand, compare) = (operands.get(range.clone()), compares.get(range));
+            // Segments may overlap, so each is read after the one before it has been written.
+            part.source()?.append_to(&mut bytes);
+            let end = bytes.len() - payload;
+            bytes.extend_from_within(payload + start..);
+            let (operands, values) = bytes.split_at_mut(payload);
+            let (operands, compares) = operands.split_at(len.min(payload));
+            let (old, new) = values[start..].split_at_mut(end - start);
+            let (operand, compare) = (operands.get(start..end), compares.get(start..end));
             atomic.apply(
-                &mut new[start..],
+                new,
                 operand.unwrap_or_default(),
                 compare.unwrap_or_default(),
             );
-            // A failed comparison must not undo a store by the target's own threads.
-            if new[start..] != old[start..] {
-                part.sink()?.write(&new[start..]);
-            }
+            part.sink()?.write_changes(old, new, atomic.size());
+            bytes.truncate(payload + end);
+            start = end;
         }
         drop(exclusion);
-        shared.pool.give(new);
         self.written(header, &access, shared)?;
+        let sent = payload;
         match fetch {
-            true => self.respond(header, old.into(), None, shared),
-            false => shared.pool.give(old),
+            true => self.respond(header, Body::Copied { bytes, sent }, None, shared),
+            false => shared.pool.give(bytes),
         }
         Ok(())
     }
@@ -221,13 +239,15 @@ impl Link {
     ) -> std::result::Result<(), Fault> {
         if let Some(key) = self.current
             && let Dest::Remote(remote) = shared.incoming[key].dest
-            && matches!(&shared.remotes[remote], Remote::Write(_, _, access) if access.uses(region))
+            && let Remote::Write(header, _, access) = &shared.remotes[remote]
+            && access.uses(region)
         {
             self.can_refuse()?;
+            shared.incoming[key].dest = Dest::Discard(Some(Refusal::new(Errno::ACCES, header)));
             shared.remotes.remove(remote);
-            shared.incoming[key].dest = Dest::Discard(Some(Errno::ACCES));
         }
-        for key in shared.replies.keys(&self.replies) {
+        let mut cursor = Cursor::new(&self.replies);
+        while let Some(key) = cursor.next(&shared.replies) {
             let reply = &mut shared.replies[key];
             if !reply
                 .access

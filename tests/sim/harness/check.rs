@@ -116,8 +116,84 @@ impl World {
         }
         sent.end_loans();
         self.sent[id].outcome = Some(outcome);
+        if outcome.is_ok() && self.is_trusting() {
+            self.end_earlier_loans(id);
+            if self.sent[id].is_acknowledged() {
+                self.see(id);
+            }
+        }
         if let Err(error) = outcome {
             self.note(format!("a transmit that fails with {}", error.0));
+        }
+    }
+
+    /// The operations that the same transmit context has posted to the same endpoint before.
+    fn earlier(&self, id: usize) -> Vec<usize> {
+        let path = |sent: &Sent| (sent.from, sent.to, sent.tx_context);
+        let all = 0..id;
+        all.filter(|&other| path(&self.sent[other]) == path(&self.sent[id]))
+            .collect()
+    }
+
+    /// An entry stands for the earlier operations without one, so their buffers are reused.
+    fn end_earlier_loans(&mut self, id: usize) {
+        // After a loss, a new connection does not wait for the old one.
+        if self.weather > Weather::Closing && !self.one_way {
+            return;
+        }
+        for other in self.earlier(id) {
+            let sent = &mut self.sent[other];
+            if sent.silent && !std::mem::replace(&mut sent.implied, true) {
+                sent.end_loans();
+                if sent.flags & FI_INJECT == 0 && !sent.arrived {
+                    self.note("a buffer reused on a later entry");
+                }
+            }
+        }
+    }
+
+    /// The target has carried an operation out, so earlier writes and atomics have had their effect.
+    fn see(&mut self, id: usize) {
+        let now = self.tick();
+        self.sent[id].seen_at.get_or_insert(now);
+        for other in self.earlier(id) {
+            let sent = &self.sent[other];
+            if self.weather == Weather::Calm && !sent.cancelled && sent.flaw.is_none() {
+                self.check_region(other);
+            }
+        }
+    }
+
+    /// Nothing passes a message unless that, or one that it waits behind, has found no receive.
+    fn check_nothing_has_passed(&mut self, id: usize) {
+        let later = &self.sent[id];
+        let Some((seen_at, to)) = later.seen_at.zip(later.to) else {
+            return;
+        };
+        let nodes = [later.from, to].map(|endpoint| self.endpoints[endpoint].node);
+        let is_message =
+            |sent: &Sent| self.label(sent).is_some() && !sent.cancelled && sent.flaw.is_none();
+        let was_expected = |sent: &Sent| {
+            let posted_at = sent
+                .taken
+                .map(|(receive, _)| self.posted[receive].posted_at);
+            posted_at.is_some_and(|posted_at| posted_at <= sent.posted_at)
+        };
+        let may_have_waited = |sent: &Sent| {
+            (sent.from, sent.to) == (later.from, later.to)
+                && sent.posted_at < seen_at
+                && is_message(sent)
+                && !was_expected(sent)
+        };
+        if !self.are_extended(nodes) || self.sent.iter().any(may_have_waited) {
+            return;
+        }
+        for other in self.earlier(id) {
+            let (earlier, later) = (&self.sent[other], &self.sent[id]);
+            if let Some((_, Some(completed))) = earlier.taken {
+                assert!(completed <= seen_at, "{later:?} has passed {earlier:?}");
+                self.note("a remote access ordered after a message");
+            }
         }
     }
 
@@ -130,8 +206,7 @@ impl World {
             return assert!(expected || self.may_lose(error), "{error} for {sent:?}");
         }
         if sent.flags & FI_FENCE != 0 && self.weather == Weather::Calm {
-            let is_ahead = |other: &&Sent| (other.from, other.to) == (sent.from, sent.to);
-            let mut earlier = self.sent[..id].iter().filter(is_ahead);
+            let mut earlier = self.earlier(id).into_iter().map(|other| &self.sent[other]);
             let overtaken = earlier.find(|other| other.outcome.is_none() && !other.silent);
             assert!(overtaken.is_none(), "a fence has overtaken {overtaken:?}");
         }
@@ -192,6 +267,7 @@ impl World {
             assert_eq!(done.source, self.endpoints[sent.from].place as u64);
         }
         sent.arrived = true;
+        self.see(id);
     }
 
     fn label(&self, sent: &Sent) -> Option<(bool, Label)> {
@@ -348,7 +424,12 @@ impl World {
         let succeeded = match sent.outcome {
             Some(outcome) => outcome.is_ok(),
             // Nobody is left to hear of an inject that fails after a close.
-            None => sent.silent && (!sent.dropped || self.weather == Weather::Closing),
+            None if sent.dropped => {
+                self.weather == Weather::Closing
+                    && sent.silent
+                    && (sent.flags & FI_INJECT != 0 || sent.implied)
+            }
+            None => sent.silent,
         };
         let is_there = |to: usize| {
             let to = &self.endpoints[to];
@@ -369,8 +450,12 @@ impl World {
             return;
         };
         for earlier in &self.sent[..id] {
-            if (earlier.from, earlier.to, earlier.rx_context)
-                == (later.from, later.to, later.rx_context)
+            if (
+                earlier.from,
+                earlier.to,
+                earlier.tx_context,
+                earlier.rx_context,
+            ) == (later.from, later.to, later.tx_context, later.rx_context)
                 && let Some((first, before)) = earlier.taken
                 && self.fits(earlier, receive)
             {
@@ -400,6 +485,14 @@ impl World {
             }
             if self.weather <= Weather::Closing {
                 self.check_order(id);
+            }
+        }
+        if self.weather == Weather::Calm {
+            // A message may be received long after those behind it.
+            for id in 0..self.sent.len() {
+                if self.label(&self.sent[id]).is_none() {
+                    self.check_nothing_has_passed(id);
+                }
             }
         }
         for (index, endpoint) in self.endpoints.iter().enumerate() {

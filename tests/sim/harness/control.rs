@@ -32,9 +32,17 @@ impl World {
         }
     }
 
+    fn tuning(&self, node: usize) -> Tuning {
+        Tuning {
+            keepalive: self.nodes[node].settings.keepalive_timeout,
+            ..Tuning::default()
+        }
+    }
+
     pub fn open_context(&mut self, node: usize, shared: bool) -> usize {
         let mut inbox = Inbox::default();
-        (inbox.queue, inbox.shared, inbox.min_multi_recv) = (self.queue(node), shared, MIN_ROOM);
+        inbox.binding.queue = self.queue(node);
+        (inbox.shared, inbox.min_multi_recv) = (shared, MIN_ROOM);
         self.contexts.push(Context {
             node,
             inbox: self.nodes[node].core.open_inbox(inbox),
@@ -52,7 +60,10 @@ impl World {
         };
         let counter = Arc::new(Counter::new(false, Arc::default(), &Triggers::default()));
         let binding = TxBinding {
-            queue: self.queue(node),
+            queue: Queue {
+                selective: true,
+                ..self.queue(node)
+            },
             send: Some(counter.clone()),
             read: Some(counter.clone()),
             write: Some(counter.clone()),
@@ -67,10 +78,7 @@ impl World {
             },
         }));
         let options = Options {
-            tuning: Tuning {
-                keepalive: self.nodes[node].settings.keepalive_timeout,
-                ..Tuning::default()
-            },
+            tuning: self.tuning(node),
             key: self.nodes[node].key.clone(),
             tx_size: self.dice.pick(&[256, 8, 1]),
         };
@@ -135,7 +143,7 @@ impl World {
         let place = self.dice.below(self.places.len());
         let endpoint = self.open_endpoint(node, place, Stage::Connecting);
         let (id, to) = (self.endpoints[endpoint].id, self.places[place].addr);
-        let stream = self.nodes[node].host.dial(None, to);
+        let stream = self.nodes[node].host.dial(None, to, self.tuning(node));
         self.nodes[node].call(|core| core.connect(id, stream, None, to, &introduction(endpoint)));
     }
 
@@ -253,15 +261,31 @@ impl World {
     /// Kills a process, or its whole host, and starts it again.
     pub fn crash(&mut self) {
         let index = self.dice.below(self.nodes.len());
-        let node = &mut self.nodes[index];
         if self.dice.one_in(2) {
-            node.host.vanish();
+            self.nodes[index].host.vanish();
         }
-        node.core = Core::new(
-            node.host.clone(),
-            node.settings.clone(),
-            node.regions.clone(),
-        );
+        self.kill(index);
+    }
+
+    /// Ends a process without a word to its engine, and starts it again.
+    pub fn kill(&mut self, index: usize) {
+        self.forget_process(index);
+        self.restart(index);
+    }
+
+    /// A process frees its buffers, calls `exit` with everything open, and starts again.
+    pub fn exit(&mut self) {
+        let index = self.dice.below(self.nodes.len());
+        self.forget_process(index);
+        if self.nodes[index].call(Core::prepare_to_exit) {
+            self.note("an exit that lingers");
+            self.rest(|world| world.answer_request() | world.sweep());
+            assert!(!self.nodes[index].core.has_conns(), "an exit never ends");
+        }
+        self.restart(index);
+    }
+
+    fn forget_process(&mut self, index: usize) {
         let own = self.places.iter_mut();
         own.filter(|place| place.node == Some(index))
             .for_each(|place| place.passive = None);
@@ -270,6 +294,15 @@ impl World {
         }
         if let Some(context) = self.nodes[index].shared {
             self.drop_context(context);
+        }
+    }
+
+    fn restart(&mut self, index: usize) {
+        let node = &mut self.nodes[index];
+        let (host, settings) = (node.host.clone(), node.settings.clone());
+        node.core = Core::new(host, settings, node.regions.clone());
+        node.core.may_hold = self.dice.one_in(2);
+        if node.shared.is_some() {
             self.nodes[index].shared = Some(self.open_context(index, true));
         }
     }

@@ -29,7 +29,7 @@ fn segments(dice: &mut Dice, unit: usize, limit: usize) -> Segments {
 fn frame(dice: &mut Dice, dialect: Dialect) -> Frame {
     let id = number(dice) & if dialect.extended { !0 } else { 0xff };
     let tag = (!dice.one_in(3)).then(|| number(dice));
-    match dice.below(if dialect.extended { 13 } else { 8 }) {
+    match dice.below(if dialect.extended { 14 } else { 8 }) {
         0 => Frame::Message { tag },
         1 => Frame::Ack,
         2 => Frame::Read(segments(dice, 1, 8192)),
@@ -53,6 +53,7 @@ fn frame(dice: &mut Dice, dialect: Dialect) -> Frame {
         },
         10 => Frame::Park { id },
         11 => Frame::Nak(Errno(1 + dice.size(4094) as i32)),
+        12 => Frame::Ask,
         _ => Frame::Notice(Errno(1 + dice.size(4094) as i32)),
     }
 }
@@ -72,9 +73,13 @@ pub fn header(dice: &mut Dice, dialect: Dialect) -> Header {
         }
         _ => 0,
     };
-    header.flags = Flags::from_bits_truncate(dice.below(256) as u8) - Flags::UNTAGGED;
+    header.flags =
+        Flags::from_bits_truncate(dice.below(256) as u8) - Flags::UNTAGGED - Flags::ORIGIN;
     if dialect.extended {
         header.context = dice.pick(&[0, 0, 0, 1, 255]);
+        if let Frame::Write(_) | Frame::Atomic(..) | Frame::Notice(_) = header.frame {
+            header.origin = dice.pick(&[None, None, Some(0), Some(1), Some(255)]);
+        }
     } else {
         header.flags &= Flags::CQ_DATA | Flags::ACK | Flags::COMMIT;
     }

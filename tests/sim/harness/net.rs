@@ -44,6 +44,7 @@ struct End {
     /// Since when nothing gets through.
     cut: Option<Time>,
     keepalive: Option<Duration>,
+    probing: bool,
     token: Option<u64>,
     edge: bool,
 }
@@ -104,6 +105,7 @@ impl State {
             blocked: false,
             cut: None,
             keepalive: None,
+            probing: false,
             token: None,
             edge: false,
         };
@@ -154,7 +156,8 @@ impl State {
                 match peer.filter(|peer| matches!(peer.phase, Phase::Connected(_))) {
                     Some(_) if end.cut.is_some() => {}
                     // A host that has lost the connection says so only when it is spoken to.
-                    None if end.cut.is_some() && (end.outgoing.is_empty() || id % 2 == 0) => {}
+                    None if end.cut.is_some()
+                        && ((end.outgoing.is_empty() && !end.probing) || id % 2 == 0) => {}
                     None => end.fail(libc::ECONNRESET),
                     Some(peer) if peer.closed && !end.outgoing.is_empty() => {
                         peer.fail(libc::ECONNRESET);
@@ -274,6 +277,13 @@ impl Network {
         changed
     }
 
+    pub fn holds_unsent(&self) -> bool {
+        self.state()
+            .ends
+            .values()
+            .any(|end| !end.outgoing.is_empty())
+    }
+
     pub fn now(&self) -> Time {
         self.state().now
     }
@@ -378,10 +388,16 @@ impl Net for Host {
         self.0.now()
     }
 
-    fn dial(&self, _: Option<SocketAddr>, to: SocketAddr) -> io::Result<Box<dyn Stream>> {
+    fn dial(
+        &self,
+        _: Option<SocketAddr>,
+        to: SocketAddr,
+        tuning: Tuning,
+    ) -> io::Result<Box<dyn Stream>> {
         let mut state = self.0.state();
         let from = SocketAddr::new(self.1, 0x8000 | state.last as u16);
         let id = state.add(from, Some(to.ip()), Phase::Connecting(to));
+        state.end(id).keepalive = tuning.keepalive;
         Ok(Box::new(Handle(self.0.clone(), id)))
     }
 
@@ -509,8 +525,19 @@ impl Stream for Handle {
         }
     }
 
-    fn tune(&mut self, tuning: Tuning) {
+    fn tune(&self, tuning: Tuning) {
         self.0.state().end(self.1).keepalive = tuning.keepalive;
+    }
+
+    fn set_probing(&mut self, probing: bool) {
+        self.0.state().end(self.1).probing = probing;
+    }
+
+    /// Some kernels refuse, so nothing may depend on it.
+    fn ignore_input(&mut self) {}
+
+    fn unsent(&self) -> usize {
+        self.0.state().end(self.1).outgoing.len()
     }
 
     fn finish(&mut self) {

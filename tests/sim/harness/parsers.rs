@@ -64,7 +64,7 @@ pub fn handshake(input: &[u8]) {
     let network = Network::new(0, 1 << 16);
     let addr = SocketAddr::from(([10, 0, 0, 1], 1));
     let (host, mut listener) = (network.host(addr.ip()), network.listen(addr));
-    let mut ours = host.dial(None, addr).expect("a socket");
+    let mut ours = host.dial(None, addr, Default::default()).expect("a socket");
     network.flow();
     let (mut theirs, _) = listener.accept().expect("a connection");
     let key = (choice & 1 != 0).then(|| Key::from(&b"a key that nobody guesses"[..]));

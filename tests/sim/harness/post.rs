@@ -43,8 +43,13 @@ pub struct Sent {
     pub len: usize,
     pub has_data: bool,
     pub flags: u64,
-    /// It comes from an inject call.
+    /// Its success has no entry: it comes from an inject call, or has not asked for one.
     pub silent: bool,
+    /// The entry of a later operation has told the application that it is complete.
+    pub implied: bool,
+    /// When it was posted, and when its target was first known to have carried it out.
+    pub posted_at: usize,
+    pub seen_at: Option<usize>,
     pub region: Option<usize>,
     /// What is wrong with it.
     pub flaw: Option<Errno>,
@@ -99,6 +104,7 @@ pub struct Posted {
     pub flags: u64,
     pub buffer: Buffer,
     pub progress: Progress,
+    pub posted_at: usize,
 }
 
 impl World {
@@ -138,6 +144,9 @@ impl World {
             flags: dice.pick(&[0, 0, FI_DELIVERY_COMPLETE])
                 | if dice.one_in(6) { FI_MORE } else { 0 },
             silent: false,
+            implied: false,
+            posted_at: self.clock,
+            seen_at: None,
             region: None,
             flaw: None,
             source: Buffer::default(),
@@ -160,6 +169,9 @@ impl World {
             sent.silent = !dice.one_in(4);
             sent.flags = FI_INJECT | if sent.silent { 0 } else { sent.flags };
         }
+        if !sent.is_acknowledged() && sent.flags & FI_INJECT == 0 {
+            sent.silent = dice.one_in(4);
+        }
         if self.obstacles && dice.one_in(12) {
             sent.flags |= FI_FENCE;
         }
@@ -179,8 +191,13 @@ impl World {
         let nodes = [self.endpoints[sent.from].node, target];
         let is_earlier_write = |&id: &usize| {
             let write: &Sent = &self.sent[id];
-            (write.what, write.from, write.to, write.flaw)
-                == (What::Write, sent.from, sent.to, None)
+            (
+                write.what,
+                write.from,
+                write.to,
+                write.tx_context,
+                write.flaw,
+            ) == (What::Write, sent.from, sent.to, sent.tx_context, None)
         };
         let write = (0..self.sent.len())
             .rfind(is_earlier_write)
@@ -226,11 +243,22 @@ impl World {
         (1..=count).map(segment).collect()
     }
 
+    fn goes_one_way(&self, sent: &Sent) -> bool {
+        let node = |endpoint: usize| self.endpoints[endpoint].node;
+        node(sent.from) == 0 && sent.to.is_some_and(|to| node(to) != 0) && !sent.is_acknowledged()
+    }
+
     pub fn transmit(&mut self) {
         let Some(mut sent) = self.plan_transmit() else {
             return;
         };
+        if self.one_way && !self.goes_one_way(&sent) {
+            return;
+        }
         self.aim(&mut sent);
+        if self.one_way && sent.flaw.is_some() {
+            return;
+        }
         let id = self.sent.len();
         if !matches!(sent.what, What::Read(_)) {
             sent.source = self.arena.holding(&pattern(id, sent.len));
@@ -264,8 +292,8 @@ impl World {
             data: sent.has_data.then_some(id as u64),
             report: Report {
                 context: 1 + id,
-                flags: sent.flags,
-                style: if sent.silent {
+                flags: sent.flags | if sent.silent { 0 } else { FI_COMPLETION },
+                style: if sent.silent && sent.flags & FI_INJECT != 0 {
                     Style::Inject
                 } else {
                     Style::Plain
@@ -296,12 +324,11 @@ impl World {
             return;
         };
         let sent = &mut self.sent[id];
-        let endpoint = &mut self.endpoints[sent.from];
+        let endpoint = &self.endpoints[sent.from];
         let cancel =
             |core: &mut Core| core.cancel_transmit(endpoint.id, sent.tx_context as u8, 1 + id);
         if self.nodes[endpoint.node].call(cancel) {
             sent.cancelled = true;
-            endpoint.due -= 1;
             self.reap();
             assert_eq!(self.sent[id].outcome, Some(Err(Errno::CANCELED)));
             self.note("a cancelled transmit");
@@ -366,7 +393,9 @@ impl World {
             .endpoints
             .iter()
             .position(|endpoint| endpoint.stage != Stage::Closed && endpoint.rx.contains(&context));
+        let posted_at = self.tick();
         self.posted.push(Posted {
+            posted_at,
             context,
             through: through.filter(|_| flags & FI_PEEK == 0 && self.dice.one_in(2)),
             tagged,

@@ -33,7 +33,7 @@ impl World {
                 self.cancel_receive(id);
             }
             52 => _ = self.claim(),
-            53 => self.close_any_region(),
+            53 if !self.one_way => self.close_any_region(),
             54 | 55 => self.check_budget(),
             56 if !self.rdm && self.endpoints.len() < 16 => self.connect(),
             57..=60 => _ = self.answer_request(),
@@ -49,7 +49,9 @@ impl World {
     }
 
     fn disturb(&mut self) {
-        match self.dice.below(9) {
+        match self.dice.below(10) {
+            _ if self.one_way => {}
+            9 if matches!(self.weather, Weather::Churn | Weather::Lossy) => self.exit(),
             0..=2 if self.weather >= Weather::Closing => self.close_something(),
             3 if self.weather >= Weather::Churn => self.open_places(),
             4 | 5 if self.weather >= Weather::Churn => self.remove_address(),
@@ -109,6 +111,32 @@ pub fn run(seed: u64) -> Tally {
         }
         world.finish_round();
     }
+    world.tear_down();
+    std::mem::take(&mut world.tally)
+}
+
+/// A process sends to others that only receive, and is killed. All that has completed must arrive.
+pub fn run_one_way(seed: u64) -> Tally {
+    let mut world = World::new(Dice::Seeded(seed), 2, false);
+    (world.one_way, world.weather) = (true, Weather::Churn);
+    world.open_places();
+    for _ in 0..if world.rdm { 0 } else { 4 } {
+        world.connect();
+    }
+    world.rest(World::answer_request);
+    (0..world.dice.size(1500)).for_each(|_| world.act());
+    // The receiver computes, while the sender fills the buffers between them.
+    for _ in 0..world.dice.size(400) {
+        world.transmit();
+        world.nodes[0].call(Core::full_turn);
+        world.network.trickle();
+        world.reap();
+    }
+    if world.network.holds_unsent() {
+        world.note("a kill with bytes unsent");
+    }
+    world.kill(0);
+    world.finish_round();
     world.tear_down();
     std::mem::take(&mut world.tally)
 }

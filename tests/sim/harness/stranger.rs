@@ -63,7 +63,10 @@ impl Stranger {
         let choice = world.dice.below(16);
         if choice == 0 {
             let place = world.dice.below(world.places.len() - 1);
-            let stream = self.host.dial(None, world.places[place].addr).unwrap();
+            let stream = self
+                .host
+                .dial(None, world.places[place].addr, Default::default())
+                .unwrap();
             self.greet(world, stream, Kind::Request);
         } else if choice == 1 {
             world.pump();

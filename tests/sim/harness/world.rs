@@ -26,7 +26,7 @@ pub enum Weather {
     Calm,
     /// Endpoints close. Injects still arrive, and order holds.
     Closing,
-    /// Endpoints come back, and addresses are removed. What has succeeded arrives.
+    /// Endpoints come back, addresses are removed, and processes exit. What has succeeded arrives.
     Churn,
     /// Connections and hosts fail. What has been acknowledged arrives.
     Lossy,
@@ -126,6 +126,8 @@ pub struct World {
     pub max_len: usize,
     /// Fences and long injects, behind which other operations may have to wait.
     pub obstacles: bool,
+    /// Only the first node transmits, to others, and nothing that it posts is answered.
+    pub one_way: bool,
     pub nodes: Vec<Node>,
     pub places: Vec<Place>,
     pub endpoints: Vec<Endpoint>,
@@ -179,6 +181,7 @@ impl World {
             rdm: !dice.one_in(3),
             max_len,
             obstacles: dice.one_in(2),
+            one_way: false,
             nodes: Vec::new(),
             places: Vec::new(),
             endpoints: Vec::new(),
@@ -297,6 +300,7 @@ impl World {
             self.cancel_receive(id);
         }
         self.check_round();
+        self.sent.iter().for_each(Sent::end_loans);
         for key in 0..self.exposed.len() {
             self.close_region(key);
         }

@@ -1,0 +1,97 @@
+//! Deadlines, and the alarm that wakes sleepers for the earliest.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use crate::net::{Net, Time};
+
+/// What a connection can wait for. Each has its own deadline.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum ConnTimer {
+    /// The next attempt to connect, or the end of the current one.
+    Dial,
+    /// A look at whether the peer's host still answers.
+    Liveness,
+    /// The end of fast keepalive probes.
+    Probe,
+    /// The end of the linger time.
+    Linger,
+    /// A look at what nothing announces: sent or acknowledged bytes, free memory, room in a CQ.
+    Recheck,
+}
+
+impl ConnTimer {
+    pub const ALL: [Self; 5] = [
+        Self::Dial,
+        Self::Liveness,
+        Self::Probe,
+        Self::Linger,
+        Self::Recheck,
+    ];
+}
+
+/// With the key of its owner.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Timer {
+    Conn(usize, ConnTimer),
+    Accept(usize),
+    Handshake(usize),
+}
+
+pub(super) struct Timers {
+    net: Arc<dyn Net>,
+    all: BTreeSet<(Time, Timer)>,
+    /// When the network will wake sleepers. It may be too early, but never too late.
+    alarm: Option<Time>,
+}
+
+impl Timers {
+    pub fn new(net: Arc<dyn Net>) -> Self {
+        Self {
+            net,
+            all: BTreeSet::new(),
+            alarm: None,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+
+    /// Moves the timer whose deadline its owner keeps in `slot`.
+    pub fn set(&mut self, slot: &mut Option<Time>, timer: Timer, time: Option<Time>) {
+        if let Some(old) = std::mem::replace(slot, time) {
+            self.all.remove(&(old, timer));
+        }
+        if let Some(time) = time {
+            self.all.insert((time, timer));
+            self.wake_by(time);
+        }
+    }
+
+    fn wake_by(&mut self, time: Time) {
+        if self.alarm.is_none_or(|alarm| time < alarm) {
+            self.wake_at(time);
+        }
+    }
+
+    pub fn wake_at(&mut self, time: Time) {
+        self.alarm = Some(time);
+        self.net.wake_at(time);
+    }
+
+    /// A poll may have swallowed an alarm that rang after the turn began.
+    pub fn polled(&mut self) {
+        self.alarm.take_if(|alarm| *alarm <= self.net.now());
+    }
+
+    pub fn pop_due(&mut self, now: Time) -> Option<Timer> {
+        self.alarm = self.alarm.filter(|&alarm| alarm > now);
+        let &(time, _) = self.all.first()?;
+        if time > now {
+            self.wake_by(time);
+            return None;
+        }
+        self.all.pop_first().map(|(_, timer)| timer)
+    }
+}

@@ -1,0 +1,169 @@
+//! Messages that wait for a receive.
+
+use super::label::{Class, Label, MAX_CLASSES, Pattern};
+use crate::error::Result;
+use crate::proto::index::Index;
+use crate::proto::list::{Arena, List};
+
+/// This many of the oldest messages are tried before a table is worth building.
+const SCAN: usize = 8;
+/// A table that this many arrivals and searches have not used may make way for another.
+const STALE: usize = 1024;
+
+/// Holds every message that is not hidden.
+struct Table {
+    class: Class,
+    index: Index,
+    /// The clock at its last search.
+    used: usize,
+}
+
+struct Message<T> {
+    /// `None` once it is hidden.
+    label: Option<Label>,
+    value: T,
+}
+
+pub struct Unexpected<T> {
+    entries: Arena<Message<T>>,
+    arrivals: List,
+    tables: Vec<Table>,
+    /// Counts arrivals, and searches that need a table.
+    clock: usize,
+}
+
+impl<T> Default for Unexpected<T> {
+    fn default() -> Self {
+        Self {
+            entries: Arena::default(),
+            arrivals: List::default(),
+            tables: Vec::new(),
+            clock: 0,
+        }
+    }
+}
+
+impl<T> Unexpected<T> {
+    pub fn len(&self) -> usize {
+        self.entries.items.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (usize, &T)> {
+        let all = self.entries.items.iter();
+        all.map(|(key, entry)| (key, &entry.value))
+    }
+
+    /// The lowest key in use from `first` on.
+    pub fn next_key(&self, first: usize) -> Option<usize> {
+        self.entries.items.next_key(first)
+    }
+
+    /// Makes room for one more.
+    pub fn reserve(&mut self) -> Result<()> {
+        self.entries.reserve(1)
+    }
+
+    /// Frees what a backlog has left.
+    pub fn shrink(&mut self) {
+        self.entries.shrink();
+        self.tables = Vec::new();
+    }
+
+    pub fn push(&mut self, label: Label, value: T) -> usize {
+        let entry = Message {
+            label: Some(label),
+            value,
+        };
+        let key = self.entries.push(&mut self.arrivals, entry);
+        self.clock += 1;
+        self.tables.retain_mut(|table| {
+            // By then, keeping an unused table has cost as much as building it again.
+            let keep = key.max(self.clock - table.used) < table.index.capacity();
+            if keep {
+                table.index.push(table.class.project(label), key);
+            }
+            keep
+        });
+        key
+    }
+
+    /// The oldest message for a receive. All tables together get room for at most `index_limit` keys.
+    #[inline]
+    pub fn find(&mut self, pattern: Pattern, index_limit: usize) -> Option<usize> {
+        let oldest = self.scan(pattern, SCAN);
+        if oldest.is_some() || self.arrivals.len() <= SCAN {
+            return oldest;
+        }
+        let class = pattern.class();
+        let Some(table) = self.table_for(class, index_limit) else {
+            return self.scan(pattern, usize::MAX);
+        };
+        let index = &self.tables[table].index;
+        let mut candidates = index.candidates(class.project(pattern.label));
+        candidates.find(|&key| {
+            self.entries[key]
+                .label
+                .is_some_and(|label| pattern.matches(label))
+        })
+    }
+
+    fn labels(&self) -> impl Iterator<Item = (usize, Label)> {
+        let all = self.entries.iter(&self.arrivals);
+        all.filter_map(|(key, entry)| Some((key, entry.label?)))
+    }
+
+    #[inline]
+    fn scan(&self, pattern: Pattern, limit: usize) -> Option<usize> {
+        let mut oldest = self.labels().take(limit);
+        oldest.find_map(|(key, label)| pattern.matches(label).then_some(key))
+    }
+
+    fn table_for(&mut self, class: Class, index_limit: usize) -> Option<usize> {
+        self.clock += 1;
+        if let Some(own) = self.tables.iter().position(|table| table.class == class) {
+            self.tables[own].used = self.clock;
+            return Some(own);
+        }
+        let capacity = self.entries.items.capacity();
+        let most = (index_limit / capacity).clamp(1, MAX_CLASSES);
+        if self.tables.len() >= most {
+            self.tables.retain(|table| self.clock - table.used < STALE);
+        }
+        if self.tables.len() >= most {
+            return None;
+        }
+        let (mut index, used) = (Index::new(capacity).ok()?, self.clock);
+        for (key, label) in self.labels() {
+            index.push(class.project(label), key);
+        }
+        self.tables.push(Table { class, index, used });
+        Some(self.tables.len() - 1)
+    }
+
+    pub fn get_mut(&mut self, key: usize) -> &mut T {
+        &mut self.entries[key].value
+    }
+
+    /// Keeps a message from matching again.
+    pub fn hide(&mut self, key: usize) {
+        if let Some(label) = self.entries[key].label.take() {
+            self.entries.threads.unlink(&mut self.arrivals, key);
+            for table in &mut self.tables {
+                table.index.remove(table.class.project(label), key);
+            }
+        }
+    }
+
+    pub fn is_hidden(&self, key: usize) -> bool {
+        self.entries[key].label.is_none()
+    }
+
+    pub fn remove(&mut self, key: usize) -> T {
+        self.hide(key);
+        self.entries.items.remove(key).value
+    }
+}
