@@ -3,6 +3,8 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
+use foldhash::HashMap;
+
 use super::lane::Lane;
 use super::wait::Waiter;
 use super::{Eq, Fabric};
@@ -21,7 +23,7 @@ pub(super) type Home = OnceLock<Arc<Lane>>;
 struct Lanes {
     all: Vec<Weak<Lane>>,
     /// Of counters that count for regions, which any lane may serve.
-    roaming: Vec<Weak<Waiter>>,
+    roaming: HashMap<usize, Weak<Waiter>>,
 }
 
 pub struct Domain {
@@ -80,7 +82,7 @@ impl Domain {
         let mut lanes = lock(&self.lanes);
         lanes
             .roaming
-            .iter()
+            .values()
             .filter_map(Weak::upgrade)
             .try_for_each(|waiter| lane.attach(&waiter))?;
         lanes.all.retain(|lane| lane.strong_count() > 0);
@@ -106,10 +108,13 @@ impl Domain {
 
     pub(super) fn attach_everywhere(&self, waiter: &Arc<Waiter>) -> Result<()> {
         let mut lanes = lock(&self.lanes);
-        lanes
-            .roaming
-            .retain(|known| known.strong_count() > 0 && known.as_ptr() != Arc::as_ptr(waiter));
-        lanes.roaming.push(Arc::downgrade(waiter));
+        let roaming = &mut lanes.roaming;
+        // Sweeping only a full table, and leaving it half empty, costs each call a constant time.
+        if roaming.len() == roaming.capacity() {
+            roaming.retain(|_, known| known.strong_count() > 0);
+            roaming.try_reserve(roaming.len().max(1))?;
+        }
+        roaming.insert(Arc::as_ptr(waiter).addr(), Arc::downgrade(waiter));
         let all: Vec<_> = lanes.all.iter().filter_map(Weak::upgrade).collect();
         drop(lanes);
         all.iter().try_for_each(|lane| lane.attach(waiter))

@@ -24,6 +24,7 @@ use crate::error::{Errno, Result};
 use crate::info::{self, AuthKey, Info, MAX_CONTEXTS, RX_OP_FLAGS, TX_OP_FLAGS};
 use crate::lock::lock;
 use crate::proto::Observer;
+use crate::queue::Which;
 use crate::sys::*;
 
 const DEFAULT_MIN_MULTI_RECV: usize = 16 << 10;
@@ -303,7 +304,7 @@ impl Endpoint {
 impl Drop for Endpoint {
     fn drop(&mut self) {
         if let Some(&fid) = self.fid.get() {
-            self.domain.triggers.remove(|work| work.owner == fid);
+            self.domain.triggers.discard(Which::OwnedBy(fid));
             // An engine that has panicked touches nothing any more.
             let _ = self.disable();
             if let Some(events) = self.events.get() {

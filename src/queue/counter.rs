@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use super::Signal;
+use super::trigger::Due;
 use crate::error::Result;
 
 pub struct Counter {
@@ -16,7 +17,7 @@ pub struct Counter {
     /// How much triggered work waits for it.
     pub(super) waiting: AtomicUsize,
     /// Tells the domain's triggers to look.
-    pub(super) due: Arc<AtomicBool>,
+    pub(super) due: Arc<Due>,
 }
 
 impl Counter {
@@ -70,7 +71,7 @@ impl Counter {
 
     fn changed(&self) {
         if self.waiting.load(SeqCst) > 0 {
-            self.due.store(true, SeqCst);
+            self.due.note(self);
         }
         self.signal.notify();
     }

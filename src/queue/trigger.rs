@@ -3,7 +3,7 @@
 //! A counter changes under an engine's lock, where no work can start. So it only leaves a note, and
 //! whoever unlocks the engine calls [`Triggers::run`].
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
@@ -53,12 +53,30 @@ struct Table {
     serial: u64,
 }
 
+/// The counters that have changed while work waited for them.
+#[derive(Default)]
+pub(super) struct Due {
+    any: AtomicBool,
+    counters: Mutex<BTreeSet<usize>>,
+}
+
+impl Due {
+    pub fn note(&self, counter: &Counter) {
+        lock(&self.counters).insert(address(counter));
+        self.any.store(true, SeqCst);
+    }
+
+    fn next(&self) -> Option<usize> {
+        lock(&self.counters).pop_first()
+    }
+}
+
 /// All waiting work of a domain.
 #[derive(Default)]
 pub struct Triggers {
     /// Stays locked while work runs, which keeps it in order and lets a close wait for it.
     table: Mutex<Table>,
-    pub(super) due: Arc<AtomicBool>,
+    pub(super) due: Arc<Due>,
 }
 
 impl Triggers {
@@ -86,17 +104,6 @@ impl Triggers {
         count > 0
     }
 
-    /// Takes out the work that `unwanted` picks. None of it is running afterwards.
-    pub fn remove(&self, mut unwanted: impl FnMut(&Work) -> bool) -> Vec<Work> {
-        let mut table = lock(&self.table);
-        let keys = table.waiting.iter().filter(|(_, work)| unwanted(work));
-        let keys: Vec<Key> = keys.map(|(key, _)| *key).collect();
-        let removed = keys.iter().filter_map(|key| table.take(key)).collect();
-        drop(table);
-        self.run();
-        removed
-    }
-
     /// Waits for the work that is running.
     pub fn settle(&self) {
         drop(lock(&self.table));
@@ -106,22 +113,24 @@ impl Triggers {
     /// Starts what is due. Must not be called under an engine's lock.
     #[inline(always)]
     pub fn run(&self) {
-        if self.due.load(SeqCst) {
+        if self.due.any.load(SeqCst) {
             self.run_due();
         }
     }
 
     #[cold]
     fn run_due(&self) {
-        while self.due.load(SeqCst) {
+        while self.due.any.load(SeqCst) {
             let mut table = match self.table.try_lock() {
                 Ok(table) => table,
                 Err(TryLockError::Poisoned(table)) => table.into_inner(),
                 // The holder looks again when it lets go.
                 Err(TryLockError::WouldBlock) => return,
             };
-            self.due.store(false, SeqCst);
-            table.run();
+            self.due.any.store(false, SeqCst);
+            while let Some(counter) = self.due.next() {
+                table.run_for(counter);
+            }
         }
     }
 }
@@ -178,14 +187,6 @@ impl Table {
             Which::AllDeferred => self.deferred.values().next()?,
         };
         self.take(&key)
-    }
-
-    fn run(&mut self) {
-        let mut from = (0, false, 0, 0);
-        while let Some((&(counter, ..), _)) = self.waiting.range(from..).next() {
-            self.run_for(counter);
-            from = (counter + 1, false, 0, 0);
-        }
     }
 
     fn run_for(&mut self, counter: usize) {

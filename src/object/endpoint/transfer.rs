@@ -9,7 +9,7 @@ use crate::error::{Errno, Result};
 use crate::mem::heap;
 use crate::object::{Cntr, Domain};
 use crate::proto::{Body, Operation, Queue, Receive, Style, Transmit, recv_flags};
-use crate::queue::{Completion, Work};
+use crate::queue::{Completion, Which, Work};
 use crate::sys::*;
 
 /// What an operation waits for. Its counters stay in use until it starts.
@@ -215,17 +215,10 @@ impl Endpoint {
         {
             return Ok(());
         }
-        let mut found = false;
-        let is_it =
-            |work: &Work| (work.owner, work.context, work.deferred) == (this.fid(), context, false);
-        for work in this
-            .domain
-            .triggers
-            .remove(|work| is_it(work) && !std::mem::replace(&mut found, true))
-        {
+        let owner = this.fid();
+        if let Some(work) = (this.domain.triggers).take(Which::Triggered { owner, context }) {
             (work.action)(false);
-        }
-        if let Some(tx) = this.tx.get().filter(|_| !found) {
+        } else if let Some(tx) = this.tx.get() {
             tx.engine
                 .enter(|core| core.cancel_transmit(tx.id, tx.index, context))?;
         }

@@ -200,3 +200,68 @@ TEST(counters_whose_work_is_flushed)
 {
 	check_linear(flush_each_counter);
 }
+
+static void open_each_gate(int count)
+{
+	open_cntrs(count);
+	for (int i = 1; i < count; i++)
+		defer(i, cntrs[i]);
+	for (int i = 1; i < count; i++) {
+		OK(fi_cntr_add(cntrs[i], 1));
+		CLOSE(cntrs[i]);
+	}
+	CHECK_EQ(fi_cntr_read(cntrs[0]), count - 1);
+	CLOSE(cntrs[0]);
+}
+
+TEST(counters_whose_work_starts)
+{
+	check_linear(open_each_gate);
+}
+
+static struct fi_triggered_context contexts[MANY];
+
+static void post_triggered_receives(int count)
+{
+	open_cntrs(1);
+	for (int i = 0; i < count; i++) {
+		contexts[i] = (struct fi_triggered_context){ FI_TRIGGER_THRESHOLD, .trigger.threshold = { cntrs[0], 1 } };
+		post(&node, RECV, NULL, 0, .flags = FI_TRIGGER, .context = &contexts[i]);
+	}
+}
+
+static void cancel_triggered(int count)
+{
+	post_triggered_receives(count);
+	for (int i = count; i--;) {
+		OK(fi_cancel(&node.ep->fid, &contexts[i]));
+		expect_err(node.rxcq, &contexts[i], FI_ECANCELED);
+	}
+	CLOSE(cntrs[0]);
+}
+
+TEST(triggered_operations_that_are_cancelled)
+{
+	check_linear(cancel_triggered);
+}
+
+static void report_to_each_counter(int count)
+{
+	struct fi_op_msg receive = { .ep = node.ep, .msg.addr = FI_ADDR_UNSPEC };
+
+	open_cntrs(count);
+	for (int i = 0; i < count; i++) {
+		works[i] = (struct fi_deferred_work){ .threshold = 1, .triggering_cntr = cntrs[0],
+						      .completion_cntr = cntrs[i], .op_type = FI_OP_RECV,
+						      .op.msg = &receive };
+		OK(fi_control(&node.domain->fid, FI_QUEUE_WORK, &works[i]));
+	}
+	OK(fi_control(&node.domain->fid, FI_FLUSH_WORK, NULL));
+	for (int i = 0; i < count; i++)
+		CLOSE(cntrs[i]);
+}
+
+TEST(completion_counters_of_deferred_work)
+{
+	check_linear(report_to_each_counter);
+}
