@@ -7,13 +7,13 @@
 use std::os::fd::AsRawFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Once, TryLockError};
+use std::sync::{Arc, TryLockError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use super::{Engine, State};
 use crate::error::{Errno, Result};
-use crate::lock::lock;
+use crate::lock::{Once, lock};
 use crate::net::{Net, Time};
 use crate::os::process;
 use crate::os::wait::{self, EventFd};

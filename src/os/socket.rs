@@ -8,11 +8,11 @@ use std::mem::MaybeUninit;
 use std::net::{Shutdown, SocketAddr};
 use std::ops::RangeInclusive;
 use std::os::fd::AsRawFd;
-use std::sync::Once;
 use std::time::Duration;
 
 use socket2::{Domain, SockFilter, TcpKeepalive, Type};
 
+use crate::lock::Once;
 use crate::mem::{Gather, Scatter};
 use crate::net::{Listener, Socket, Stream, Transit, Tuning};
 

@@ -3,8 +3,8 @@
 #include <dirent.h>
 #include <sys/wait.h>
 
-#include "harness.h"
 #include "hook.h"
+#include "sandbox.h"
 
 static struct node first;
 static int forks;
@@ -83,4 +83,12 @@ TEST(while_a_domain_with_a_thread_opens_and_closes, .timeout = 20)
 	CLOSE(first.av);
 	CLOSE(first.domain);
 	fork_throughout();
+}
+
+TEST(while_a_warning_is_given, .timeout = 20)
+{
+	node_open(&first, OPTS());
+	deny(SYS_setsockopt, 2, SO_REUSEADDR, EPERM);
+	fork_throughout();
+	CHECK(log_count("SO_REUSEADDR") > 0);
 }
