@@ -33,6 +33,8 @@ pub(super) struct Burst {
     /// The last frame had `FI_MORE`.
     hinted: bool,
     listed: bool,
+    /// That of the transmit queue's CQ at the last post.
+    drains: usize,
 }
 
 impl Burst {
@@ -44,10 +46,19 @@ impl Burst {
         self.held_bytes = 0;
     }
 
+    /// A read that finds entries takes no turn. If it has left none, the burst is over all the same.
+    #[inline]
+    fn end_if_drained(&mut self, drains: usize) {
+        if std::mem::replace(&mut self.drains, drains) != drains && self.frames > 0 {
+            self.frames_before = take(&mut self.frames);
+        }
+    }
+
     /// Adds a frame, and tells whether it had better wait for more.
     #[inline]
     fn add(&mut self, len: usize, more: bool, turn: u64, now: Time) -> bool {
-        if self.turn != turn || (!self.hinted && now > self.last + BURST_GAP) {
+        let is_over = self.turn != turn || (!self.hinted && now > self.last + BURST_GAP);
+        if is_over && self.frames > 0 {
             self.frames_before = take(&mut self.frames);
         }
         (self.turn, self.last, self.frames) = (turn, now, self.frames.saturating_add(1));
@@ -98,6 +109,10 @@ impl Core {
         };
         if conn.is_open() && !conn.link.can_carry(transmit) {
             return Err(Errno::OPNOTSUPP);
+        }
+        let port = &self.shared.ports[self.endpoints[endpoint].port];
+        if let Some(cq) = &port.tx[usize::from(transmit.tx_context)].queue.cq {
+            conn.burst.end_if_drained(cq.drains());
         }
         let (len, more) = (transmit.body.len(), transmit.report.flags & FI_MORE != 0);
         let mut may_hold = true;

@@ -123,6 +123,7 @@ impl Entries {
 pub struct CompletionQueue {
     entries: Mutex<Entries>,
     len: AtomicUsize,
+    drains: AtomicUsize,
     signal: Arc<Signal>,
 }
 
@@ -131,12 +132,18 @@ impl CompletionQueue {
         Self {
             entries: Mutex::default(),
             len: AtomicUsize::new(0),
+            drains: AtomicUsize::new(0),
             signal,
         }
     }
 
     pub fn len(&self) -> usize {
         self.len.load(Ordering::Acquire)
+    }
+
+    /// How often a read has taken the last entry.
+    pub fn drains(&self) -> usize {
+        self.drains.load(Ordering::Relaxed)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -186,6 +193,9 @@ impl CompletionQueue {
             taken += 1;
         }
         self.len.store(entries.len, Ordering::Release);
+        if entries.len == 0 {
+            self.drains.store(self.drains() + 1, Ordering::Relaxed);
+        }
         Ok(taken)
     }
 

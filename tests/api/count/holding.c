@@ -50,6 +50,39 @@ TEST_BOTH(a_lone_message_leaves_at_once)
 	pair_close(&a, &b);
 }
 
+/* With no pause at all: that the sender has polled for the burst tells that it is over. */
+TEST_BOTH(a_lone_message_leaves_at_once_after_a_completed_burst)
+{
+	struct fi_cq_tagged_entry entries[BURST];
+	struct node a, b;
+
+	open_counted(&a, &b, type);
+	for (int round = 0; round < 400; round++) {
+		int count = round % 20 ? 1 + round % 10 : BURST;
+		struct counts counts;
+
+		for (int i = 0; i <= count; i++)
+			post(&b, TRECV, in, sizeof in);
+		for (int i = 0; i < count; i++)
+			OK(fi_tsend(a.ep, out, sizeof out, NULL, a.peer, 0, out));
+		for (int left = count; left;) {
+			ssize_t read = fi_cq_read(a.txcq, entries, left);
+
+			CHECK(read > 0 || read == -FI_EAGAIN);
+			left -= read > 0 ? read : 0;
+		}
+		counts_take();
+		OK(fi_tsend(a.ep, out, sizeof out, NULL, a.peer, 0, out));
+		counts = counts_take();
+		if (counts.writes != 1)
+			FAIL("%ld writes for the send after a burst of %d", counts.writes, count);
+		expect(a.txcq, out);
+		for (int i = 0; i <= count; i++)
+			expect(b.rxcq, in);
+	}
+	pair_close(&a, &b);
+}
+
 static int64_t now_us(void)
 {
 	struct timespec now;
