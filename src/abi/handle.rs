@@ -12,6 +12,7 @@ use std::sync::atomic::{AtomicU8, Ordering};
 
 use super::guard;
 use crate::error::{Errno, Result};
+use crate::mem::heap;
 use crate::os::process::Origin;
 use crate::sys::{fi_ops, fid};
 
@@ -131,6 +132,7 @@ pub unsafe fn open<T: Exposed>(
     if out.is_null() {
         return Err(Errno::INVAL);
     }
+    heap::check()?;
     let (object, ops) = (Arc::new(make()?), T::ops());
     let head = UnsafeCell::new(head(
         fid {

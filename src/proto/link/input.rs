@@ -159,6 +159,9 @@ impl Link {
             // What a link has read ahead when it pauses is outside the budget.
             let may_stall = !self.dialect.extended || shared.budget.spare_messages() == 0;
             let is_tight = (may_stall && !shared.stalled.is_empty()) || heap::check().is_err();
+            // A read also comes short at a page of a region that is not mapped. The next one says so.
+            let is_write = (self.current)
+                .is_some_and(|key| matches!(shared.incoming[key].dest, Dest::Remote(_)));
             let (target, remaining) = match self.current {
                 Some(key) => shared.target(key),
                 None => (Target::Nowhere, &mut 0),
@@ -177,7 +180,7 @@ impl Link {
                 Err(error) => return Err(error.into()),
             };
             self.received += count as u64;
-            drained = count < capacity && !to_end;
+            drained = count < capacity && !to_end && !(is_write && count < direct);
             *remaining -= count.min(direct);
             let bytes = &staging[..kept + count.saturating_sub(direct)];
             let used = self.consume(bytes, shared)?;
