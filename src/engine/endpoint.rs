@@ -270,7 +270,7 @@ impl Core {
             return false;
         };
         if let Some(conn) = self.conns.get_mut(id) {
-            conn.link.withdraw(key, &mut self.shared);
+            conn.link.cancel(key, &mut self.shared);
         }
         // It may have been in the way of others.
         self.flush(id);

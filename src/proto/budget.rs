@@ -86,7 +86,10 @@ impl Budget {
     }
 
     pub fn spare_messages(&self) -> usize {
-        self.exempt.saturating_sub(self.messages) + self.free() / MESSAGE_COST
+        match self.exempt {
+            0 => self.free() / MESSAGE_COST,
+            exempt => exempt.saturating_sub(self.messages),
+        }
     }
 
     /// How many keys the hash tables of unexpected messages may have together.

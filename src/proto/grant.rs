@@ -102,14 +102,20 @@ impl Grant {
         }
     }
 
-    pub fn on_ask(&mut self) {
-        if self.active && self.question == Question::None {
+    pub fn on_ask(&mut self) -> Result<(), Violation> {
+        if !self.explicit {
+            return Err(Violation(
+                "it asks for credit, and has not said that it would",
+            ));
+        }
+        if self.question == Question::None {
             self.question = Question::Due;
             // It asks for bytes rather than slots, so a wider window saves questions.
             if self.bytes < self.low_bytes / 2 {
                 self.demand = self.demand.max(2 * self.low_bytes);
             }
         }
+        Ok(())
     }
 
     /// The peer has offered `len` bytes. If it lacked the credit, more goes out with the answer.

@@ -358,7 +358,10 @@ impl Shared {
         if let Some(Err(error)) = end {
             let flags = recv_flags(envelope.tag.is_some()) | FI_MULTI_RECV;
             let binding = &port.rx[usize::from(envelope.context)].binding;
-            binding.fail(report, Completion::new(report.context, flags), error);
+            // Only `fi_cancel` ends a buffer that has messages under way.
+            binding
+                .queue
+                .push(Completion::new(report.context, flags), Some(error.into()));
         }
     }
 

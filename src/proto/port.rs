@@ -24,6 +24,8 @@ pub enum Style {
     Inject,
     /// Deferred work, which bypasses the endpoint's bindings unless it has `FI_COMPLETION`.
     Deferred(Option<Arc<Counter>>),
+    /// The application has cancelled it. As on the C provider, that gives an entry and no count.
+    Cancelled,
     /// Its context has closed, so nothing is reported.
     Dropped,
 }
@@ -58,7 +60,7 @@ impl Report {
             && match self.style {
                 Style::Plain => asked || !queue.selective,
                 Style::Deferred(_) => asked,
-                Style::Inject | Style::Dropped => false,
+                Style::Inject | Style::Cancelled | Style::Dropped => false,
             }
     }
 
@@ -80,6 +82,7 @@ impl Report {
                 counter = counter.filter(|_| self.flags & FI_COMPLETION != 0);
                 own = deferred.as_ref();
             }
+            Style::Cancelled => counter = None,
             Style::Dropped => return,
         }
         if self.wants_entry(queue) || failure.is_some() || completion.flags & FI_MULTI_RECV != 0 {

@@ -1,10 +1,10 @@
 //! What the application does to an inbox.
 
-use super::Shared;
 use super::inbox::{
     Buffer, Content, Delivery, Message, MultiRecv, Outcome, Place, Receive, recv_flags,
 };
 use super::link::{LinkId, Links};
+use super::{Shared, Style};
 use crate::error::{Errno, Result};
 use crate::mem::heap;
 use crate::queue::Completion;
@@ -242,10 +242,13 @@ impl Shared {
     pub fn cancel_receive(&mut self, inbox: usize, context: usize) -> bool {
         [true, false].into_iter().any(|tagged| {
             let posted = &mut self.inboxes[inbox].side(tagged).posted;
-            let buffer = posted.find_context(context).map(|key| posted.remove(key));
-            buffer
-                .map(|buffer| self.retire(inbox, &buffer, Err(Errno::CANCELED)))
-                .is_some()
+            let Some(mut buffer) = posted.find_context(context).map(|key| posted.remove(key))
+            else {
+                return false;
+            };
+            buffer.receive.report.style = Style::Cancelled;
+            self.retire(inbox, &buffer, Err(Errno::CANCELED));
+            true
         })
     }
 

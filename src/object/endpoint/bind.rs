@@ -157,6 +157,14 @@ impl Endpoint {
         let is_plain = matches!(this.kind, Kind::Msg | Kind::Rdm);
         let is_shared = matches!(this.kind, Kind::SharedRx);
         match resource {
+            Resource::Eq(eq)
+                if bindings
+                    .eq
+                    .as_ref()
+                    .is_some_and(|own| Arc::ptr_eq(own, &eq)) =>
+            {
+                Ok(())
+            }
             Resource::Eq(eq) if this.events.get().is_none() => fill(&mut bindings.eq, eq),
             // A shared context is never enabled by name, so the application cannot know when.
             Resource::Cq(cq) if is_shared => {

@@ -225,7 +225,6 @@ impl Endpoint {
 
     pub fn shutdown(&self) -> Result<()> {
         let this = self.msg()?;
-        lock(&this.setup).connection.peer.ok_or(Errno::NOTCONN)?;
         this.in_engine(Core::shutdown)
     }
 }

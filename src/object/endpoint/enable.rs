@@ -316,7 +316,7 @@ impl Endpoint {
                 (Kind::Tx(_, index), Some(id)) => core.close_tx(id, *index),
                 (Kind::Rx(_, index), Some(id)) => core.close_rx(id, *index),
                 (_, Some(id)) => {
-                    if tracing::enabled!(tracing::Level::INFO) {
+                    if tracing::event_enabled!(tracing::Level::INFO) {
                         core.report(id).log();
                     }
                     core.close_endpoint(id);

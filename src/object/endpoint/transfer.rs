@@ -150,6 +150,9 @@ impl Endpoint {
         transmit.report.style = gate.style();
         let (engine, id, binding) = (path.engine.clone(), path.id, path.binding.clone());
         gate.add(&self.domain, self.fid(), move |go| {
+            if !go {
+                transmit.report.style = Style::Cancelled;
+            }
             let (report, kind) = (transmit.report.clone(), transmit.operation.kind());
             let mut post = || engine.with(|core| core.transmit(id, dest, &mut transmit, false));
             if let Err(error) = if go { post() } else { Err(Errno::CANCELED) } {
@@ -191,6 +194,9 @@ impl Endpoint {
         receive.report.style = gate.style();
         let (engine, inbox, binding) = (path.engine.clone(), path.inbox, path.binding.clone());
         gate.add(&self.domain, self.fid(), move |go| {
+            if !go {
+                receive.report.style = Style::Cancelled;
+            }
             let completion = Completion::new(receive.report.context, recv_flags(receive.tagged));
             let mut post = || engine.with(|core| core.receive(inbox, through, &mut receive));
             if let Err(error) = if go { post() } else { Err(Errno::CANCELED) } {

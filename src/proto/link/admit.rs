@@ -4,10 +4,10 @@ use super::Link;
 use super::output::{MAX_IN_FLIGHT, WRITE_BYTES};
 use crate::error::{Errno, Result};
 use crate::mem::heap;
-use crate::proto::Shared;
 use crate::proto::budget::{MIN_SLOTS, SMALL};
 use crate::proto::list::List;
 use crate::proto::transmit::{Operation, Request, Stage, Transmit};
+use crate::proto::{Shared, Style};
 use crate::wire::frame::{Flags, Frame};
 
 /// About the most that socket buffers hold, and so that the C provider sends without a further call.
@@ -191,8 +191,14 @@ impl Link {
         }
     }
 
-    /// Cancels a request that has not started, and takes back the credit that it was given.
-    pub fn withdraw(&mut self, key: usize, shared: &mut Shared) {
+    /// For `fi_cancel`.
+    pub fn cancel(&mut self, key: usize, shared: &mut Shared) {
+        shared.requests[key].report.style = Style::Cancelled;
+        self.withdraw(key, shared);
+    }
+
+    /// Fails a request that has not started, and takes back the credit that it was given.
+    pub(super) fn withdraw(&mut self, key: usize, shared: &mut Shared) {
         let request = &shared.requests[key];
         let header = &request.out.header;
         if request.stage == Stage::Admitted && request.is_message() {

@@ -341,7 +341,7 @@ impl Link {
                 return Ok(self.on_rts(port, header, (id, tag, len), shared)?);
             }
             Frame::Data { id } => self.on_data(id, header.payload, shared)?,
-            Frame::Ask => self.grant.on_ask(),
+            Frame::Ask => self.grant.on_ask()?,
             Frame::Ack => {
                 let key = self.answered(|request| request.result.is_none(), shared)?;
                 self.succeed(key, shared);

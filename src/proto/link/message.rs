@@ -5,7 +5,7 @@ use super::input::{Dest, Incoming, Refusal, Taken, Throttle};
 use crate::error::{Errno, Result};
 use crate::mem::Pool;
 use crate::proto::Shared;
-use crate::proto::budget::{MAX_SLOTS, SMALL};
+use crate::proto::budget::{MAX_SLOTS, MIN_SLOTS, SMALL};
 use crate::proto::inbox::{Content, Delivery, Envelope, Message, Outcome, Place, Stored};
 use crate::proto::list::Cursor;
 use crate::wire::Violation;
@@ -18,11 +18,10 @@ const MAX_PLAIN_RENDEZVOUS: usize = 256;
 const MAX_OVERTAKERS: u32 = 2 * MAX_SLOTS as u32;
 
 /// What the budget is charged for a payload, beside its message.
-fn charge_for(len: usize) -> usize {
-    if len > SMALL {
-        Pool::capacity_for(len)
-    } else {
-        0
+fn charge_for(incoming: &Incoming) -> usize {
+    match incoming.remaining {
+        ..=SMALL if incoming.prepaid => 0,
+        len => Pool::capacity_for(len.max(SMALL)),
     }
 }
 
@@ -60,13 +59,15 @@ impl Link {
             },
         };
         let (len, credited) = (envelope.len, header.is_credited());
+        // A C peer knows nothing of slots, and is treated as if it had the fewest.
+        let has_slot = self.dialect.extended || self.grant.backlog() <= MIN_SLOTS;
         self.grant
             .spend(if credited { len } else { 0 }, &mut shared.budget);
         Some(shared.incoming.items.insert(Incoming {
             dest,
             remaining: len,
             ack: header.wants_ack(),
-            prepaid: credited || len <= SMALL,
+            prepaid: credited || (len <= SMALL && has_slot),
             id,
         }))
     }
@@ -138,7 +139,7 @@ impl Link {
         match incoming.remaining {
             _ if incoming.prepaid => Some(shared.budget.level_for_message(self.grant.backlog())),
             len if len > shared.settings.max_saved_size => None,
-            len => shared.budget.level_for_payload(charge_for(len)),
+            _ => shared.budget.level_for_payload(charge_for(incoming)),
         }
     }
 
@@ -152,7 +153,7 @@ impl Link {
             return Err(Errno::AGAIN);
         }
         let len = shared.incoming[key].remaining;
-        let (bytes, charge) = (shared.pool.take(len)?, charge_for(len));
+        let (bytes, charge) = (shared.pool.take(len)?, charge_for(&shared.incoming[key]));
         shared.budget.charge(charge);
         if shared.pool.idle()
             > shared

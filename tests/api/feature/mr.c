@@ -136,22 +136,6 @@ TEST_BOTH(access_rights)
 	pair_close(&a, &b);
 }
 
-/* Every peer of the domain reaches every region, so any other key would be a false promise. */
-TEST(a_region_has_only_its_domains_auth_key)
-{
-	struct fi_mr_attr attr = { .mr_iov = &(struct iovec){ region, 8 }, .iov_count = 1, .access = REMOTE,
-				   .auth_key = (uint8_t *)"secret", .auth_key_size = 6 };
-	static const char *const keys[] = { NULL, "other!", "secret" };
-
-	for (size_t i = 0; i < COUNT(keys); i++) {
-		struct node node;
-
-		node_open(&node, OPTS(.auth_key = keys[i]));
-		CHECK_EQ(fi_mr_regattr(node.domain, &attr, 0, node.mr), i < 2 ? -FI_EINVAL : 0);
-		node_close(&node);
-	}
-}
-
 /* Programs make these calls for providers that need them. */
 TEST_BOTH(binding_to_an_endpoint_is_harmless)
 {

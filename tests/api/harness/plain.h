@@ -36,7 +36,7 @@ int plain_join_with(struct node *node, struct hello hello);
 #define plain_join(node, port) plain_join_with(node, hello_new(HELLO_REQUEST, port))
 
 enum { OP_MESSAGE, OP_TAGGED, OP_READ, OP_RESPONSE, OP_WRITE, OP_RTS, OP_CTS, OP_DATA };
-enum { OP_ATOMIC = 64, OP_CREDIT, OP_PARK, OP_NAK, OP_NOTICE }; /* extensions */
+enum { OP_ATOMIC = 64, OP_CREDIT, OP_PARK, OP_NAK, OP_NOTICE, OP_ASK }; /* extensions */
 enum { FRAME_CQ_DATA = 1, FRAME_FETCH = 2, FRAME_WANTS_ACK = 4, FRAME_CREDITED = 0x10 };
 #define OP_DATA_ACK 2
 

@@ -138,7 +138,8 @@ TEST_BOTH(each_violation_closes_only_its_connection)
 TEST_BOTH(each_violation_of_the_extensions_closes_only_its_connection)
 {
 	const struct frame frames[] = {
-		FRAME(OP_NOTICE + 1, 16, 0),
+		FRAME(OP_ASK, 16, 0), /* which its handshake has not announced */
+		FRAME(OP_ASK + 1, 16, 0),
 		FRAME(OP_MESSAGE, 136, 0),
 		FRAME(OP_MESSAGE, 16, 1ULL << 30, .flags = FRAME_CREDITED),
 		FRAME(OP_RTS, 32, 0, .words = { 0, 8 }),

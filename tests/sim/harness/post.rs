@@ -324,11 +324,12 @@ impl World {
             return;
         };
         let sent = &mut self.sent[id];
-        let endpoint = &self.endpoints[sent.from];
+        let endpoint = &mut self.endpoints[sent.from];
         let cancel =
             |core: &mut Core| core.cancel_transmit(endpoint.id, sent.tx_context as u8, 1 + id);
         if self.nodes[endpoint.node].call(cancel) {
             sent.cancelled = true;
+            endpoint.due -= 1;
             self.reap();
             assert_eq!(self.sent[id].outcome, Some(Err(Errno::CANCELED)));
             self.note("a cancelled transmit");
