@@ -91,7 +91,7 @@ pub struct Link {
     owed: u32,
     copies: u32,
     urgent: u32,
-    /// The keys, by serial, of sends without an entry that others may pass while they are lent.
+    /// The keys, by serial, of sends without an entry that others may pass, and that are not owed yet.
     loans: BTreeMap<u64, usize>,
     lends: bool,
     /// Bytes that were copied so that an inject behind them can leave.

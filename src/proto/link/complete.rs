@@ -87,7 +87,7 @@ impl Link {
         let request = &mut shared.requests[key];
         // The receiver reports nothing that it matches later until it has this payload.
         self.set_urgent(&mut request.urgent, true);
-        if !request.has_entry && request.out.body.is_lent() {
+        if !request.has_entry && !request.owed {
             self.loans.insert(request.serial, key);
         }
     }

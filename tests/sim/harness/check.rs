@@ -436,11 +436,13 @@ impl World {
             !matches!(to.stage, Stage::ShutDown | Stage::Closed)
                 && !self.contexts[to.rx[0]].has_swallowed
         };
+        let is_stale = |to: usize| self.stale.contains(&(sent.from, to));
+        let may_be_lost = self.weather >= Weather::Lossy || sent.to.is_some_and(is_stale);
         succeeded
             && sent.flaw.is_none()
             && !self.region_is_closed(sent)
             && sent.to.is_some_and(is_there)
-            && (self.weather < Weather::Lossy || sent.is_acknowledged())
+            && (!may_be_lost || sent.is_acknowledged())
     }
 
     /// A receive takes the first message of a sender that fits it, and completes in that order.

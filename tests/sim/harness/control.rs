@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::mpsc::channel;
 
-use tcp_fi::engine::{CmEvent, Core, Options};
+use tcp_fi::engine::{CmEvent, Core, Options, PeerState};
 use tcp_fi::mem::Memory;
 use tcp_fi::net::{Net, Tuning};
 use tcp_fi::proto::{Inbox, Port, Queue, RxBinding, RxContext, TxBinding};
@@ -124,7 +124,9 @@ impl World {
             let place = &mut self.places[index];
             match place.node {
                 Some(node) if self.rdm && place.rdm.is_none() => {
-                    self.places[index].rdm = Some(self.open_endpoint(node, index, Stage::Up));
+                    let opened = self.open_endpoint(node, index, Stage::Up);
+                    self.places[index].rdm = Some(opened);
+                    self.note_stale_senders(opened);
                 }
                 Some(node) if !self.rdm && place.passive.is_none() => {
                     let (node, (sender, requests)) = (&mut self.nodes[node], channel());
@@ -134,6 +136,22 @@ impl World {
                     place.passive = Some((id, requests));
                 }
                 _ => {}
+            }
+        }
+    }
+
+    fn note_stale_senders(&mut self, opened: usize) {
+        let addr = self.places[self.endpoints[opened].place].addr.into();
+        for (index, sender) in self.endpoints.iter().enumerate() {
+            if sender.stage == Stage::Up
+                && let Some(peer) = self.nodes[sender.node]
+                    .core
+                    .report(sender.id)
+                    .peers
+                    .get(&addr)
+                && peer.state != PeerState::Disconnected
+            {
+                self.stale.push((index, opened));
             }
         }
     }

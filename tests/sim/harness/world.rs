@@ -141,6 +141,8 @@ pub struct World {
     pub sent: Vec<Sent>,
     pub posted: Vec<Posted>,
     pub exposed: Vec<Exposed>,
+    /// Senders that still had a connection to the predecessor of an endpoint when that opened.
+    pub stale: Vec<(usize, usize)>,
 }
 
 fn settings(dice: &mut Dice, rdm: bool) -> Settings {
@@ -192,6 +194,7 @@ impl World {
             sent: Vec::new(),
             posted: Vec::new(),
             exposed: Vec::new(),
+            stale: Vec::new(),
             dice,
         };
         let keyed = !stranger && world.dice.one_in(3);
@@ -309,7 +312,7 @@ impl World {
         for context in &mut self.contexts {
             context.has_swallowed = false;
         }
-        (self.sent, self.posted, self.exposed) = Default::default();
+        (self.sent, self.posted, self.exposed, self.stale) = Default::default();
     }
 
     /// Closes everything, and checks that nothing is left.
