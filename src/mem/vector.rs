@@ -6,7 +6,7 @@ use libc::iovec;
 use super::buffer::{IOV_LIMIT, Sink, Source, piece};
 
 /// Up to here, copying is cheaper than another piece for the kernel to walk.
-const COPY_LIMIT: usize = 1024;
+pub const COPY_LIMIT: usize = 1024;
 const GATHER_PIECES: usize = 128;
 /// The scratch size at which a gather counts as full.
 const SCRATCH_LIMIT: usize = 64 << 10;
@@ -65,13 +65,10 @@ impl<'a> Gather<'a> {
         self.borrow(piece(bytes.as_ptr().cast_mut(), bytes.len()));
     }
 
+    /// Only the kernel reads it. If an exiting program has unmapped it, that is an error and no crash.
     #[inline]
     pub fn push_source(&mut self, source: &'a Source) {
-        if source.len() <= COPY_LIMIT {
-            source.append_to(self.scratch);
-        } else {
-            source.0.all().iter().for_each(|&piece| self.borrow(piece));
-        }
+        source.0.all().iter().for_each(|&piece| self.borrow(piece));
     }
 
     fn borrow(&mut self, piece: iovec) {

@@ -33,6 +33,8 @@ pub struct Budget {
     peers: usize,
     /// The largest backlog since the last one drained.
     peak: usize,
+    /// The backlog below which there is more memory to give back.
+    shrink_below: usize,
 }
 
 impl Budget {
@@ -46,6 +48,7 @@ impl Budget {
             messages: 0,
             peers: 0,
             peak: 0,
+            shrink_below: 0,
         }
     }
 
@@ -120,13 +123,16 @@ impl Budget {
         self.stored / 4 + self.messages * MESSAGE_COST
     }
 
-    /// Whether a backlog has gone that was large enough to give its memory back. Says so once.
+    /// Whether to give back the memory of a large backlog. The last of its messages may hold on to
+    /// all of a table, so this is so a few times while they go.
     #[inline]
     pub fn has_drained(&mut self) -> bool {
-        let large = (self.limit / 8).clamp(2 << 20, 32 << 20);
-        let drained = self.peak > large && self.backlog() < self.peak / 64;
+        if self.peak > (self.limit / 8).clamp(2 << 20, 32 << 20) {
+            self.shrink_below = self.shrink_below.max(self.peak / 16);
+        }
+        let drained = self.backlog() < self.shrink_below;
         if drained {
-            self.peak = 0;
+            (self.peak, self.shrink_below) = (0, self.backlog().div_ceil(16));
         }
         drained
     }

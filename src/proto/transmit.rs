@@ -104,13 +104,6 @@ impl Body {
         self.len() == 0
     }
 
-    fn address(&self) -> usize {
-        match self {
-            Self::Lent(source) => source.address(),
-            Self::Copied { bytes, sent } => bytes[*sent..].as_ptr().addr(),
-        }
-    }
-
     pub(super) fn is_lent(&self) -> bool {
         matches!(self, Self::Lent(source) if !source.is_empty())
     }
@@ -172,9 +165,10 @@ impl Outgoing {
         let mut bytes = [0; MAX_HEADER_SIZE];
         let mut size = self.header.encode(dialect, serial, &mut bytes);
         if dialect.extended && self.header.payload >= ALIGNED_FROM {
-            let padded = match self.is_started() {
-                true => self.header_size.get().into(),
-                false => size + self.body.address().wrapping_sub(size) % ALIGNMENT,
+            let padded = match &self.body {
+                _ if self.is_started() => self.header_size.get().into(),
+                Body::Lent(source) => size + source.address().wrapping_sub(size) % ALIGNMENT,
+                Body::Copied { .. } => size,
             };
             size = self.header.pad(dialect, padded, &mut bytes);
         }

@@ -3,7 +3,7 @@
 use super::Link;
 use super::output::{MAX_IN_FLIGHT, WRITE_BYTES};
 use crate::error::{Errno, Result};
-use crate::mem::heap;
+use crate::mem::{COPY_LIMIT, heap};
 use crate::proto::budget::{MIN_SLOTS, SMALL};
 use crate::proto::list::List;
 use crate::proto::transmit::{Operation, Request, Stage, Transmit};
@@ -57,7 +57,7 @@ impl Link {
             transmit.take(),
             self.id,
             &shared.ports[port].tx,
-            shared.settings.max_inject,
+            shared.settings.max_inject.max(COPY_LIMIT),
             &mut shared.pool,
         )?;
         if request.owed && !self.is_open {

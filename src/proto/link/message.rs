@@ -219,16 +219,18 @@ impl Link {
         shared.incoming.threads.push(&mut self.announced, key);
         // The payload may be fetched before its receive is posted, so that the send completes.
         let early = self.dialect.extended && !header.flags.contains(Flags::ON_MATCH);
-        let has_room = match shared.incoming[key].dest {
-            Dest::Waiting(place) => early && self.buffer(key, place, shared).is_ok(),
-            _ => true,
+        let room = match shared.incoming[key].dest {
+            Dest::Waiting(place) if early => self.buffer(key, place, shared),
+            Dest::Waiting(_) => Err(Errno::AGAIN),
+            _ => Ok(()),
         };
-        if has_room {
-            self.clear(key, id, shared);
-        } else if self.dialect.extended {
-            self.reply(Frame::Park { id }, shared);
+        match room {
+            Ok(()) => self.clear(key, id, shared),
+            Err(Errno::AGAIN) if self.dialect.extended => self.reply(Frame::Park { id }, shared),
+            // Without memory nothing may pass it: that could stall, with this payload behind it.
+            Err(_) => {}
         }
-        if early && has_room && len <= shared.settings.max_saved_size {
+        if early && room.is_ok() && len <= shared.settings.max_saved_size {
             self.grant.widen(len);
         }
         Ok(Taken::Yes)

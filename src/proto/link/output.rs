@@ -104,11 +104,16 @@ impl Link {
             .iter(&self.replies)
             .take(replies)
             .map(|(_, reply)| &reply.out);
+        let mut has_owed = false;
         let requests = shared
             .requests
             .iter(&self.admitted)
             .take(requests)
-            .map(|(_, request)| &request.out);
+            .map_while(|(_, request)| {
+                // An exiting program may have unmapped a lent payload, which fails the whole write.
+                has_owed |= request.owed;
+                (!has_owed || !request.out.body.is_lent()).then_some(&request.out)
+            });
         let mut gather = Gather::new(&mut shared.scratch);
         let mut serial = self.serial;
         for frame in replies.chain(requests) {

@@ -265,3 +265,121 @@ TEST(completion_counters_of_deferred_work)
 {
 	check_linear(report_to_each_counter);
 }
+
+static void cancel_receives(int count)
+{
+	for (int i = 1; i <= count; i++)
+		post(&node, TRECV, NULL, 0, .tag = i, .context = CTX(i));
+	for (int i = count; i; i--) {
+		OK(fi_cancel(&node.ep->fid, CTX(i)));
+		expect_err(node.rxcq, CTX(i), FI_ECANCELED);
+	}
+}
+
+TEST(cancelled_receives)
+{
+	check_linear(cancel_receives);
+}
+
+/* Nobody listens there, so none of them starts. */
+static void cancel_transmits(int count)
+{
+	union address nobody = address_of("127.0.0.1", 7000);
+
+	node.peer = node_insert(&node, &nobody);
+	for (int i = 1; i <= count; i++)
+		post(&node, WRITE, NULL, 0, .context = CTX(i));
+	for (int i = count; i; i--) {
+		OK(fi_cancel(&node.ep->fid, CTX(i)));
+		expect_err(node.txcq, CTX(i), FI_ECANCELED);
+	}
+}
+
+TEST(cancelled_transmits)
+{
+	setenv("FI_TCP_TX_SIZE", "20000", 1);
+	check_linear(cancel_transmits);
+}
+
+#define MASKS 24
+/* Each of the receives ignores another bit, above those that tell the messages apart. */
+#define IGNORED(i) (1ULL << (32 + (i) % MASKS))
+
+static void send_to_self(int tag)
+{
+	post(&node, TSEND, NULL, 0, .tag = tag, .form = BY_INJECT);
+}
+
+static void join_self(void)
+{
+	union address name = node_name(&node);
+
+	node.peer = node_insert(&node, &name);
+}
+
+static void match_unexpected_in_reverse(int count)
+{
+	join_self();
+	for (int i = 1; i <= count; i++)
+		send_to_self(i);
+	settle(&node, &node);
+	for (int i = count; i; i--) {
+		post(&node, TRECV, NULL, 0, .tag = i, .ignore = IGNORED(i), .context = CTX(i));
+		expect(node.rxcq, CTX(i));
+	}
+}
+
+TEST(unexpected_messages_under_many_masks)
+{
+	check_linear(match_unexpected_in_reverse);
+}
+
+static void match_posted_in_reverse(int count)
+{
+	join_self();
+	for (int i = 1; i <= count; i++)
+		post(&node, TRECV, NULL, 0, .tag = i, .ignore = IGNORED(i), .context = CTX(i));
+	for (int i = count; i; i--)
+		send_to_self(i);
+	for (int i = count; i; i--)
+		expect(node.rxcq, CTX(i));
+}
+
+TEST(posted_receives_under_many_masks)
+{
+	check_linear(match_posted_in_reverse);
+}
+
+static void change_the_av_and_send(int count)
+{
+	union address other = address_of("10.200.0.1", 1);
+
+	for (int i = 0; i < count; i++) {
+		fi_addr_t index = node_insert(&node, &other);
+
+		OK(fi_av_remove(node.av, &index, 1, 0));
+		post(&node, TRECV, NULL, 0, .context = CTX(1));
+		send_to_self(0);
+		expect(node.rxcq, CTX(1));
+	}
+}
+
+/* Nothing is sent to the addresses that only fill the table. */
+TEST(a_send_after_a_change_of_a_large_av)
+{
+	int64_t costs[2];
+
+	for (int large = 0; large < 2; large++) {
+		node_open(&node, OPTS());
+		for (uint32_t i = 0; i < (large ? 1000000 : 10); i++) {
+			union address address = { .in = { AF_INET, 1, { htonl(10 << 24 | i) } } };
+
+			node_insert(&node, &address);
+		}
+		join_self();
+		settle(&node, &node);
+		costs[large] = cost(change_the_av_and_send, FEW);
+		node_close(&node);
+	}
+	CHECK_AT_MOST(costs[1], 5 * costs[0]);
+}

@@ -1,8 +1,10 @@
 /* Atomics, against the compiler's arithmetic. */
+#include "scarcity.h"
 #include "transfer.h"
 
 #include <complex.h>
 #include <math.h>
+#include <sys/mman.h>
 
 #define MAX_BYTES 4096
 
@@ -351,4 +353,49 @@ TEST_BOTH(all_four_orders_hold)
 	}
 	pair_close(&a, &b);
 	fi_freeinfo(hints);
+}
+
+#define SUMS 3000
+
+/* The domains' threads serve the two initiators side by side. */
+TEST(two_instances_of_a_domain_are_one_actor)
+{
+	static uint64_t cells[MAX_BYTES / 8], ones[MAX_BYTES / 8];
+	struct node initiators[2], targets[2];
+
+	for (size_t i = 0; i < COUNT(ones); i++)
+		ones[i] = 1;
+	for (int i = 0; i < 2; i++) {
+		node_open(&initiators[i], OPTS(.caps = FI_ATOMIC));
+		node_open(&targets[i], OPTS(.caps = FI_ATOMIC, .auto_progress = true));
+		node_mr(&targets[i], cells, sizeof cells, 0);
+		pair_join(&initiators[i], &targets[i]);
+		targets[i].paused = true;
+	}
+	for (int n = 0; n < 2 * SUMS; n++)
+		post(&initiators[n % 2], ADD, ones, sizeof ones, .flags = FI_DELIVERY_COMPLETE);
+	for (int n = 0; n < 2 * SUMS; n++)
+		expect(initiators[n % 2].txcq, ones);
+	for (int i = 0; i < 2; i++)
+		pair_close(&initiators[i], &targets[i]);
+	for (size_t i = 0; i < COUNT(cells); i++)
+		CHECK_EQ(cells[i], 2 * SUMS);
+}
+
+/* A store to the second element could undo one by the target's own threads. Here it would fault. */
+TEST(an_element_that_keeps_its_value_is_not_stored)
+{
+	const size_t page = sysconf(_SC_PAGESIZE);
+	char *pages = mapped(2 * page);
+	uint64_t *cells = (uint64_t *)(pages + page) - 1, operands[] = { 5, 0 };
+	struct node a, b;
+
+	OK(mprotect(pages + page, page, PROT_READ));
+	pair_open(&a, &b, OPTS(.caps = FI_ATOMIC));
+	node_mr(&b, cells, sizeof operands, 0);
+	post(&a, ADD, operands, sizeof operands, .flags = FI_DELIVERY_COMPLETE);
+	expect(a.txcq, operands);
+	CHECK_EQ(cells[0], 5);
+	pair_close(&a, &b);
+	OK(munmap(pages, 2 * page));
 }

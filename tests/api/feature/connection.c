@@ -446,3 +446,36 @@ TEST(the_socket_can_be_fetched)
 	CHECK_EQ(address_port(&peer), address_port(&name));
 	pair_close(&a, &b);
 }
+
+TEST(a_receive_after_the_shutdown_takes_a_message_or_is_cancelled)
+{
+	struct node a, b;
+	char byte = 0;
+
+	pair_open(&a, &b, OPTS(.type = FI_EP_MSG));
+	POST(fi_inject(a.ep, "x", 1, 0));
+	OK(fi_shutdown(a.ep, 0));
+	expect_event(b.eq, FI_SHUTDOWN);
+	POST(fi_recv(b.ep, &byte, 1, NULL, 0, &byte));
+	expect(b.rxcq, &byte);
+	CHECK_EQ(byte, 'x');
+	for (struct node *node = &a; node; node = node == &a ? &b : NULL) {
+		POST(fi_recv(node->ep, &byte, 1, NULL, 0, &byte));
+		expect_err(node->rxcq, &byte, FI_ECANCELED);
+	}
+	pair_close(&a, &b);
+}
+
+TEST(a_second_bind_of_the_eq_and_an_early_shutdown_are_harmless)
+{
+	struct node a, b;
+
+	node_open(&a, OPTS(.type = FI_EP_MSG));
+	node_open(&b, OPTS(.type = FI_EP_MSG));
+	node_endpoint(&a, a.info);
+	OK(fi_ep_bind(a.ep, &a.eq->fid, 0));
+	OK(fi_shutdown(a.ep, 0));
+	pair_join(&a, &b);
+	ping(&a, &b);
+	pair_close(&a, &b);
+}

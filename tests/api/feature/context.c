@@ -416,3 +416,81 @@ TEST(a_context_has_its_own_flags_and_counters)
 	CLOSE(rx);
 	node_close(&node);
 }
+
+TEST(a_refused_write_is_reported_to_its_own_context)
+{
+	static struct scalable a;
+	struct node b;
+	uint64_t word = 0;
+
+	open_scalable(&a, 3, FI_THREAD_SAFE);
+	node_open(&b, OPTS(.caps = FI_ATOMIC));
+	node_mr(&b, &word, 8, 1);
+	pair_join(&a.node, &b);
+	for (int i = 0; i < 6; i++) {
+		post_on(a.tx[i % 3], a.node.peer, i < 3 ? WRITE : ADD, &word, 8, .key = 9, .form = BY_INJECT);
+		post_on(a.tx[(i + 1) % 3], a.node.peer, WRITE, &word, 8, .key = 1, .form = BY_INJECT);
+		expect_err(a.cq[i % 3], NULL, FI_EACCES);
+	}
+	for (int i = 0; i < 3; i++)
+		expect_none(a.cq[i]);
+	close_scalable(&a);
+	node_close(&b);
+}
+
+TEST(a_fence_and_a_full_queue_hold_only_their_own_context)
+{
+	static struct scalable a;
+	size_t queued = 0;
+	struct node b;
+
+	open_scalable(&a, 2, FI_THREAD_SAFE);
+	node_open(&b, OPTS());
+	pair_join(&a.node, &b);
+	post_on(a.tx[0], a.node.peer, TSEND, got[0], 1, .flags = FI_MATCH_COMPLETE);
+	drive_ms(20);
+	while (!transfer(a.tx[0], a.node.peer, TRANSFER(TSEND, got[1], 1, .tag = 1, .flags = FI_FENCE)))
+		queued++;
+	CHECK(queued > 0);
+	post(&b, RECV, got[2], 1);
+	post_on(a.tx[1], a.node.peer, SEND, got[3], 1, .flags = FI_FENCE);
+	expect(a.cq[1], got[3]);
+	expect(b.rxcq, got[2]);
+	expect_none(a.cq[0]);
+	post(&b, TRECV, got[2], 1);
+	expect(a.cq[0], got[0]);
+	while (queued--)
+		expect(a.cq[0], got[1]);
+	close_scalable(&a);
+	node_close(&b);
+}
+
+/* With the default minimum, the first message would release the buffer. */
+TEST(an_endpoint_sets_the_minimum_of_its_shared_context)
+{
+	for (int step = 0; step < 3; step++) {
+		const size_t minimum = 8;
+		struct fid_ep *srx;
+		struct node a, b;
+		char buf[64];
+
+		node_open(&a, OPTS());
+		node_open(&b, OPTS(.caps = FI_MULTI_RECV, .no_enable = true));
+		OK(fi_srx_context(b.domain, b.info->rx_attr, &srx, NULL));
+		for (int i = 0; i < 3; i++) {
+			if (i == step)
+				OK(fi_setopt(&b.ep->fid, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &minimum, sizeof minimum));
+			if (i < 2)
+				OK(i ? fi_enable(b.ep) : fi_ep_bind(b.ep, &srx->fid, 0));
+		}
+		pair_join(&a, &b);
+		post_on(srx, FI_ADDR_UNSPEC, RECV, buf, sizeof buf, .flags = FI_MULTI_RECV);
+		for (int i = 0; i < 4; i++) {
+			post(&a, SEND, got, 16, .form = BY_INJECT);
+			CHECK_EQ(expect(b.rxcq, buf).flags & FI_MULTI_RECV, i == 3 ? FI_MULTI_RECV : 0);
+		}
+		CLOSE(b.ep);
+		CLOSE(srx);
+		pair_close(&a, &b);
+	}
+}

@@ -251,3 +251,35 @@ TEST_BOTH(a_remote_write_counts_once_it_has_landed)
 	CLOSE(c.b.mr[1]);
 	close_counted(&c);
 }
+
+TEST(a_lost_peer_ends_a_wait_for_receives)
+{
+	struct node a, b;
+	char byte;
+
+	pair_open(&a, &b, OPTS(.type = FI_EP_MSG, .counters = true, .wait = FI_WAIT_UNSPEC));
+	for (int i = 0; i < 2; i++)
+		post(&b, RECV, &byte, 1);
+	node_close(&a);
+	CHECK_EQ(fi_cntr_wait(b.rxcntr, 1, 20000), -FI_EAVAIL);
+	CHECK_EQ(fi_cntr_readerr(b.rxcntr), 2);
+	node_close(&b);
+}
+
+TEST(a_message_from_a_stranger_counts_as_its_entry_does)
+{
+	union address name;
+	struct node a, b;
+	char byte = 0;
+
+	node_open(&a, OPTS());
+	node_open(&b, OPTS(.caps = FI_SOURCE_ERR, .counters = true));
+	name = node_name(&b);
+	a.peer = node_insert(&a, &name);
+	post(&b, RECV, &byte, 1);
+	post(&a, SEND, "", 1, .form = BY_INJECT);
+	expect_err(b.rxcq, &byte, FI_EADDRNOTAVAIL);
+	CHECK_EQ(fi_cntr_readerr(b.rxcntr), 1);
+	CHECK_EQ(fi_cntr_read(b.rxcntr), 0);
+	pair_close(&a, &b);
+}

@@ -1,4 +1,7 @@
 /* Remote reads and writes. */
+#include <sys/mman.h>
+
+#include "scarcity.h"
 #include "transfer.h"
 
 #define KEY 0xfedcba9876543210
@@ -147,4 +150,23 @@ TEST_BOTH(a_short_read_is_not_overtaken)
 	expect(a.txcq, local);
 	CHECK(filled(local, len, 1) && !memcmp(region, "later", 5));
 	pair_close(&a, &b);
+}
+
+/* The kernel's read comes short at the hole, as it does when nothing more has arrived. */
+TEST_BOTH(a_write_into_a_hole_of_a_region_ends)
+{
+	const size_t len = MIB;
+	char *region = mapped(len), *source = mapped(len);
+	struct node a, b;
+
+	OK(mprotect(region + len - 64 * KIB, 64 * KIB, PROT_NONE));
+	for (int round = 0; round < 5; round++) {
+		pair_open(&a, &b, OPTS(.type = type));
+		node_mr(&b, region, len, 0);
+		post(&a, WRITE, source, len, .flags = FI_DELIVERY_COMPLETE);
+		expect_err(a.txcq, source, FI_ECONNRESET);
+		pair_close(&a, &b);
+	}
+	OK(munmap(region, len));
+	OK(munmap(source, len));
 }

@@ -1,16 +1,11 @@
 /* Address vectors that are large, short of memory, or shared with a process that is in the way. */
+#include "scarcity.h"
 #include "transfer.h"
 #include "usage.h"
 
 #include <fcntl.h>
 #include <pthread.h>
 #include <sys/resource.h>
-
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-#define SANITIZED true
-#else
-#define SANITIZED false
-#endif
 
 #define NAME "job"
 #define BATCH 500
@@ -75,32 +70,8 @@ static const fi_addr_t *open_named(struct node *node)
 	return replace_av(node, NAME);
 }
 
-static long long proc_value(const char *path, const char *format)
-{
-	FILE *file = fopen(path, "re");
-	long long value = -1;
-	char line[256];
-
-	CHECK(file);
-	while (fgets(line, sizeof line, file))
-		sscanf(line, format, &value);
-	fclose(file);
-	CHECK(value >= 0);
-	return value;
-}
-
-#define STATUS_BYTES(name) (proc_value("/proc/self/status", name ": %lld") * 1024)
 /* From files; sockets do not count. */
 #define BYTES_READ() proc_value("/proc/self/io", "rchar: %lld")
-
-static void limit_address_space(rlim_t bytes)
-{
-	struct rlimit limit;
-
-	OK(getrlimit(RLIMIT_AS, &limit));
-	limit.rlim_cur = bytes < limit.rlim_max ? bytes : limit.rlim_max;
-	OK(setrlimit(RLIMIT_AS, &limit));
-}
 
 /* ---- Another process, which changes the named AV on request ---- */
 
@@ -536,8 +507,7 @@ static void exhauster(struct peer *parent)
 
 	node_open(&a, OPTS(.caps = FI_SHARED_AV));
 	replace_av(&a, name);
-	if (!SANITIZED)
-		limit_address_space(STATUS_BYTES("VmSize") + 4 * MIB);
+	limit_memory(4 * MIB);
 	while ((ret = insert_batch(a.av, count, indexes, errors)) == BATCH)
 		CHECK((count += BATCH) < 2000000);
 	ret = ret == -FI_ENOMEM ? 0 : ret;
@@ -563,16 +533,10 @@ static void exhauster(struct peer *parent)
 	pair_close(&a, &b);
 }
 
-/* A sanitizer cannot run out of address space and live, so it refuses large blocks instead. */
 static void exhaust(bool named)
 {
-	static const char refuse[] = "allocator_may_return_null=1:max_allocation_size_mb=3";
-	char asan[1024], tsan[1024];
-	struct peer peer;
+	struct peer peer = peer_start_limited(exhauster, named);
 
-	snprintf(asan, sizeof asan, "ASAN_OPTIONS=%s:%s", getenv("ASAN_OPTIONS") ?: "", refuse);
-	snprintf(tsan, sizeof tsan, "TSAN_OPTIONS=%s:%s", getenv("TSAN_OPTIONS") ?: "", refuse);
-	peer = peer_start(exhauster, .arg = named, .env = { asan, tsan });
 	peer_finish(&peer);
 }
 
