@@ -183,7 +183,8 @@ impl World {
             (sent.from, sent.to) == (later.from, later.to)
                 && sent.posted_at < seen_at
                 && is_message(sent)
-                && !was_expected(sent)
+                // Receives complete in order across contexts too, although their bytes are in place.
+                && (!was_expected(sent) || sent.tx_context != later.tx_context)
         };
         if !self.are_extended(nodes) || self.sent.iter().any(may_have_waited) {
             return;
@@ -436,7 +437,8 @@ impl World {
             !matches!(to.stage, Stage::ShutDown | Stage::Closed)
                 && !self.contexts[to.rx[0]].has_swallowed
         };
-        let is_stale = |to: usize| self.stale.contains(&(sent.from, to));
+        let is_stale =
+            |to: usize| self.stale.contains(&(sent.from, to)) || self.shadowed.contains(&to);
         let may_be_lost = self.weather >= Weather::Lossy || sent.to.is_some_and(is_stale);
         succeeded
             && sent.flaw.is_none()

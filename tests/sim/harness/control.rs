@@ -12,7 +12,7 @@ use tcp_fi::sys::{FI_REMOTE_READ, FI_REMOTE_WRITE};
 use tcp_fi::table::av::AvTable;
 use tcp_fi::table::mr::Region;
 
-use super::post::MIN_ROOM;
+use super::post::{MIN_ROOM, Sent};
 use super::world::{CmNews, Context, Endpoint, Exposed, Stage, World};
 
 /// Connection data names the endpoint that has sent it.
@@ -141,14 +141,17 @@ impl World {
     }
 
     fn note_stale_senders(&mut self, opened: usize) {
-        let addr = self.places[self.endpoints[opened].place].addr.into();
+        let place = self.endpoints[opened].place;
+        let addr = self.places[place].addr.into();
+        // A closed endpoint still dials for its injects, under the same name.
+        let is_owed = |sent: &Sent| sent.dropped && self.endpoints[sent.from].place == place;
+        if self.sent.iter().any(is_owed) {
+            self.shadowed.push(opened);
+        }
         for (index, sender) in self.endpoints.iter().enumerate() {
+            let core = &mut self.nodes[sender.node].core;
             if sender.stage == Stage::Up
-                && let Some(peer) = self.nodes[sender.node]
-                    .core
-                    .report(sender.id)
-                    .peers
-                    .get(&addr)
+                && let Some(peer) = core.report(sender.id).peers.get(&addr)
                 && peer.state != PeerState::Disconnected
             {
                 self.stale.push((index, opened));
@@ -297,7 +300,7 @@ impl World {
         self.forget_process(index);
         if self.nodes[index].call(Core::prepare_to_exit) {
             self.note("an exit that lingers");
-            self.rest(|world| world.answer_request() | world.sweep());
+            self.drain();
             assert!(!self.nodes[index].core.has_conns(), "an exit never ends");
         }
         self.restart(index);

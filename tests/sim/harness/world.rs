@@ -143,6 +143,8 @@ pub struct World {
     pub exposed: Vec<Exposed>,
     /// Senders that still had a connection to the predecessor of an endpoint when that opened.
     pub stale: Vec<(usize, usize)>,
+    /// Endpoints for which a late connection of their predecessor may be taken.
+    pub shadowed: Vec<usize>,
 }
 
 fn settings(dice: &mut Dice, rdm: bool) -> Settings {
@@ -195,6 +197,7 @@ impl World {
             posted: Vec::new(),
             exposed: Vec::new(),
             stale: Vec::new(),
+            shadowed: Vec::new(),
             dice,
         };
         let keyed = !stranger && world.dice.one_in(3);
@@ -289,8 +292,8 @@ impl World {
         }
     }
 
-    /// Posts receives until all is done, and checks the round.
-    pub fn finish_round(&mut self) {
+    /// Posts receives until all is done.
+    pub fn drain(&mut self) {
         for endpoint in 0..self.endpoints.len() {
             // Sends to a closed context wait for ever.
             let mut contexts = self.endpoints[endpoint].rx.iter();
@@ -299,6 +302,10 @@ impl World {
             }
         }
         self.rest(|world| world.answer_request() | world.sweep());
+    }
+
+    pub fn finish_round(&mut self) {
+        self.drain();
         for id in 0..self.posted.len() {
             self.cancel_receive(id);
         }
@@ -312,7 +319,8 @@ impl World {
         for context in &mut self.contexts {
             context.has_swallowed = false;
         }
-        (self.sent, self.posted, self.exposed, self.stale) = Default::default();
+        (self.sent, self.posted, self.exposed) = Default::default();
+        (self.stale, self.shadowed) = Default::default();
     }
 
     /// Closes everything, and checks that nothing is left.
