@@ -116,6 +116,7 @@ static void note_program(const struct program *program)
 
 		for (int i = 0; i < script->step_count; i++)
 			note_step(&script->steps[i], &program->scripts[!side]);
+		NOTE("receiver sends too", script->must_linger);
 		NOTE("fi_cq_sread", script->waiting == SREAD);
 		NOTE("FI_WAIT_FD", script->waiting == WAIT_FD);
 	}

@@ -315,6 +315,7 @@ static void parting_round(int from)
 			add(from, TRY_ENTRY, i);
 	}
 
+	program->scripts[from].must_linger = chatty;
 	if (chatty && chats_first)
 		chatter(!from);
 	if (chance(shape.stream || shape.blocker ? 90 : 60))
@@ -372,6 +373,7 @@ static void pick_endpoint(struct script *script)
 	script->counters = !chance(30) ? 0 : program->extended ? COUNTERS : REMOTE_WRITES;
 	script->local_size = script->region_size = GAP;
 	script->step_count = 0;
+	script->must_linger = false;
 }
 
 void generate(struct program *out, uint64_t seed)

@@ -143,8 +143,10 @@ static void try_program(uint64_t seed)
 	for (enum provider other = C; other < PROVIDERS && !alone; other++) {
 		if (other == OURS || (other == C && program->extended) || !libraries[other])
 			continue;
-		good &= holds(OURS, other);
-		good &= holds(other, OURS);
+		if (!program->scripts[1].must_linger)
+			good &= holds(OURS, other);
+		if (!program->scripts[0].must_linger)
+			good &= holds(other, OURS);
 	}
 	++*(good ? &totals->passed : &totals->failed);
 }

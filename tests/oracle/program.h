@@ -106,6 +106,7 @@ struct script {
 	enum waiting waiting;
 	enum exit_path exit_path;
 	bool one_cq, tx_selective, rx_selective;
+	bool must_linger; /* it leaves while its receiver sends, which only today's provider promises to survive */
 	uint64_t op_flags;
 	int counters; /* how many of `enum counter` are bound */
 	size_t local_size, region_size;
