@@ -7,6 +7,9 @@
 #include "transfer.h"
 #include "usage.h"
 
+/* A long first message earns the sender enough credit to fill its socket. */
+#define OPENER MIB
+
 enum departure { BY_EXIT, AT_ONCE, BY_CLOSE };
 
 struct plan {
@@ -54,9 +57,10 @@ static void sender(struct peer *parent)
 	size_t count = 0;
 
 	peer_get(parent, &plan, sizeof plan);
-	buf = zeroed(plan.len);
+	buf = zeroed(OPENER);
 	node_open(&node, OPTS(.type = plan.type));
 	peer_join(parent, &node);
+	send_one(&node, buf, OPENER, 0, 0);
 	for (size_t i = 0; i < plan.warm_up; i++)
 		send_one(&node, buf, plan.len, i, 0);
 	peer_barrier(parent);
@@ -88,6 +92,7 @@ static struct peer start_sender(struct node *node, struct plan plan, bool polls)
 	peer_put(&peer, &plan, sizeof plan);
 	node_open(node, OPTS(.type = plan.type));
 	peer_join(&peer, node);
+	receive_all(node, 1, OPENER, false);
 	receive_all(node, plan.warm_up, plan.len, false);
 	peer_await(&peer);
 	node->paused = !polls;
@@ -142,7 +147,7 @@ TEST(a_receiver_that_polls_on_a_slow_link)
 	shell("ip link set lo mtu 1500 && tc qdisc add dev lo root tbf rate 100mbit burst 16k latency 200ms");
 	for (enum departure departure = BY_EXIT; departure <= BY_CLOSE; departure++) {
 		struct node node;
-		struct peer peer = start_sender(&node, (struct plan){ FI_EP_RDM, departure, 16 * KIB, 40, 40 }, true);
+		struct peer peer = start_sender(&node, (struct plan){ FI_EP_RDM, departure, 16 * KIB, 110, 40 }, true);
 		size_t count;
 
 		receive_all(&node, 40, 16 * KIB, false);
