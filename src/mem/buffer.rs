@@ -246,6 +246,15 @@ impl Sink {
         }
     }
 
+    /// Whether what is left of the two has a byte in common.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        let range = |piece: &iovec| (piece.iov_base.addr(), piece.iov_base.addr() + piece.iov_len);
+        self.0.all().iter().map(range).any(|(start, end)| {
+            let mut others = other.0.all().iter().map(range);
+            others.any(|(other_start, other_end)| start < other_end && other_start < end)
+        })
+    }
+
     /// Takes up to `len` bytes off the front.
     pub fn split(&mut self, len: usize) -> Self {
         let mut front = Pieces::default();

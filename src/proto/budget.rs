@@ -154,16 +154,16 @@ impl Budget {
         share.min(most).max(MIN_SLOTS.saturating_sub(backlog))
     }
 
-    /// How many bytes of credit a peer should have that has shown a `demand`. `extra` is its part
-    /// of the quarter that busy peers share.
+    /// How many bytes of credit a peer should have that has shown a `demand`. `extra` is what it has
+    /// of the quarter that busy peers share: at most one of the `parts` of what is left.
     ///
     /// Credit cannot be recalled, so the share falls with the number of peers: a thousand idle ones
     /// hold little more than a quarter of the budget. The first gets about what its socket buffers.
-    pub fn byte_window(&mut self, demand: usize, extra: &mut usize) -> usize {
+    pub fn byte_window(&mut self, demand: usize, parts: usize, extra: &mut usize) -> usize {
         let share = (self.limit / (32 * self.peers)).max(self.limit / 8192);
         let share = share.min(MAX_SHARE);
         self.extra -= *extra;
-        let most = (self.limit / 4).saturating_sub(self.extra) / 16;
+        let most = (self.limit / 4).saturating_sub(self.extra) / parts;
         *extra = demand.saturating_sub(share).min(most).min(MAX_SHARE);
         self.extra += *extra;
         share + *extra

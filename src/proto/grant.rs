@@ -22,7 +22,7 @@ enum Question {
 #[derive(Debug, Default)]
 pub struct Grant {
     active: bool,
-    /// The peer sends ask frames. Any other asks by using its last slot.
+    /// The peer sends ask frames. The first release asks by using its last slot.
     explicit: bool,
     question: Question,
     /// What the peer has not spent, and below what more goes out with other frames.
@@ -71,7 +71,7 @@ impl Grant {
     pub fn revoke(&mut self, budget: &mut Budget) {
         if self.active {
             budget.redeem(self.bytes);
-            budget.byte_window(0, &mut self.extra);
+            budget.byte_window(0, 1, &mut self.extra);
             budget.remove_peer();
         }
         *self = Self {
@@ -159,7 +159,9 @@ impl Grant {
 
     /// Gives the bytes and slots that it has added.
     fn top_up(&mut self, budget: &mut Budget) -> (usize, usize) {
-        let window = budget.byte_window(self.demand, &mut self.extra);
+        // The first release breaks order whenever it runs out of bytes, so it gets more of them.
+        let parts = if self.explicit { 16 } else { 2 };
+        let window = budget.byte_window(self.demand, parts, &mut self.extra);
         let bytes = budget.promise(window.saturating_sub(self.bytes), self.backlog);
         let slots = budget.slot_window(self.backlog).saturating_sub(self.slots);
         self.bytes += bytes;

@@ -157,6 +157,8 @@ pub(super) struct Delivery {
     pub lender: Option<usize>,
     pub multi: Option<usize>,
     pub envelope: Envelope,
+    /// Holds the payload until an earlier one for the same memory is in place.
+    pub staged: Option<Stored>,
 }
 
 /// Something to report at the receiver, in its link's order.
@@ -197,6 +199,7 @@ impl Buffer {
             lender: self.lender,
             multi: self.multi,
             envelope: *envelope,
+            staged: None,
         };
         (Some(delivery), spent)
     }
@@ -337,7 +340,11 @@ impl Shared {
     }
 
     #[inline]
-    pub(super) fn complete_delivery(&mut self, delivery: &Delivery, result: Result<()>) {
+    pub(super) fn complete_delivery(&mut self, mut delivery: Delivery, result: Result<()>) {
+        if let Some(staged) = delivery.staged.take() {
+            delivery.sink.write(&staged.bytes);
+            self.release(staged);
+        }
         let end = delivery.multi.and_then(|key| {
             let multi = &mut self.multi_recvs[key];
             multi.outstanding -= 1;
@@ -385,6 +392,21 @@ impl Shared {
         self.ports[message.envelope.port].count_unexpected(false);
         self.budget.remove_message();
         message
+    }
+
+    /// Gives what has arrived of an unexpected message to its receive, if it has one.
+    pub(super) fn hand_over(
+        &mut self,
+        stored: Stored,
+        delivery: Option<&mut Delivery>,
+        stage: bool,
+    ) {
+        match delivery {
+            Some(delivery) if stage => return delivery.staged = Some(stored),
+            Some(delivery) => delivery.sink.write(&stored.bytes),
+            None => {}
+        }
+        self.release(stored);
     }
 
     pub(super) fn release(&mut self, stored: Stored) {

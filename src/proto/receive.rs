@@ -121,10 +121,9 @@ impl Shared {
         let result = match content {
             Content::Lost(error) => Err(error),
             Content::Stored(stored) => {
-                if let Some(delivery) = &mut delivery {
-                    delivery.sink.write(&stored.bytes);
-                }
-                self.release(stored);
+                let waits = (link.as_ref().zip(delivery.as_ref()))
+                    .is_some_and(|(link, delivery)| link.must_stage(delivery, self));
+                self.hand_over(stored, delivery.as_mut(), waits);
                 Ok(())
             }
             Content::Coming(key) => {
@@ -143,7 +142,7 @@ impl Shared {
                     senders.push(id);
                 }
             }
-            (None, Some(delivery)) => self.complete_delivery(&delivery, result),
+            (None, Some(delivery)) => self.complete_delivery(delivery, result),
             (None, None) => {}
         }
     }

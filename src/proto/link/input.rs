@@ -88,7 +88,10 @@ impl Shared {
         let target = match &mut incoming.dest {
             Dest::Unexpected(_, Stored { bytes, .. }) => Target::Bytes(bytes),
             Dest::Delivery(key) => match &mut self.outcomes[*key] {
-                Outcome::Delivery(delivery, _) => Target::Sink(&mut delivery.sink),
+                Outcome::Delivery(delivery, _) => match &mut delivery.staged {
+                    Some(staged) => Target::Bytes(&mut staged.bytes),
+                    None => Target::Sink(&mut delivery.sink),
+                },
                 Outcome::Entry(..) => Target::Nowhere,
             },
             Dest::Response(key) => self.requests[*key]

@@ -16,6 +16,8 @@ const MAX_PLAIN_RENDEZVOUS: usize = 256;
 /// The most outcomes without a receive of their own that wait behind a missing payload. A sender
 /// has not that many messages on their way when it hears that the payload is wanted.
 const MAX_OVERTAKERS: u32 = 2 * MAX_SLOTS as u32;
+/// How many of the receives that wait for a payload a later one is compared with.
+const OVERLAP_SCAN: usize = 64;
 
 /// What the budget is charged for a payload, beside its message.
 fn charge_for(incoming: &Incoming) -> usize {
@@ -54,7 +56,13 @@ impl Link {
         let dest = match rx.map(|rx| rx.inbox) {
             None => Dest::Discard(Some(Refusal::new(Errno::INVAL, header))),
             Some(inbox) => match shared.match_message(inbox, &envelope) {
-                Some(delivery) => self.queue_delivery(delivery, shared),
+                Some(mut delivery) => {
+                    // The payloads of rendezvous come in the order of their matches anyway.
+                    if id.is_none() {
+                        self.stage(&mut delivery, shared);
+                    }
+                    self.queue_delivery(delivery, shared)
+                }
                 None => self.add_unexpected(inbox, envelope, id.is_some(), shared)?,
             },
         };
@@ -70,6 +78,28 @@ impl Link {
             prepaid: credited || (len <= SMALL && has_slot),
             id,
         }))
+    }
+
+    /// Whether a message that was matched earlier has yet to be written to the same memory.
+    pub(in crate::proto) fn must_stage(&self, delivery: &Delivery, shared: &Shared) -> bool {
+        let mut earlier = shared.outcomes.iter(&self.outcomes).take(OVERLAP_SCAN);
+        earlier.any(|(_, outcome)| {
+            matches!(outcome, Outcome::Delivery(other, result)
+                if (result.is_none() || other.staged.is_some()) && other.sink.overlaps(&delivery.sink))
+        })
+    }
+
+    /// Gives an eager message a buffer if it would pass an earlier one, and there is room.
+    fn stage(&self, delivery: &mut Delivery, shared: &mut Shared) {
+        let (len, budget) = (delivery.envelope.len, &shared.budget);
+        if self.must_stage(delivery, shared)
+            && let charge = Pool::capacity_for(len)
+            && budget.used().saturating_add(charge) <= budget.level_for_message(0)
+            && let Ok(bytes) = shared.pool.take(len)
+        {
+            shared.budget.charge(charge);
+            delivery.staged = Some(Stored { bytes, charge });
+        }
     }
 
     fn queue_delivery(&mut self, delivery: Delivery, shared: &mut Shared) -> Dest {
@@ -275,13 +305,15 @@ impl Link {
             shared.incoming[key].id,
         ) {
             (Dest::Unexpected(_, stored), _) => {
-                if let Some(delivery) = &mut delivery {
-                    delivery.sink.write(&stored.bytes);
-                }
-                shared.release(stored);
+                let waits =
+                    (delivery.as_ref()).is_some_and(|delivery| self.must_stage(delivery, shared));
+                shared.hand_over(stored, delivery.as_mut(), waits);
             }
             (_, Some(id)) => self.clear(key, id, shared),
             (_, None) => {
+                if let Some(delivery) = &mut delivery {
+                    self.stage(delivery, shared);
+                }
                 self.unstall(shared);
                 shared.woken.push(self.id);
             }
@@ -356,7 +388,7 @@ impl Link {
         self.overtakers = 0;
         match shared.outcomes.take(&mut self.outcomes, key) {
             Outcome::Delivery(delivery, result) => {
-                shared.complete_delivery(&delivery, result.unwrap_or(Ok(())))
+                shared.complete_delivery(delivery, result.unwrap_or(Ok(())))
             }
             Outcome::Entry(queue, completion, failure) => queue.push(completion, failure),
         }

@@ -245,3 +245,37 @@ TEST(copies_of_sends_without_room_are_bounded)
 	free(sent);
 	free(got);
 }
+
+/* The first waits at its sender. The second is buffered, on its way, or not sent yet. */
+TEST_BOTH(a_message_does_not_land_before_one_that_waited_for_its_receive)
+{
+	const size_t len = 64 * KIB;
+	char *sent[] = { patterned(len, 1), patterned(len, 2) }, *got = zeroed(len);
+
+	for (int moment = 0; moment < 3; moment++) {
+		struct node a, b;
+
+		setenv("FI_TCP_DISABLE_AUTO_PROGRESS", "1", 1);
+		pair_open(&a, &b, OPTS(.type = type, .caps = FI_TAGGED));
+		ping(&a, &b);
+		post(&a, TSEND, sent[0], len, .flags = FI_MATCH_COMPLETE, .context = sent);
+		drive_ms(10);
+		if (moment < 2)
+			post(&a, TSEND, sent[1], len, .context = sent);
+		if (moment < 1)
+			drive_ms(10);
+		for (int i = 0; i < 2; i++)
+			post(&b, TRECV, got, len);
+		if (moment == 2)
+			post(&a, TSEND, sent[1], len, .context = sent);
+		for (int i = 0; i < 2; i++) {
+			expect(b.rxcq, got);
+			expect(a.txcq, sent);
+		}
+		CHECK(filled(got, len, 2));
+		pair_close(&a, &b);
+	}
+	free(sent[0]);
+	free(sent[1]);
+	free(got);
+}
