@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock, Weak};
 use foldhash::HashMap;
 
 use super::lane::Lane;
-use super::wait::Waiter;
+use super::wait::{Members, Waiter};
 use super::{Eq, Fabric};
 use crate::engine::{Core, Running};
 use crate::error::{Errno, Result};
@@ -21,7 +21,7 @@ pub(super) type Home = OnceLock<Arc<Lane>>;
 
 #[derive(Default)]
 struct Lanes {
-    all: Vec<Weak<Lane>>,
+    all: Members<Lane>,
     /// Of counters that count for regions, which any lane may serve.
     roaming: HashMap<usize, Weak<Waiter>>,
 }
@@ -85,8 +85,7 @@ impl Domain {
             .values()
             .filter_map(Weak::upgrade)
             .try_for_each(|waiter| lane.attach(&waiter))?;
-        lanes.all.retain(|lane| lane.strong_count() > 0);
-        lanes.all.push(Arc::downgrade(&lane));
+        lanes.all.add(&lane)?;
         Ok(lane)
     }
 
@@ -115,18 +114,14 @@ impl Domain {
             roaming.try_reserve(roaming.len().max(1))?;
         }
         roaming.insert(Arc::as_ptr(waiter).addr(), Arc::downgrade(waiter));
-        let all: Vec<_> = lanes.all.iter().filter_map(Weak::upgrade).collect();
+        let all: Vec<_> = lanes.all.iter().collect();
         drop(lanes);
         all.iter().try_for_each(|lane| lane.attach(waiter))
     }
 
     /// One engine after the other. One that has panicked no longer touches anything.
     pub(super) fn visit(&self, mut visit: impl FnMut(&mut Core)) {
-        let all: Vec<_> = lock(&self.lanes)
-            .all
-            .iter()
-            .filter_map(Weak::upgrade)
-            .collect();
+        let all: Vec<_> = lock(&self.lanes).all.iter().collect();
         for lane in all {
             let _ = lane.engine().enter(|core| visit(core));
         }

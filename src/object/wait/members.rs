@@ -24,6 +24,10 @@ impl<T: ?Sized> Members<T> {
         Ok(())
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = Arc<T>> {
+        self.0.iter().filter_map(Weak::upgrade)
+    }
+
     /// Visits each member, and forgets those that have left.
     pub fn for_each(&mut self, mut visit: impl FnMut(&T)) {
         self.0
