@@ -4,6 +4,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 const CHUNK: usize = 1 << 20;
+const ALIGNMENT: usize = 64;
 const POISON: u8 = 0xa5;
 
 /// Memory that earlier simulations have finished with. A thread-local list would be dropped at exit,
@@ -46,7 +47,11 @@ pub struct Arena {
 impl Arena {
     pub fn poisoned(&mut self, len: usize) -> Buffer {
         if self.free.len() <= len {
-            let fresh = || &*Vec::leak((0..CHUNK).map(|_| AtomicU8::new(0)).collect());
+            // A header's padding depends on its payload's address, and a seed must repeat its run.
+            let fresh = || {
+                let cells = &*Vec::leak((0..CHUNK).map(|_| AtomicU8::new(0)).collect());
+                &cells[cells.as_ptr().align_offset(ALIGNMENT)..][..CHUNK - ALIGNMENT]
+            };
             self.free = SPARE.lock().unwrap().pop().unwrap_or_else(fresh);
             self.chunks.push(self.free);
         }
