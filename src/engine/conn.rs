@@ -86,6 +86,7 @@ impl Conn {
     fn needs_recheck(&self) -> bool {
         self.link.has_withheld()
             || self.link.is_throttled()
+            || self.link.lacks_memory()
             || (self.finished && self.endpoint.is_none())
     }
 }
@@ -405,7 +406,8 @@ impl Core {
     }
 
     fn recheck(&mut self, id: LinkId) {
-        if let Some(conn) = self.conns.get(id).filter(|conn| conn.needs_recheck()) {
+        if let Some(conn) = self.conns.get_mut(id).filter(|conn| conn.needs_recheck()) {
+            conn.link.answer_again(&mut self.shared);
             let (now, (shortest, longest)) = (self.net.now(), RECHECK_PAUSES);
             let pause = (now.saturating_sub(conn.waiting_since) / 8).clamp(shortest, longest);
             self.schedule(id, ConnTimer::Recheck, Some(now + pause));

@@ -78,7 +78,7 @@ impl Core {
             .get_mut(id)
             .filter(|conn| conn.endpoint.is_none())
         {
-            conn.link.orphan(Parting::Exit, &mut self.shared);
+            conn.link.orphan(Parting::Expiry, &mut self.shared);
             self.flush(id);
         }
         if let Some(conn) = self.conns.get_mut(id) {

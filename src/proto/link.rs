@@ -91,8 +91,8 @@ pub struct Link {
     owed: u32,
     copies: u32,
     urgent: u32,
-    /// The keys, by serial, of sends without an entry that others may pass, and that are not owed yet.
-    loans: BTreeMap<u64, usize>,
+    /// The keys, by position, of rendezvous without an entry that are not owed yet.
+    loans: BTreeMap<(u8, u64), usize>,
     lends: bool,
     /// Bytes that were copied so that an inject behind them can leave.
     copied_ahead: usize,
@@ -117,6 +117,8 @@ pub struct Link {
     /// Rendezvous messages before and after their CTS.
     announced: List,
     cleared: List,
+    /// One of the announced may be `unanswered`.
+    lacks_memory: bool,
     /// Receives complete in the order of their matches, although payloads may overtake.
     outcomes: List,
     /// The outcomes that no receive bounds, and that have arrived since the oldest was matched.
@@ -167,6 +169,7 @@ impl Link {
             throttle: None,
             announced: List::default(),
             cleared: List::default(),
+            lacks_memory: false,
             outcomes: List::default(),
             overtakers: 0,
             grant: match shared.settings.extensions {

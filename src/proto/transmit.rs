@@ -375,6 +375,11 @@ impl Request {
         }
     }
 
+    /// Sorts requests by their transmit contexts, and within those by their posts.
+    pub fn position(&self) -> (u8, u64) {
+        (self.tx_context, self.serial)
+    }
+
     #[inline]
     pub fn is_message(&self) -> bool {
         self.kind & FI_SEND != 0

@@ -45,7 +45,6 @@ impl Link {
         let is_send = matches!(transmit.operation, Operation::Send { .. });
         self.queues[usize::from(transmit.tx_context)].queued as usize >= queue_size
             || (is_send && slots <= self.pending_messages.into())
-            || (is_send && self.has_too_many_copies(transmit, shared))
     }
 
     pub fn post(&mut self, transmit: &mut Transmit, shared: &mut Shared) -> Result<()> {
@@ -128,15 +127,18 @@ impl Link {
         self.pending_messages -= u32::from(request.is_message());
         request.stage = Stage::Admitted;
         let (payload, is_rts) = (request.out.header.payload, request.is_rts());
+        if is_rts && !request.has_entry && !request.owed {
+            self.loans.insert(request.position(), key);
+        }
+        // The C protocol never says whether there is a receive, so later operations pass at once.
+        if is_rts && !self.dialect.extended {
+            self.set_urgent(&mut request.urgent, true);
+        }
         let queue = &mut self.queues[index];
         queue.started += 1;
         shared
             .requests
             .transfer(&mut queue.pending, &mut self.admitted, key);
-        // The C protocol never says whether there is a receive, so later operations cannot wait.
-        if is_rts && !self.dialect.extended {
-            self.let_others_pass(key, shared);
-        }
         Some(payload)
     }
 

@@ -16,8 +16,10 @@ use crate::wire::frame::{Flags, Frame};
 pub enum Parting {
     /// The application is in `fi_close`, so its buffers can be copied, and there is time to wait.
     Close,
-    /// Its buffers may have been freed, or time is up.
+    /// Its buffers may have been freed.
     Exit,
+    /// The linger time is over, so nothing can wait for the receiver's word any more.
+    Expiry,
 }
 
 /// What one transmit context has promised, by the serials of its requests.
@@ -210,13 +212,13 @@ impl Link {
                     _ if started => is_awaited || !request.out.body.is_lent(),
                     _ if request.owed => debt.allows(request),
                     Stage::Offered if !request.undecided => false,
-                    _ if waits && parting == Parting::Exit => false,
+                    _ if waits && parting == Parting::Expiry => false,
                     _ => debt.needs(request) && debt.allows(request),
                 };
                 let body = &mut request.out.body;
                 let kept = match parting {
                     Parting::Close => wanted && self.copy_within_limit(body, &mut shared.pool),
-                    Parting::Exit => wanted && !body.is_lent(),
+                    Parting::Exit | Parting::Expiry => wanted && !body.is_lent(),
                 };
                 if kept {
                     self.report_early(key, shared);

@@ -1,12 +1,11 @@
 //! When a transmit completes, and what has to hold before the application hears of it.
 
 use super::Link;
-use crate::error::Result;
+use crate::error::{Errno, Result};
 use crate::mem::Source;
 use crate::net::Stream;
 use crate::proto::Shared;
-use crate::proto::budget::SMALL;
-use crate::proto::transmit::{Stage, Transmit};
+use crate::proto::transmit::Stage;
 
 /// A peer may have this many copied sends whatever the budget, as many as a C receiver buffers.
 const FREE_COPIES: u32 = 64;
@@ -32,7 +31,7 @@ impl Link {
         self.owed -= u32::from(std::mem::take(&mut request.owed));
         self.set_urgent(&mut request.urgent, false);
         if !self.loans.is_empty() {
-            self.loans.remove(&request.serial);
+            self.loans.remove(&request.position());
         }
         request.out.body.release(&mut shared.pool);
         let (stage, list) = match request.expects_answer() {
@@ -50,7 +49,7 @@ impl Link {
         shared.requests.transfer(&mut self.admitted, list, key);
     }
 
-    /// Completes an admitted or an answered request, or withholds that until memory is free.
+    /// Completes an admitted or an answered request, or withholds that until there is room for copies.
     #[inline]
     pub(super) fn succeed(&mut self, key: usize, shared: &mut Shared) {
         if self.end_loans_before(key, shared).is_ok() {
@@ -82,47 +81,30 @@ impl Link {
         }
     }
 
-    /// A send waits for its receive, and later operations go ahead of it.
-    pub(super) fn let_others_pass(&mut self, key: usize, shared: &mut Shared) {
-        let request = &mut shared.requests[key];
-        // The receiver reports nothing that it matches later until it has this payload.
-        self.set_urgent(&mut request.urgent, true);
-        if !request.has_entry && !request.owed {
-            self.loans.insert(request.serial, key);
-        }
-    }
-
     /// An entry tells the application that earlier sends without one are complete too. So those
-    /// that have been passed are copied, and from then on owed.
+    /// that have been passed are copied, and from then on owed. The entry has to wait while the
+    /// copies exceed the budget.
     #[inline]
     pub(super) fn end_loans_before(&mut self, key: usize, shared: &mut Shared) -> Result<()> {
         if self.loans.is_empty() || !shared.requests[key].has_entry {
             return Ok(());
         }
-        let serial = shared.requests[key].serial;
-        while let Some(loan) = self.loans.first_entry().filter(|loan| *loan.key() < serial) {
-            let request = &mut shared.requests[*loan.get()];
+        let last @ (context, _) = shared.requests[key].position();
+        while let Some((&position, &loan)) = self.loans.range((context, 0)..last).next() {
+            if self.copies >= FREE_COPIES && shared.copied > shared.budget.limit() {
+                return Err(Errno::AGAIN);
+            }
+            let request = &mut shared.requests[loan];
             let body = &mut request.out.body;
             body.copy(&Source::default(), &mut shared.pool)?;
             (request.owed, request.copied) = (true, true);
+            self.set_urgent(&mut request.urgent, true);
             self.owed += 1;
             self.copies += 1;
             shared.copied += request.len;
-            loan.remove();
+            self.loans.remove(&position);
         }
         Ok(())
-    }
-
-    /// Whether `transmit` could add to copies that have outgrown the budget.
-    #[inline]
-    pub(super) fn has_too_many_copies(&self, transmit: &Transmit, shared: &Shared) -> bool {
-        self.copies >= FREE_COPIES
-            && shared.copied > shared.budget.limit()
-            && transmit.body.len() > SMALL
-            && self.port.is_some_and(|port| {
-                let binding = &shared.ports[port].tx[usize::from(transmit.tx_context)];
-                !transmit.report.wants_entry(&binding.queue)
-            })
     }
 
     /// Removes a request at any stage, and reports it.
@@ -148,7 +130,7 @@ impl Link {
         self.owed -= u32::from(request.owed);
         self.urgent -= u32::from(request.urgent);
         if !self.loans.is_empty() {
-            self.loans.remove(&request.serial);
+            self.loans.remove(&request.position());
         }
         if request.copied {
             self.copies -= 1;

@@ -31,6 +31,8 @@ pub(in crate::proto) struct Incoming {
     pub(super) prepaid: bool,
     /// The rendezvous that it belongs to.
     pub(super) id: Option<u64>,
+    /// Its RTS has found no memory, and has had neither a CTS nor a park frame.
+    pub(super) unanswered: bool,
 }
 
 pub(super) enum Dest {
@@ -293,6 +295,7 @@ impl Link {
             ack,
             prepaid: false,
             id: None,
+            unanswered: false,
         }));
     }
 

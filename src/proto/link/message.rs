@@ -16,7 +16,7 @@ const MAX_PLAIN_RENDEZVOUS: usize = 256;
 /// The most outcomes without a receive of their own that wait behind a missing payload. A sender
 /// has not that many messages on their way when it hears that the payload is wanted.
 const MAX_OVERTAKERS: u32 = 2 * MAX_SLOTS as u32;
-/// How many of the receives that wait for a payload a later one is compared with.
+/// Behind more outcomes than this, a payload is staged without comparing its buffer with theirs.
 const OVERLAP_SCAN: usize = 64;
 
 /// What the budget is charged for a payload, beside its message.
@@ -77,13 +77,14 @@ impl Link {
             ack: header.wants_ack(),
             prepaid: credited || (len <= SMALL && has_slot),
             id,
+            unanswered: false,
         }))
     }
 
-    /// Whether a message that was matched earlier has yet to be written to the same memory.
+    /// Whether a message that was matched earlier may yet be written to the same memory.
     pub(in crate::proto) fn must_stage(&self, delivery: &Delivery, shared: &Shared) -> bool {
-        let mut earlier = shared.outcomes.iter(&self.outcomes).take(OVERLAP_SCAN);
-        earlier.any(|(_, outcome)| {
+        let mut earlier = shared.outcomes.iter(&self.outcomes);
+        self.outcomes.len() > OVERLAP_SCAN || earlier.any(|(_, outcome)| {
             matches!(outcome, Outcome::Delivery(other, result)
                 if (result.is_none() || other.staged.is_some()) && other.sink.overlaps(&delivery.sink))
         })
@@ -254,16 +255,49 @@ impl Link {
             Dest::Waiting(_) => Err(Errno::AGAIN),
             _ => Ok(()),
         };
-        match room {
-            Ok(()) => self.clear(key, id, shared),
-            Err(Errno::AGAIN) if self.dialect.extended => self.reply(Frame::Park { id }, shared),
-            // Without memory nothing may pass it: that could stall, with this payload behind it.
-            Err(_) => {}
-        }
+        self.answer(key, id, room, shared);
         if early && room.is_ok() && len <= shared.settings.max_saved_size {
             self.grant.widen(len);
         }
         Ok(Taken::Yes)
+    }
+
+    fn answer(&mut self, key: usize, id: u64, room: Result<()>, shared: &mut Shared) {
+        shared.incoming[key].unanswered = false;
+        match room {
+            Ok(()) => self.clear(key, id, shared),
+            Err(Errno::AGAIN) if self.dialect.extended => self.reply(Frame::Park { id }, shared),
+            Err(Errno::AGAIN) => {}
+            // No eager frame may pass it: that could stall, with this payload behind it.
+            Err(_) => (shared.incoming[key].unanswered, self.lacks_memory) = (true, true),
+        }
+    }
+
+    /// Whether [`Self::answer_again`] has work, for a change that nothing announces.
+    pub fn lacks_memory(&self) -> bool {
+        self.lacks_memory
+    }
+
+    /// Tries again to buffer the rendezvous that had found no memory.
+    pub fn answer_again(&mut self, shared: &mut Shared) {
+        if !std::mem::take(&mut self.lacks_memory) {
+            return;
+        }
+        let mut cursor = Cursor::new(&self.announced);
+        while !self.lacks_memory
+            && let Some(key) = cursor.next(&shared.incoming)
+        {
+            if let Incoming {
+                unanswered: true,
+                dest: Dest::Waiting(place),
+                id: Some(id),
+                ..
+            } = shared.incoming[key]
+            {
+                let room = self.buffer(key, place, shared);
+                self.answer(key, id, room, shared);
+            }
+        }
     }
 
     fn clear(&mut self, key: usize, id: u64, shared: &mut Shared) {

@@ -232,7 +232,8 @@ impl Link {
         self.decide(request);
         let queued = &mut self.queues[usize::from(request.tx_context)].queued;
         *queued -= u32::from(std::mem::take(&mut request.queued));
-        self.let_others_pass(key, shared);
+        // The receiver reports nothing that it matches later until it has this payload.
+        self.set_urgent(&mut request.urgent, true);
         Ok(())
     }
 

@@ -222,25 +222,30 @@ TEST_BOTH(an_inject_behind_a_long_transfer_needs_no_further_call)
 /* The copies would otherwise grow for as long as the receiver posts nothing. */
 TEST(copies_of_sends_without_room_are_bounded)
 {
-	const size_t len = 256 * KIB;
+	const size_t len = 256 * KIB, count = 200;
 	char *sent = patterned(len, 1), *got = zeroed(len);
 	struct node a, b;
-	int count = 0;
+	int64_t before;
 
 	setenv("FI_TCP_UNEXPECTED_BYTES", "0", 1);
 	pair_open(&a, &b, OPTS(.cq_flags = FI_SELECTIVE_COMPLETION));
-	while (!transfer(a.ep, a.peer, TRANSFER(SEND, sent, len))) {
-		CHECK(++count <= 100);
-		post(&a, TSEND, sent, 8, .flags = FI_COMPLETION);
-		expect(a.txcq, sent);
+	before = heap_bytes();
+	for (size_t i = 1; i <= count; i++) {
+		post(&a, SEND, sent, len);
+		if (i == 64) {
+			post(&a, TSEND, sent, 8, .flags = FI_COMPLETION);
+			expect(a.txcq, sent);
+		}
 	}
-	CHECK(count >= 64);
-	while (count--) {
+	post(&a, TSEND, sent, 8, .flags = FI_COMPLETION);
+	expect_none(a.txcq);
+	CHECK_AT_MOST(heap_bytes() - before, 80 * len);
+	for (size_t i = 0; i < count; i++) {
 		post(&b, RECV, got, len, .flags = FI_COMPLETION);
 		expect(b.rxcq, got);
 		CHECK(filled(got, len, 1));
 	}
-	post(&a, SEND, sent, len);
+	expect(a.txcq, sent);
 	pair_close(&a, &b);
 	free(sent);
 	free(got);
@@ -275,6 +280,33 @@ TEST_BOTH(a_message_does_not_land_before_one_that_waited_for_its_receive)
 		CHECK(filled(got, len, 2));
 		pair_close(&a, &b);
 	}
+	free(sent[0]);
+	free(sent[1]);
+	free(got);
+}
+
+TEST(a_message_does_not_land_before_the_last_of_many_that_waited)
+{
+	const size_t len = 4 * KIB, count = 100;
+	char *sent[] = { patterned(len, 1), patterned(len, 2) }, *got = zeroed(count * len);
+	char *last = got + (count - 1) * len;
+	struct node a, b;
+
+	setenv("FI_TCP_DISABLE_AUTO_PROGRESS", "1", 1);
+	pair_open(&a, &b, OPTS());
+	ping(&a, &b);
+	for (size_t i = 0; i < count; i++)
+		post(&a, TSEND, sent[0], len, .flags = FI_MATCH_COMPLETE);
+	post(&a, TSEND, sent[1], len);
+	expect(a.txcq, sent[1]);
+	drive_ms(10);
+	for (size_t i = 0; i < count; i++)
+		post(&b, TRECV, got + i * len, len, .context = got);
+	post(&b, TRECV, last, len, .context = got);
+	for (size_t i = 0; i <= count; i++)
+		expect(b.rxcq, got);
+	CHECK(filled(last, len, 2));
+	pair_close(&a, &b);
 	free(sent[0]);
 	free(sent[1]);
 	free(got);

@@ -87,8 +87,11 @@ static void receive_all(struct node *node, size_t count, size_t len, bool answer
 
 static struct peer start_sender(struct node *node, struct plan plan, bool polls)
 {
-	struct peer peer = peer_start(sender);
+	struct peer peer;
 
+	/* What does not fit into the receiver's socket stays in the sender's, where a reset drops it. */
+	shell("echo 4096 65536 131072 >/proc/sys/net/ipv4/tcp_rmem");
+	peer = peer_start(sender);
 	peer_put(&peer, &plan, sizeof plan);
 	node_open(node, OPTS(.type = plan.type));
 	peer_join(&peer, node);
@@ -295,6 +298,49 @@ TEST(an_exit_delivers_without_a_thread)
 {
 	setenv("FI_TCP_DISABLE_AUTO_PROGRESS", "1", 1);
 	after_an_unmap();
+}
+
+static void close_and_exit(struct peer *parent)
+{
+	static struct node node;
+	static char buf[256 * KIB];
+
+	node_open(&node, OPTS());
+	peer_join(parent, &node);
+	post(&node, WRITE, buf, 1, .flags = FI_DELIVERY_COMPLETE);
+	expect(node.txcq, buf);
+	peer_barrier(parent);
+	post(&node, SEND, buf, sizeof buf);
+	post(&node, WRITE, "\1", 1, .form = BY_INJECT);
+	CLOSE(node.ep);
+	peer_signal(parent);
+	exit(0);
+}
+
+/* The send has no credit, so the inject has to wait for the receiver's word. */
+TEST(an_exit_keeps_what_a_close_has_copied)
+{
+	static char got[256 * KIB];
+	struct node node;
+	struct peer peer;
+	char flag = 0;
+
+	setenv("FI_TCP_UNEXPECTED_BYTES", "0", 1);
+	peer = peer_start(close_and_exit);
+	node_open(&node, OPTS());
+	node_mr(&node, &flag, 1, 0);
+	post(&node, RECV, got, sizeof got);
+	peer_join(&peer, &node);
+	peer_await(&peer);
+	node.paused = true;
+	peer_signal(&peer);
+	peer_await(&peer);
+	sleep_ms(100);
+	node.paused = false;
+	expect(node.rxcq, got);
+	UNTIL(flag);
+	peer_finish(&peer);
+	node_close(&node);
 }
 
 #define SIX 6

@@ -204,3 +204,66 @@ TEST(unexpected_long_messages)
 {
 	send_unexpected(4 * MIB);
 }
+
+/* It fits the budget, but not the receiver's memory. */
+#define TOO_LONG (4 * ROOM)
+
+/* Takes a tagged message that was sent behind one for which it has no memory. */
+static void receive_the_later_first(struct peer *parent)
+{
+	char *first = mapped(TOO_LONG), *second = mapped(TOO_LONG);
+	struct node node;
+
+	node_open(&node, OPTS());
+	peer_join(parent, &node);
+	post(&node, TRECV, second, TOO_LONG);
+	limit_memory(ROOM);
+	peer_signal(parent);
+	if (parent->arg) {
+		peer_await(parent);
+		limit_address_space(RLIM_INFINITY);
+	}
+	expect(node.rxcq, second);
+	peer_await(parent);
+	post(&node, RECV, first, TOO_LONG);
+	expect(node.rxcq, first);
+	CHECK(filled(first, TOO_LONG, 1));
+	limit_address_space(RLIM_INFINITY);
+	node_close(&node);
+}
+
+static void pass_a_send_without_memory(struct peer peer, size_t later_len, bool recovers)
+{
+	char *sent = patterned(TOO_LONG, 1);
+	struct node node;
+
+	node_open(&node, OPTS(.cq_flags = FI_SELECTIVE_COMPLETION));
+	peer_join(&peer, &node);
+	peer_await(&peer);
+	post(&node, SEND, sent, TOO_LONG);
+	post(&node, TSEND, sent, later_len, .flags = FI_COMPLETION);
+	if (recovers) {
+		drive_ms(100);
+		peer_signal(&peer);
+	}
+	expect(node.txcq, sent);
+	memset(sent, 0, TOO_LONG);
+	peer_signal(&peer);
+	peer_finish(&peer);
+	node_close(&node);
+	free(sent);
+}
+
+TEST(a_later_entry_frees_the_buffer_of_a_send_without_memory)
+{
+	pass_a_send_without_memory(peer_start_limited(receive_the_later_first, false), TOO_LONG, false);
+}
+
+/* Under a sanitizer the memory never comes back, so there it is never short. */
+TEST(messages_go_on_once_memory_is_back)
+{
+	struct peer peer = SANITIZED ? peer_start(receive_the_later_first, .arg = true) :
+				       peer_start_limited(receive_the_later_first, true);
+
+	pass_a_send_without_memory(peer, 8, true);
+}
