@@ -23,7 +23,7 @@ static size_t expected_count;
 
 static struct totals {
 	_Atomic uint64_t next;
-	_Atomic unsigned runs, right_on_c, wrong_on_c, extended, excused, passed, failed;
+	_Atomic unsigned runs, right_on_c, wrong_on_c, extended, excused, inherited, passed, failed;
 	_Atomic unsigned finding_count;
 	struct finding {
 		char kind[32];
@@ -96,6 +96,16 @@ static void compare_with_c(enum provider a, enum provider b, const struct fault 
 		tell("likewise", a, b, &report);
 }
 
+/* Two of the faults that the self-test finds in the release happen within one process: it reads a buffer that
+ * the program has reused or unmapped. The peer only decides, by its credit and its speed, whether they show. */
+static bool is_inherited(enum provider blamed, const struct fault *fault)
+{
+	bool unmaps = board->program.scripts[fault->side].exit_path == EXIT_UNMAPPED;
+
+	return blamed == RELEASE &&
+	       (!strcmp(fault->kind, "reused-buffer") || (unmaps && !strcmp(fault->kind, "crash-at-exit")));
+}
+
 /* Ours runs once on each pairing: a single failure counts. */
 static bool holds(enum provider a, enum provider b)
 {
@@ -112,6 +122,11 @@ static bool holds(enum provider a, enum provider b)
 		totals->excused++;
 		if (verbose)
 			tell("excused", a, b, &report);
+		return true;
+	}
+	if (is_inherited(report.fault.side ? b : a, &report.fault)) {
+		totals->inherited++;
+		tell("inherited", a, b, &report);
 		return true;
 	}
 	if ((index = totals->finding_count++) < MAX_FINDINGS) {
@@ -211,8 +226,10 @@ static int conclude(double seconds)
 		failed += check_coverage();
 	printf("%u programs from seed %" PRIu64 " in %u runs, %.0f s, %.1f programs/s\n", programs, first_seed,
 	       totals->runs, seconds, programs / seconds);
-	printf("%u right on C, %u wrong on C and so not judged, %u beyond C; %u failed runs that the other provider "
-	       "shows against itself\n", totals->right_on_c, totals->wrong_on_c, totals->extended, totals->excused);
+	printf("%u right on C, %u wrong on C and so not judged, %u beyond C\n", totals->right_on_c, totals->wrong_on_c,
+	       totals->extended);
+	printf("%u failed runs that the other provider shows against itself, %u more that the release's process causes\n",
+	       totals->excused, totals->inherited);
 	list_findings();
 	for (size_t i = 0; i < expected_count; i++) {
 		if (!has_found(expected[i]))

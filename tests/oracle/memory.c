@@ -173,8 +173,8 @@ __attribute__((noreturn)) static void misordered(int later, int earlier, const c
 static void check_not_reused(int index, const uint8_t *seen, size_t offset)
 {
 	if (*seen == REUSED)
-		FAULT("reused-buffer", "byte %zu of #%d is what the sender wrote into a buffer that it had back",
-		      offset, index);
+		FAULT_OF(op_at(index)->from, "reused-buffer",
+			 "byte %zu of #%d is what it wrote into a buffer that it had back", offset, index);
 }
 
 void check_fetched(int index)

@@ -51,7 +51,8 @@ static inline const struct op *op_at(int index) { return &me.program->ops[index]
 static inline uint64_t data_of(int index) { return 0xda7a000000000000 | (uint64_t)index << 32 | index; }
 
 /* Not exit: the provider's own exit path would only delay the report. */
-#define FAULT(...) (blame(me.index, __VA_ARGS__), atomic_store(&me.seat->gave_up, true), _exit(1))
+#define FAULT_OF(side, ...) (blame(side, __VA_ARGS__), atomic_store(&me.seat->gave_up, true), _exit(1))
+#define FAULT(...) FAULT_OF(me.index, __VA_ARGS__)
 #define OK(call)                                                                           \
 	do {                                                                               \
 		long result_ = (call);                                                     \
