@@ -5,13 +5,14 @@ import os
 import platform
 import re
 import sys
+from collections.abc import Iterator
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 import report
-from programs import HOST_VERSION, Client, Mpi, RunFailed, Setup, prepare_machine
-from workloads import Workload, all_workloads
+from programs import HOST_VERSION, Client, Fabtest, Mpi, RunFailed, Setup, prepare_machine
+from workloads import Row, Workload, all_workloads
 
 SWEEPS = ["rdm/pingpong", "rdm/stream"]
 
@@ -28,6 +29,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--env", action="append", default=[], metavar="NAME=VALUE", help="set for our provider")
     add("--option", action="append", default=[], metavar="NAME=VALUE", help="given to the client")
     add("--noise", action="store_true", help="measure each baseline against itself")
+    add("--release", action="store_true", help="take the last release as the baseline, with no targets")
     add("--profile", type=Path, metavar="FILE", help="run one workload once under perf record")
     add("--plot", type=Path, metavar="FILE", help="draw ratio against size, as .svg or .png")
     add("--verbose", action="store_true", help="print each command")
@@ -40,8 +42,8 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--rounds and --seconds must be positive")
     if any("=" not in setting for setting in arguments.env + arguments.option):
         parser.error("--env and --option take NAME=VALUE")
-    if arguments.plot and arguments.quick:
-        parser.error("--plot needs the bare socket, which --quick leaves out")
+    if arguments.plot and (arguments.quick or arguments.release):
+        parser.error("--plot needs the bare socket, which --quick and --release leave out")
     if arguments.plot and arguments.patterns:
         arguments.patterns += SWEEPS
     return arguments
@@ -59,6 +61,14 @@ def select(patterns: list[str]) -> list[Workload]:
         if not any(matches(workload, pattern) for workload in workloads):
             sys.exit(f"no workload matches {pattern}; --list names them")
     return [w for w in workloads if any(matches(w, pattern) for pattern in patterns or [""])]
+
+
+def against_release(workloads: list[Workload]) -> Iterator[Workload]:
+    for workload in workloads:
+        if isinstance(subject := workload.subject, Client | Fabtest | Mpi):
+            release = replace(subject, provider=replace(subject.provider, build="RELEASE"))
+            rows = tuple(Row(row.figure, ratio=None) for row in workload.rows)
+            yield Workload(workload.name, rows, subject, release, "release")
 
 
 def measure(workload: Workload, setup: Setup, rounds: int, references: bool) -> report.Runs:
@@ -92,6 +102,8 @@ def main() -> int:
     workloads = select(arguments.patterns)
     if arguments.noise:
         workloads = [replace(workload, subject=workload.baseline) for workload in workloads]
+    elif arguments.release:
+        workloads = list(against_release(workloads))
     cpus = arguments.cpus or sorted(os.sched_getaffinity(0))
     if len(cpus) < 2:
         sys.exit("the benchmark needs two cores")

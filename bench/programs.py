@@ -44,11 +44,13 @@ class Provider:
     ours: bool
     name: str = "tcp"
     variables: dict[str, str] = field(default_factory=dict)
+    # Which build of ours: today's, or RELEASE.
+    build: str = "PROVIDER"
 
     def environment(self, setup: Setup) -> dict[str, str]:
         found = {"FI_PROVIDER": self.name, "LD_LIBRARY_PATH": str(path("HOST", "lib"))}
         if self.ours:
-            found |= {"FI_PROVIDER_PATH": f"@{path('PROVIDER')}"} | setup.our_environment
+            found |= {"FI_PROVIDER_PATH": f"@{path(self.build)}"} | setup.our_environment
         return found | self.variables
 
     def verify(self, setup: Setup, output: str) -> None:
