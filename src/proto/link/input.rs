@@ -123,8 +123,7 @@ impl Link {
         let mut staging = take(&mut shared.staging);
         if staging.is_empty() {
             let size = shared.settings.prefetch_rbuf_size.max(MAX_HEADER_SIZE);
-            let has_room = staging.try_reserve_exact(size).is_ok();
-            staging.resize(if has_room { size } else { BULK_READ_AHEAD }, 0);
+            staging = heap::zeroed(size).unwrap_or_else(|_| vec![0; BULK_READ_AHEAD]);
         }
         self.throttle.take_if(|throttle| match throttle {
             Throttle::Queue(cq) => !shared.is_crowded(cq),
