@@ -167,7 +167,7 @@ void scale_match(struct link *link, bool unexpected)
 		return;
 	}
 
-	double memory = resident("Anonymous:"), start = now();
+	double memory = resident("Anonymous:"), peak = 0, start = now();
 	if (!unexpected)
 		post_in_order(link, values);
 	POST(link, fi_trecv(link->ep, &marker, sizeof(marker), NULL, link->peer, MARKER_TAG, 0,
@@ -175,11 +175,15 @@ void scale_match(struct link *link, bool unexpected)
 	link_barrier(link);
 	if (unexpected) {
 		link_await(link, 0, 1);
+		/* The memory of a backlog goes back once it has drained. Looking is not timed. */
+		start -= now();
+		peak = resident("Anonymous:");
+		start += now();
 		post_in_order(link, values);
 	}
 	link_await(link, 0, count + !unexpected);
 	printf("rate %g\n", count / (now() - start) / 1e6);
-	printf("entry_memory %g\n", (resident("Anonymous:") - memory) / count);
+	printf("entry_memory %g\n", ((peak ?: resident("Anonymous:")) - memory) / count);
 	for (long i = 0; i < count; i++)
 		if (values[i] != (uint64_t)i)
 			fail("receive %ld matched the wrong message", i);
