@@ -55,7 +55,7 @@ impl Burst {
     }
 
     /// Adds a frame, and tells whether it had better wait for more.
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, len: usize, more: bool, turn: u64, now: Time) -> bool {
         let is_over = self.turn != turn || (!self.hinted && now > self.last + BURST_GAP);
         if is_over && self.frames > 0 {

@@ -26,6 +26,8 @@ pub(super) struct Rdm {
     pub conns: BTreeSet<LinkId>,
     /// Connections by index in the address vector, each with the generation in which that was so.
     routes: HashMap<u64, (u64, LinkId)>,
+    /// The last of those that was used: its index, its generation and its connection.
+    last_route: Option<(u64, u64, LinkId)>,
     /// How often each peer in the address vector has been lost, and how the last time.
     pub losses: HashMap<Addr, (u64, Errno)>,
 }
@@ -75,6 +77,7 @@ impl Core {
             peers: HashMap::default(),
             conns: BTreeSet::new(),
             routes: HashMap::default(),
+            last_route: None,
             losses: HashMap::default(),
         };
         Ok(self.add_endpoint(port, options, Role::Rdm(rdm)))
@@ -85,15 +88,18 @@ impl Core {
     }
 
     /// The connection for a transmit to `dest`. A new one has not started to dial.
-    #[inline]
+    #[inline(always)]
     pub(super) fn route(&mut self, endpoint: usize, dest: u64) -> Result<LinkId> {
         let rdm = match &mut self.endpoints[endpoint].role {
             Role::Rdm(rdm) => rdm,
             Role::Msg { conn, .. } => return conn.ok_or(Errno::NOTCONN),
         };
         let generation = rdm.av.generation();
-        match rdm.routes.get(&dest) {
-            Some(&(then, id))
+        if rdm.last_route.is_none_or(|(index, ..)| index != dest) {
+            rdm.last_route = rdm.routes.get(&dest).map(|&(then, id)| (dest, then, id));
+        }
+        match rdm.last_route {
+            Some((_, then, id))
                 if then == generation && self.conns.get(id).is_some_and(|conn| conn.attached) =>
             {
                 Ok(id)
@@ -102,6 +108,7 @@ impl Core {
         }
     }
 
+    #[cold]
     fn find_route(&mut self, endpoint: usize, dest: u64, generation: u64) -> Result<LinkId> {
         let firewalled = self.shared.settings.firewall_addr;
         let rdm = self.rdm(endpoint).ok_or(Errno::INVAL)?;
@@ -130,9 +137,10 @@ impl Core {
                 id
             }
         };
-        let routes = &mut self.rdm(endpoint).ok_or(Errno::INVAL)?.routes;
-        if routes.try_reserve(1).is_ok() {
-            routes.insert(dest, (generation, id));
+        let rdm = self.rdm(endpoint).ok_or(Errno::INVAL)?;
+        rdm.last_route = Some((dest, generation, id));
+        if rdm.routes.try_reserve(1).is_ok() {
+            rdm.routes.insert(dest, (generation, id));
         }
         Ok(id)
     }

@@ -31,8 +31,6 @@ pub struct Budget {
     extra: usize,
     messages: usize,
     peers: usize,
-    /// The largest backlog since the last one drained.
-    peak: usize,
     /// The backlog below which there is more memory to give back.
     shrink_below: usize,
 }
@@ -47,7 +45,6 @@ impl Budget {
             extra: 0,
             messages: 0,
             peers: 0,
-            peak: 0,
             shrink_below: 0,
         }
     }
@@ -105,7 +102,10 @@ impl Budget {
     }
 
     pub fn remove_message(&mut self) {
-        self.peak = self.peak.max(self.backlog());
+        let backlog = self.backlog();
+        if backlog > (self.limit / 8).clamp(2 << 20, 32 << 20) {
+            self.shrink_below = self.shrink_below.max(backlog / 16);
+        }
         self.messages -= 1;
     }
 
@@ -127,12 +127,9 @@ impl Budget {
     /// all of a table, so this is so a few times while they go.
     #[inline]
     pub fn has_drained(&mut self) -> bool {
-        if self.peak > (self.limit / 8).clamp(2 << 20, 32 << 20) {
-            self.shrink_below = self.shrink_below.max(self.peak / 16);
-        }
-        let drained = self.backlog() < self.shrink_below;
+        let drained = self.shrink_below > 0 && self.backlog() < self.shrink_below;
         if drained {
-            (self.peak, self.shrink_below) = (0, self.backlog().div_ceil(16));
+            self.shrink_below = self.backlog().div_ceil(16);
         }
         drained
     }

@@ -51,7 +51,7 @@ impl List {
 pub struct Threads(Vec<(u32, u32)>);
 
 impl Threads {
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, list: &mut List, key: usize) {
         if key >= self.0.len() {
             self.0.resize(key + 1, (NIL, NIL));

@@ -28,7 +28,6 @@ impl Shared {
         if flags & FI_CLAIM != 0 {
             return self.claim(inbox, lender, receive.take(), links, senders);
         }
-        let index_limit = self.budget.index_limit();
         let context = &mut self.inboxes[inbox];
         if context.limit.is_some_and(|limit| context.posted() >= limit) {
             return Err(Errno::AGAIN);
@@ -38,7 +37,7 @@ impl Shared {
         let is_multi = flags & FI_MULTI_RECV != 0;
         let mut found = None;
         if !side.unexpected.is_empty() {
-            found = side.unexpected.find(pattern, index_limit);
+            found = side.unexpected.find(pattern, self.budget.index_limit());
         }
         // A receive that frees memory must work without any.
         if found.is_none() || is_multi {
@@ -73,7 +72,7 @@ impl Shared {
                 return Ok(());
             }
             let unexpected = &mut self.inboxes[inbox].side(tagged).unexpected;
-            found = unexpected.find(pattern, index_limit);
+            found = unexpected.find(pattern, self.budget.index_limit());
         }
         if ended {
             self.retire(inbox, &buffer, Err(Errno::CANCELED));

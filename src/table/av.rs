@@ -105,14 +105,13 @@ impl AvTable {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, index: u64) -> Option<AvEntry> {
         let mut slots = lock(&self.slots);
-        let slot = match &self.named {
-            Some(named) => named.get(&mut slots, index),
-            None => slots.get(index),
-        };
-        Some(slot?.entry)
+        match &self.named {
+            Some(named) => Some(named.get(&mut slots, index)?.entry),
+            None => Some(slots.get(index)?.entry),
+        }
     }
 
     /// The index of `addr`.

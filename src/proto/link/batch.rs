@@ -4,6 +4,7 @@
 //! output first turns them into ordinary requests, so no other code has to know of them.
 
 use super::Link;
+use crate::error::Result;
 use crate::mem::Gather;
 use crate::net::Stream;
 use crate::proto::budget::SMALL;
@@ -19,6 +20,20 @@ const IDLE_BATCHES: usize = 256;
 pub(in crate::proto) struct Batch {
     bytes: Vec<u8>,
     sends: Vec<Send>,
+}
+
+impl Batch {
+    /// Makes room for one more send. `try_reserve` is a call even when there is room.
+    #[inline(always)]
+    fn reserve(&mut self) -> Result<()> {
+        if self.bytes.spare_capacity_mut().len() < MAX_HEADER_SIZE + SMALL {
+            self.bytes.try_reserve(MAX_HEADER_SIZE + SMALL)?;
+        }
+        if self.sends.spare_capacity_mut().is_empty() {
+            self.sends.try_reserve(1)?;
+        }
+        Ok(())
+    }
 }
 
 struct Send {
@@ -70,10 +85,7 @@ impl Link {
             .batch
             .get_or_insert_with(|| shared.batches.pop().unwrap_or_default());
         // Room for its request is set aside too, since `unbatch` cannot fail.
-        if batch.bytes.try_reserve(MAX_HEADER_SIZE + SMALL).is_err()
-            || batch.sends.try_reserve(1).is_err()
-            || shared.requests.reserve(shared.batched + 1).is_err()
-        {
+        if batch.reserve().is_err() || shared.requests.reserve(shared.batched + 1).is_err() {
             self.unbatch(shared);
             return false;
         }

@@ -97,6 +97,7 @@ impl Named {
         })
     }
 
+    #[inline(never)]
     pub fn get(&self, copy: &mut Slots, index: u64) -> Option<Slot> {
         match self.follow(copy) {
             Ok(true) => copy.get(index),
