@@ -34,7 +34,7 @@ pub enum CmEvent<'a> {
 }
 
 pub(super) enum Role {
-    Rdm(Rdm),
+    Rdm(Box<Rdm>),
     Msg {
         conn: Option<LinkId>,
         notify: Box<dyn FnMut(CmEvent<'_>) + Send>,

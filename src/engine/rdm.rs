@@ -80,7 +80,7 @@ impl Core {
             last_route: None,
             losses: HashMap::default(),
         };
-        Ok(self.add_endpoint(port, options, Role::Rdm(rdm)))
+        Ok(self.add_endpoint(port, options, Role::Rdm(Box::new(rdm))))
     }
 
     fn rdm(&mut self, endpoint: usize) -> Option<&mut Rdm> {
