@@ -81,6 +81,8 @@ pub trait Stream: Socket {
     fn set_probing(&mut self, probing: bool);
     /// For a stream that is about to close with bytes unsent, which any input would make it drop.
     fn ignore_input(&mut self);
+    /// Drops what has arrived. Closing with it unread would reset the connection.
+    fn discard_input(&mut self);
     /// Ends this direction after what has been sent.
     fn finish(&mut self);
     fn transit(&self) -> Transit;

@@ -79,8 +79,10 @@ impl Conn {
 
     /// Whether closing it now could lose something that the application or the peer counts on.
     pub fn is_delivering(&self) -> bool {
+        let has_unread = || self.stream.as_ref().is_some_and(|s| s.unread() > 0);
         self.link.owes()
-            || (self.is_open() && (self.link.has_output() || self.transit() != Transit::Delivered))
+            || (self.is_open()
+                && (self.link.has_output() || self.transit() != Transit::Delivered || has_unread()))
     }
 
     fn needs_recheck(&self) -> bool {

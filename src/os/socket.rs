@@ -303,6 +303,10 @@ impl Stream for Tcp {
         // A filter that keeps one byte cuts each segment down to its header, so acks still count.
         let headers_only = SockFilter::new((libc::BPF_RET | libc::BPF_K) as u16, 0, 0, 1);
         let _ = self.socket.attach_filter(&[headers_only]);
+        self.discard_input();
+    }
+
+    fn discard_input(&mut self) {
         let (mut buffer, mut left) = ([MaybeUninit::uninit(); 4096], self.unread());
         while left > 0
             && let Ok(count @ 1..) = self.socket.recv(&mut buffer)

@@ -56,6 +56,11 @@ long count_connected_sockets(void)
 	return tcp_statistic("Tcp: %*d %*d %*d %*d %*d %*d %*d %*d %ld");
 }
 
+long count_resets(void)
+{
+	return tcp_statistic("Tcp: %*d %*d %*d %*d %*d %*d %*d %*d %*d %*d %*d %*d %*d %ld");
+}
+
 void check_at_most_at(const char *at, const char *text, long long seen, long long limit)
 {
 	if (seen > limit)

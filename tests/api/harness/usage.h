@@ -13,6 +13,8 @@ long sleeps(void);
  * namespace. A loopback connection has two sockets. */
 long count_dials(void);
 long count_connected_sockets(void);
+/* The resets that it has sent. */
+long count_resets(void);
 
 void check_at_most_at(const char *at, const char *text, long long seen, long long limit);
 #define CHECK_AT_MOST(seen, limit) check_at_most_at(HERE, #seen, seen, limit)

@@ -194,6 +194,51 @@ TEST_BOTH(a_receiver_that_sends_after_the_linger_time)
 	outlast((struct plan){ type, BY_EXIT, 16 * KIB, 100, 0 }, may_filter());
 }
 
+static void send_without_reading(struct peer *parent)
+{
+	static struct node node;
+
+	node_open(&node, OPTS(.type = FI_EP_MSG));
+	peer_join(parent, &node);
+	node.paused = true;
+	peer_barrier(parent);
+	peer_await(parent);
+	OK(fi_inject(node.ep, "last", 5, node.peer));
+	leave(&node, parent->arg);
+}
+
+/* The kernel resets a socket that is closed with unread bytes. A C receiver then drops the
+ * messages that it has not yet received. */
+static void leave_input_unread(enum departure departure)
+{
+	struct peer peer = peer_start(send_without_reading, .arg = departure);
+	struct node node;
+	char last[5];
+
+	node_open(&node, OPTS(.type = FI_EP_MSG));
+	peer_join(&peer, &node);
+	peer_barrier(&peer);
+	OK(fi_inject(node.ep, "unread", 7, node.peer));
+	node.paused = true;
+	peer_signal(&peer);
+	peer_finish(&peer);
+	CHECK_EQ(count_resets(), 0);
+	node.paused = false;
+	post(&node, RECV, last, sizeof last);
+	expect(node.rxcq, last);
+	node_close(&node);
+}
+
+TEST(a_close_with_unread_input_draws_no_reset)
+{
+	leave_input_unread(BY_CLOSE);
+}
+
+TEST(an_exit_with_unread_input_draws_no_reset)
+{
+	leave_input_unread(BY_EXIT);
+}
+
 /* The features are FRAMES, and ASK for a peer that is newer than the first release. */
 static int join_extended(struct node *node, bool asks, uint32_t *slots)
 {

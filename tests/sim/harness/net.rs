@@ -536,6 +536,10 @@ impl Stream for Handle {
     /// Some kernels refuse, so nothing may depend on it.
     fn ignore_input(&mut self) {}
 
+    fn discard_input(&mut self) {
+        self.0.state().end(self.1).incoming.clear();
+    }
+
     fn unsent(&self) -> usize {
         self.0.state().end(self.1).outgoing.len()
     }
