@@ -125,7 +125,7 @@ static void note_program(const struct program *program)
 	NOTE("MSG", program->type == FI_EP_MSG);
 	NOTE("both directions", sends[0] && sends[1]);
 	NOTE("automatic progress", program->auto_progress);
-	NOTE("small budget", program->settings == BUDGET_64K || program->settings == BUDGET_1M);
+	NOTE("small budget", has_small_budget(program));
 	NOTE("small saved size", program->settings == SAVED_16K);
 	NOTE("short linger", program->settings == SHORT_LINGER);
 }

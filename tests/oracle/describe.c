@@ -7,7 +7,9 @@ const char *setting_of(enum settings settings)
 {
 	static const char *const texts[SETTINGS] = {
 		[BUDGET_64K] = "FI_TCP_UNEXPECTED_BYTES=65536",
+		[BUDGET_256K] = "FI_TCP_UNEXPECTED_BYTES=262144",
 		[BUDGET_1M] = "FI_TCP_UNEXPECTED_BYTES=1048576",
+		[BUDGET_4M] = "FI_TCP_UNEXPECTED_BYTES=4194304",
 		[SAVED_16K] = "FI_TCP_MAX_SAVED_SIZE=16384",
 		[SHORT_LINGER] = "FI_TCP_LINGER=30",
 	};

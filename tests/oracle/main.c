@@ -10,6 +10,8 @@
 
 /* How often another provider must get a program right against itself for a fault to be ours. */
 #define CONFIRMATIONS 20
+/* The runs in which to look for one kind of fault. Overtaken bytes may be in sight for only microseconds. */
+#define SEARCHES 200
 /* From this many programs on, every feature must occur, and the C provider must get most right. */
 #define FULL_COVERAGE 400
 #define LEAST_RIGHT_PERCENT 85
@@ -85,30 +87,53 @@ static bool has_found_all(void)
 	return expected_count;
 }
 
-/* Tells a reader that ours may only have provoked a fault of the release. It stays a finding. */
-static void compare_with_c(enum provider a, enum provider b, const struct fault *fault)
+/* Whether a pairing without ours has the same kind of fault in the current program. */
+static bool shows(enum provider a, enum provider b, enum settings settings, const struct fault *fault)
 {
+	enum settings own = board->program.settings;
 	struct report report;
+	bool same = false;
 
-	a = a == OURS ? C : a;
-	b = b == OURS ? C : b;
-	if (!run(a, b, &report) && !strcmp(report.fault.kind, fault->kind))
-		tell("likewise", a, b, &report);
+	board->program.settings = settings;
+	for (unsigned i = 0; i < SEARCHES && !same; i++)
+		same = !run(a, b, &report) && !strcmp(report.fault.kind, fault->kind);
+	board->program.settings = own;
+	if (same)
+		printf("likewise seed %" PRIu64 ", A %s, B %s, %s: %s\n", board->program.seed, names[a], names[b],
+		       setting_of(settings) ?: "default settings", fault->kind);
+	fflush(stdout);
+	return same;
+}
+
+/* The release's faults begin where its credit ends, and ours divides a budget in another way. A program for
+ * a small budget counts on no room at all, so it is as legal under any other. */
+static bool shows_without_ours(enum provider a, enum provider b, const struct fault *fault)
+{
+	enum settings own = board->program.settings;
+
+	if (!board->program.extended && shows(a == OURS ? C : a, b == OURS ? C : b, own, fault))
+		return true;
+	for (enum settings other = BUDGET_4M; other >= BUDGET_64K && has_small_budget(&board->program); other--) {
+		if (other != own && shows(RELEASE, RELEASE, other, fault))
+			return true;
+	}
+	return false;
 }
 
 /* Two of the faults that the self-test finds in the release happen within one process: it reads a buffer that
  * the program has reused or unmapped. The peer only decides, by its credit and its speed, whether they show. */
-static bool is_inherited(enum provider blamed, const struct fault *fault)
+static bool is_inherited(enum provider a, enum provider b, const struct fault *fault)
 {
 	bool unmaps = board->program.scripts[fault->side].exit_path == EXIT_UNMAPPED;
 
-	return blamed == RELEASE &&
+	return (fault->side ? b : a) == RELEASE &&
 	       (!strcmp(fault->kind, "reused-buffer") || (unmaps && !strcmp(fault->kind, "crash-at-exit")));
 }
 
 /* Ours runs once on each pairing: a single failure counts. */
 static bool holds(enum provider a, enum provider b)
 {
+	bool with_release = a == RELEASE || b == RELEASE, may_excuse;
 	struct report report;
 	unsigned index;
 
@@ -117,14 +142,15 @@ static bool holds(enum provider a, enum provider b)
 	if (expected_count && has_found(report.fault.kind))
 		return false;
 	/* Nothing that another provider does excuses a crash. */
-	if (!(report.crashed && (report.fault.side ? b : a) == OURS) &&
-	    (((a == RELEASE || b == RELEASE) && !is_reliable(RELEASE)) || (!board->program.extended && !is_reliable(C)))) {
+	may_excuse = !(report.crashed && (report.fault.side ? b : a) == OURS);
+	if (may_excuse && ((with_release && !is_reliable(RELEASE)) || (!board->program.extended && !is_reliable(C)))) {
 		totals->excused++;
 		if (verbose)
 			tell("excused", a, b, &report);
 		return true;
 	}
-	if (is_inherited(report.fault.side ? b : a, &report.fault)) {
+	if (may_excuse && with_release &&
+	    (is_inherited(a, b, &report.fault) || shows_without_ours(a, b, &report.fault))) {
 		totals->inherited++;
 		tell("inherited", a, b, &report);
 		return true;
@@ -134,8 +160,6 @@ static bool holds(enum provider a, enum provider b)
 		strcpy(totals->findings[index].kind, report.fault.kind);
 	}
 	tell(expected_count ? "found" : "FAIL", a, b, &report);
-	if ((a == RELEASE || b == RELEASE) && !board->program.extended)
-		compare_with_c(a, b, &report.fault);
 	return false;
 }
 
@@ -228,7 +252,7 @@ static int conclude(double seconds)
 	       totals->runs, seconds, programs / seconds);
 	printf("%u right on C, %u wrong on C and so not judged, %u beyond C\n", totals->right_on_c, totals->wrong_on_c,
 	       totals->extended);
-	printf("%u failed runs that the other provider shows against itself, %u more that the release's process causes\n",
+	printf("%u failed runs that the other provider shows against itself, %u more inherited from the release\n",
 	       totals->excused, totals->inherited);
 	list_findings();
 	for (size_t i = 0; i < expected_count; i++) {

@@ -99,7 +99,7 @@ struct step {
 
 enum exit_path { CLOSE, SHUTDOWN, EXIT, EXIT_UNMAPPED };
 enum waiting { POLLING, SREAD, WAIT_FD };
-enum settings { DEFAULTS, BUDGET_64K, BUDGET_1M, SAVED_16K, SHORT_LINGER, SETTINGS };
+enum settings { DEFAULTS, BUDGET_64K, BUDGET_256K, BUDGET_1M, BUDGET_4M, SAVED_16K, SHORT_LINGER, SETTINGS };
 enum counter { SENDS, WRITES, READS, RECEIVES, REMOTE_WRITES, REMOTE_READS, COUNTERS };
 
 struct script {
@@ -126,6 +126,11 @@ struct program {
 	struct op ops[MAX_OPS];
 	struct script scripts[2];
 };
+
+static inline bool has_small_budget(const struct program *program)
+{
+	return program->settings >= BUDGET_64K && program->settings <= BUDGET_4M;
+}
 
 /* ---- generate.c ---- */
 void generate(struct program *program, uint64_t seed);
