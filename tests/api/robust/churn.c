@@ -293,6 +293,8 @@ static void mesh_open(int count, int hosts, int pause_ms)
 
 static void restart(int index, int down_ms)
 {
+	/* It must not acknowledge a greeting that is meant for its next life. */
+	peer_stop(&workers[index]);
 	ledger->worker[index].life++;
 	peer_kill(&workers[index]);
 	sleep_ms(down_ms);
