@@ -79,7 +79,7 @@ pub trait Stream: Socket {
     fn tune(&self, tuning: Tuning);
     /// While it is on, the peer's host is asked each second whether it still knows the connection.
     fn set_probing(&mut self, probing: bool);
-    /// For a stream that is about to close with bytes unsent, which any input would make it drop.
+    /// For a stream that is about to close, and that later input must not reset.
     fn ignore_input(&mut self);
     /// Drops what has arrived. Closing with it unread would reset the connection.
     fn discard_input(&mut self);

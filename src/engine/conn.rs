@@ -80,9 +80,10 @@ impl Conn {
     /// Whether closing it now could lose something that the application or the peer counts on.
     pub fn is_delivering(&self) -> bool {
         let has_unread = || self.stream.as_ref().is_some_and(|s| s.unread() > 0);
+        let may_reset = || self.link.fears_reset() || has_unread();
         self.link.owes()
             || (self.is_open()
-                && (self.link.has_output() || self.transit() != Transit::Delivered || has_unread()))
+                && (self.link.has_output() || self.transit() != Transit::Delivered || may_reset()))
     }
 
     fn needs_recheck(&self) -> bool {

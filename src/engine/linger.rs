@@ -68,7 +68,10 @@ impl Core {
         // An endpoint that is open reads on until the peer closes too.
         if conn.finished && orphan && stream.transit() == Transit::Delivered {
             // On a reset, a C peer drops the messages that it has not yet received.
-            stream.discard_input();
+            match conn.link.fears_reset() {
+                true => stream.ignore_input(),
+                false => stream.discard_input(),
+            }
             self.close_conn(id, Fault::Closed);
         }
     }

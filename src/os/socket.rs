@@ -19,6 +19,7 @@ use crate::net::{Listener, Socket, Stream, Transit, Tuning};
 /// From Linux 6.15.
 const TCP_RTO_MAX_MS: c_int = 44;
 const DEFAULT_RTO_MAX_MS: c_int = 120_000;
+const FIN_WAIT_SECONDS: c_int = 120;
 const KEEPALIVE_PROBES: u32 = 4;
 
 /// A socket in any state. It never blocks and is closed on `exec`.
@@ -300,6 +301,8 @@ impl Stream for Tcp {
     fn ignore_input(&mut self) {
         // The kernel gives a closed socket up once its probes are this far apart.
         let _ = self.set_option(libc::IPPROTO_TCP, TCP_RTO_MAX_MS, DEFAULT_RTO_MAX_MS);
+        // Beyond a minute, the kernel keeps the whole socket once all is sent, and so its filter.
+        let _ = self.set_option(libc::IPPROTO_TCP, libc::TCP_LINGER2, FIN_WAIT_SECONDS);
         // A filter that keeps one byte cuts each segment down to its header, so acks still count.
         let headers_only = SockFilter::new((libc::BPF_RET | libc::BPF_K) as u16, 0, 0, 1);
         let _ = self.socket.attach_filter(&[headers_only]);

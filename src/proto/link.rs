@@ -74,6 +74,8 @@ pub struct Link {
     key: Option<Key>,
     /// Nothing more can be sent, so no answer is expected either.
     mute: bool,
+    /// The endpoint has let go of a request that the peer may yet answer.
+    is_answer_due: bool,
     warned: bool,
 
     // Requests move through these lists from top to bottom. A rendezvous passes `admitted` twice.
@@ -141,6 +143,7 @@ impl Link {
             rendezvous: false,
             key: None,
             mute: false,
+            is_answer_due: false,
             warned: false,
             queues: smallvec![TxQueue::default(); shared.ports[port].tx.len()],
             admitted: List::default(),

@@ -148,6 +148,13 @@ impl Link {
         self.owed > 0 || self.batch.is_some()
     }
 
+    /// Whether a C peer may yet answer. A closed socket would reset it for that, and it would drop
+    /// the messages that it has not yet received.
+    pub fn fears_reset(&self) -> bool {
+        !self.dialect.extended
+            && (self.is_answer_due || !self.awaiting.is_empty() || !self.offered.is_empty())
+    }
+
     /// Ends the loan of a payload that is in the way of an owed one, and tells whether it has. The
     /// C provider would have left no more than this in the kernel.
     pub(super) fn copy_within_limit(&mut self, body: &mut Body, pool: &mut Pool) -> bool {
@@ -184,6 +191,7 @@ impl Link {
     pub fn orphan(&mut self, parting: Parting, shared: &mut Shared) -> u32 {
         let error = Errno::CANCELED;
         self.unbatch(shared);
+        self.is_answer_due = self.fears_reset();
         self.fail_input(error, shared);
         self.finish_all(self.withheld, Ok(()), shared);
         self.finish_all(self.awaiting, Err(error), shared);

@@ -35,7 +35,10 @@ impl Link {
         }
         request.out.body.release(&mut shared.pool);
         let (stage, list) = match request.expects_answer() {
-            _ if self.port.is_none() => return self.finish_request(key, Ok(()), shared),
+            is_due if self.port.is_none() => {
+                self.is_answer_due |= is_due;
+                return self.finish_request(key, Ok(()), shared);
+            }
             true => (Stage::Awaiting, &mut self.awaiting),
             false => {
                 self.last_context = request.tx_context;

@@ -239,6 +239,53 @@ TEST(an_exit_with_unread_input_draws_no_reset)
 	leave_input_unread(BY_EXIT);
 }
 
+static void leave_before_the_ack(struct peer *parent)
+{
+	static struct node node;
+	union address name, c_peer = address_of("127.0.0.1", 7000);
+
+	node_open(&node, OPTS());
+	node.peer = node_insert(&node, &c_peer);
+	name = node_name(&node);
+	peer_put(parent, &name, sizeof name);
+	peer_await(parent);
+	post(&node, SEND, "", 0, .flags = FI_DELIVERY_COMPLETE);
+	post(&node, SEND, "", 0, .context = CTX(1));
+	expect(node.txcq, CTX(1));
+	leave(&node, parent->arg);
+}
+
+static void acknowledge_late(enum departure departure)
+{
+	struct peer peer = peer_start(leave_before_the_ack, .arg = departure);
+	struct hello hello = hello_new(HELLO_REQUEST, 7000);
+	union address name;
+	int fd;
+
+	peer_get(&peer, &name, sizeof name);
+	fd = plain_connect(&name);
+	CHECK(plain_put(fd, &hello, sizeof hello));
+	plain_get(fd, &hello, sizeof hello);
+	peer_signal(&peer);
+	peer_finish(&peer);
+	/* The kernel takes its time to acknowledge the end of the stream. */
+	sleep_ms(100);
+	CHECK(plain_frame(fd, FRAME(OP_MESSAGE, 16, 0, .op_data = OP_DATA_ACK)));
+	sleep_ms(20);
+	CHECK_EQ(count_resets(), !may_filter());
+	close(fd);
+}
+
+TEST(a_c_peers_ack_after_a_close_draws_no_reset)
+{
+	acknowledge_late(BY_CLOSE);
+}
+
+TEST(a_c_peers_ack_after_an_exit_draws_no_reset)
+{
+	acknowledge_late(BY_EXIT);
+}
+
 /* The features are FRAMES, and ASK for a peer that is newer than the first release. */
 static int join_extended(struct node *node, bool asks, uint32_t *slots)
 {
