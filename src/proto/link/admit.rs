@@ -8,7 +8,7 @@ use crate::proto::budget::{MIN_SLOTS, SMALL};
 use crate::proto::list::List;
 use crate::proto::transmit::{Operation, Request, Stage, Transmit};
 use crate::proto::{Shared, Style};
-use crate::wire::frame::{Flags, Frame};
+use crate::wire::frame::{Flags, Frame, MAX_HEADER_SIZE};
 
 /// About the most that socket buffers hold, and so that the C provider sends without a further call.
 pub(super) const SOCKET_BUFFERS: usize = 8 << 20;
@@ -173,7 +173,12 @@ impl Link {
                 self.set_urgent(&mut request.urgent, urgent);
             }
         } else {
-            if self.rendezvous && tag.is_some() && (on_match || (len > threshold && may_wait)) {
+            // The C provider counts the header. So do we, where that keeps a rendezvous ahead.
+            let size = match self.indexes == [0; 4] {
+                true => len,
+                false => len + header.encode(self.dialect, 0, &mut [0; MAX_HEADER_SIZE]),
+            };
+            if self.rendezvous && tag.is_some() && (on_match || (size > threshold && may_wait)) {
                 let is_free = |&index: &usize| self.indexes[index / 64] & 1 << (index % 64) == 0;
                 let index = (1..=254).find(is_free)?;
                 self.indexes[index / 64] |= 1 << (index % 64);

@@ -275,6 +275,52 @@ TEST(rendezvous)
 	each_way(RENDEZVOUS, PROVIDER_C);
 }
 
+static const size_t around_the_threshold[] = { 65536, 16383 };
+
+static void receive_in_order(struct peer *parent)
+{
+	static char buf[65536];
+	struct node node;
+
+	node_open(&node, OPTS());
+	peer_join(parent, &node);
+	post(&node, TRECV, NULL, 0, .context = CTX(9));
+	expect(node.rxcq, CTX(9));
+	for (int i = 0; i < 2; i++)
+		post(&node, TRECV, buf, sizeof buf, .context = CTX(1 + i));
+	peer_signal(parent);
+	for (int i = 0; i < 2; i++)
+		expect(node.rxcq, CTX(1 + i));
+	CHECK(filled(buf, around_the_threshold[1], 1));
+	peer_barrier(parent);
+	node_close(&node);
+}
+
+/* The C provider counts the header towards the threshold, so there both go by rendezvous. */
+TEST(a_send_at_the_threshold_does_not_pass_a_rendezvous)
+{
+	static char bufs[2][65536];
+	struct peer peer;
+	struct node node;
+
+	setenv("FI_TCP_MAX_SAVED_SIZE", "16384", 1);
+	peer = peer_start(receive_in_order, .provider = PROVIDER_C);
+	node_open(&node, OPTS());
+	peer_join(&peer, &node);
+	post(&node, TSEND, NULL, 0, .context = CTX(9));
+	expect(node.txcq, CTX(9));
+	peer_await(&peer);
+	for (int i = 0; i < 2; i++) {
+		fill(bufs[i], around_the_threshold[i], i);
+		post(&node, TSEND, bufs[i], around_the_threshold[i], .context = CTX(1 + i));
+	}
+	for (int i = 0; i < 2; i++)
+		expect(node.txcq, CTX(1 + i));
+	peer_barrier(&peer);
+	peer_finish(&peer);
+	node_close(&node);
+}
+
 TEST_BOTH(truncation)
 {
 	each_way(TRUNCATION_RDM + (type == FI_EP_MSG), PROVIDER_C);
