@@ -23,7 +23,7 @@ struct seat {
 	/* Turns of waiting that the process has made since the pulse became `idle_since`. */
 	_Atomic unsigned idle, idle_since;
 	_Atomic int delivered; /* one past its latest transfer that it knows the target has processed */
-	_Atomic bool named;
+	_Atomic bool named, warm;
 	char name[64];
 };
 

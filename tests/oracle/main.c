@@ -87,47 +87,84 @@ static bool has_found_all(void)
 	return expected_count;
 }
 
-/* Whether a pairing without ours has the same kind of fault in the current program. */
-static bool shows(enum provider a, enum provider b, enum settings settings, const struct fault *fault)
+static bool is_loss(const char *kind)
 {
-	enum settings own = board->program.settings;
+	return !strncmp(kind, "lost-", 5);
+}
+
+/* A send that is overtaken and then lost shows as whichever the receiver notices first. */
+static bool is_alike(const char *kind, const char *other)
+{
+	return !strcmp(kind, other) || (is_loss(kind) && !strcmp(other, "order-sas"));
+}
+
+/* Whether a pairing without ours has the same kind of fault in the current program. */
+static bool shows(enum provider a, enum provider b, enum settings settings, bool warm_up, const struct fault *fault)
+{
+	struct program *program = &board->program;
+	enum settings own = program->settings;
 	struct report report;
 	bool same = false;
 
-	board->program.settings = settings;
+	program->settings = settings;
+	program->warm_up = warm_up;
 	for (unsigned i = 0; i < SEARCHES && !same; i++)
-		same = !run(a, b, &report) && !strcmp(report.fault.kind, fault->kind);
-	board->program.settings = own;
+		same = !run(a, b, &report) && is_alike(fault->kind, report.fault.kind);
+	program->settings = own;
+	program->warm_up = false;
 	if (same)
-		printf("likewise seed %" PRIu64 ", A %s, B %s, %s: %s\n", board->program.seed, names[a], names[b],
-		       setting_of(settings) ?: "default settings", fault->kind);
+		printf("likewise seed %" PRIu64 ", A %s, B %s, %s%s: %s\n", program->seed, names[a], names[b],
+		       setting_of(settings) ?: "default settings", warm_up ? ", after a warm-up" : "", report.fault.kind);
 	fflush(stdout);
 	return same;
 }
 
-/* The release's faults begin where its credit ends, and ours divides a budget in another way. A program for
- * a small budget counts on no room at all, so it is as legal under any other. */
+/* The release's faults begin where its credit ends, and ours grants other amounts. A warm-up earns it as much
+ * from itself. A program for a small budget counts on no room at all, so it is as legal under any other. */
 static bool shows_without_ours(enum provider a, enum provider b, const struct fault *fault)
 {
+	enum provider other = a == OURS ? b : a;
 	enum settings own = board->program.settings;
 
-	if (!board->program.extended && shows(a == OURS ? C : a, b == OURS ? C : b, own, fault))
+	if (shows(other, other, own, false, fault))
 		return true;
-	for (enum settings other = BUDGET_4M; other >= BUDGET_64K && has_small_budget(&board->program); other--) {
-		if (other != own && shows(RELEASE, RELEASE, other, fault))
+	if (other != RELEASE)
+		return false;
+	if (shows(RELEASE, RELEASE, own, true, fault))
+		return true;
+	for (enum settings budget = BUDGET_4M; budget >= BUDGET_16K && has_small_budget(&board->program); budget--) {
+		if (budget != own && shows(RELEASE, RELEASE, budget, false, fault))
 			return true;
 	}
 	return false;
 }
 
-/* Two of the faults that the self-test finds in the release happen within one process: it reads a buffer that
- * the program has reused or unmapped. The peer only decides, by its credit and its speed, whether they show. */
+/* The release asks for an ack of these, and its socket is gone when that comes. */
+static bool leaves_before_an_ack(int side)
+{
+	const struct program *program = &board->program;
+	const struct script *script = &program->scripts[side];
+
+	if (script->counters <= WRITES || !(script->op_flags & (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE)))
+		return false;
+	for (int i = program->ops[program->op_count - 1].first; i < program->op_count; i++) {
+		if (program->ops[i].from == side && program->ops[i].form == BY_INJECT && !is_message(&program->ops[i]))
+			return true;
+	}
+	return false;
+}
+
+/* Faults that the other provider's process causes. The peer only decides, by its credit and its speed, whether
+ * they show. Both read a buffer that the program has reused, and the release also one that it has unmapped. */
 static bool is_inherited(enum provider a, enum provider b, const struct fault *fault)
 {
-	bool unmaps = board->program.scripts[fault->side].exit_path == EXIT_UNMAPPED;
+	enum provider blamed = fault->side ? b : a;
 
-	return (fault->side ? b : a) == RELEASE &&
-	       (!strcmp(fault->kind, "reused-buffer") || (unmaps && !strcmp(fault->kind, "crash-at-exit")));
+	if (!strcmp(fault->kind, "reused-buffer"))
+		return blamed != OURS;
+	if (!strcmp(fault->kind, "crash-at-exit"))
+		return blamed == RELEASE && board->program.scripts[fault->side].exit_path == EXIT_UNMAPPED;
+	return is_loss(fault->kind) && (fault->side ? a : b) == RELEASE && leaves_before_an_ack(!fault->side);
 }
 
 /* Ours runs once on each pairing: a single failure counts. */
@@ -149,8 +186,7 @@ static bool holds(enum provider a, enum provider b)
 			tell("excused", a, b, &report);
 		return true;
 	}
-	if (may_excuse && with_release &&
-	    (is_inherited(a, b, &report.fault) || shows_without_ours(a, b, &report.fault))) {
+	if (may_excuse && a != b && (is_inherited(a, b, &report.fault) || shows_without_ours(a, b, &report.fault))) {
 		totals->inherited++;
 		tell("inherited", a, b, &report);
 		return true;
@@ -252,7 +288,7 @@ static int conclude(double seconds)
 	       totals->runs, seconds, programs / seconds);
 	printf("%u right on C, %u wrong on C and so not judged, %u beyond C\n", totals->right_on_c, totals->wrong_on_c,
 	       totals->extended);
-	printf("%u failed runs that the other provider shows against itself, %u more inherited from the release\n",
+	printf("%u failed runs that the other provider shows against itself, %u more inherited from it\n",
 	       totals->excused, totals->inherited);
 	list_findings();
 	for (size_t i = 0; i < expected_count; i++) {

@@ -99,7 +99,7 @@ struct step {
 
 enum exit_path { CLOSE, SHUTDOWN, EXIT, EXIT_UNMAPPED };
 enum waiting { POLLING, SREAD, WAIT_FD };
-enum settings { DEFAULTS, BUDGET_64K, BUDGET_256K, BUDGET_1M, BUDGET_4M, SAVED_16K, SHORT_LINGER, SETTINGS };
+enum settings { DEFAULTS, BUDGET_16K, BUDGET_64K, BUDGET_256K, BUDGET_1M, BUDGET_4M, SAVED_16K, SHORT_LINGER, SETTINGS };
 enum counter { SENDS, WRITES, READS, RECEIVES, REMOTE_WRITES, REMOTE_READS, COUNTERS };
 
 struct script {
@@ -120,6 +120,7 @@ struct program {
 	enum settings settings;
 	bool extended; /* beyond what the C provider offers, so it has no verdict */
 	bool deserted; /* the target of the last transfers leaves without waiting for them */
+	bool warm_up;  /* each side first sends a long message; never generated */
 	bool auto_progress, asks_for_order;
 	enum fi_threading threading;
 	int op_count;
@@ -129,7 +130,7 @@ struct program {
 
 static inline bool has_small_budget(const struct program *program)
 {
-	return program->settings >= BUDGET_64K && program->settings <= BUDGET_4M;
+	return program->settings >= BUDGET_16K && program->settings <= BUDGET_4M;
 }
 
 /* ---- generate.c ---- */

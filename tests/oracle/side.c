@@ -1,6 +1,8 @@
 /* Carries out the steps of one process. */
 #include "side.h"
 
+#include <sched.h>
+
 #define STUCK_TURNS 12
 #define LEAVING_TURNS 20
 
@@ -149,6 +151,26 @@ static void perform(const struct step *step)
 	}
 }
 
+static void warm_up(void)
+{
+	static char out[2 * MIB], in[sizeof out];
+	struct fi_context2 contexts[2];
+	struct fi_msg send = { &(struct iovec){ out, sizeof out }, NULL, 1, me.peer, &contexts[0], 0 };
+	struct fi_msg recv = { &(struct iovec){ in, sizeof in }, NULL, 1, FI_ADDR_UNSPEC, &contexts[1], 0 };
+	struct fi_cq_tagged_entry entry;
+
+	OK(fi_recvmsg(me.ep, &recv, FI_COMPLETION));
+	OK(fi_sendmsg(me.ep, &send, FI_COMPLETION | FI_DELIVERY_COMPLETE));
+	for (int done = 0, i = 0; done < 2; i++, sched_yield())
+		done += fi_cq_read(me.cqs[i % (2 - me.script->one_cq)], &entry, 1) == 1;
+	for (int i = 0; i < me.script->counters; i++)
+		OK(fi_cntr_set(me.counters[i], 0));
+	me.seat->warm = true;
+	beat();
+	while (!me.other->warm)
+		turn(false);
+}
+
 void play(int side)
 {
 	me.index = side;
@@ -158,6 +180,8 @@ void play(int side)
 	me.other = &board->run.seats[!side];
 	map_buffers();
 	open_objects();
+	if (me.program->warm_up)
+		warm_up();
 	for (int i = 0;; i++) {
 		me.seat->step = i;
 		beat();
