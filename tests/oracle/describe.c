@@ -6,7 +6,7 @@
 const char *setting_of(enum settings settings)
 {
 	static const char *const texts[SETTINGS] = {
-		[BUDGET_16K] = "FI_TCP_UNEXPECTED_BYTES=16384",
+		[BUDGET_4K] = "FI_TCP_UNEXPECTED_BYTES=4096",
 		[BUDGET_64K] = "FI_TCP_UNEXPECTED_BYTES=65536",
 		[BUDGET_256K] = "FI_TCP_UNEXPECTED_BYTES=262144",
 		[BUDGET_1M] = "FI_TCP_UNEXPECTED_BYTES=1048576",

@@ -122,7 +122,7 @@ static void judge_error(int index, int error)
 	if (index < 0)
 		return;
 	if (op_at(index)->take != MULTI && (me.ops[index].has_entry || me.ops[index].arrived || me.ops[index].error))
-		FAULT("entry", "#%d ended twice, the second time with: %s", index, fi_strerror(error));
+		FAULT("ended-twice", "#%d ended twice, the second time with: %s", index, fi_strerror(error));
 	me.ops[index].error = error;
 	me.ops[index].peeking = false;
 }

@@ -132,7 +132,7 @@ static bool shows_without_ours(enum provider a, enum provider b, const struct fa
 		return false;
 	if (shows(RELEASE, RELEASE, own, true, fault))
 		return true;
-	for (enum settings budget = BUDGET_4M; budget >= BUDGET_16K && has_small_budget(&board->program); budget--) {
+	for (enum settings budget = BUDGET_4M; budget >= BUDGET_4K && has_small_budget(&board->program); budget--) {
 		if (budget != own && shows(RELEASE, RELEASE, budget, false, fault))
 			return true;
 	}
@@ -162,6 +162,9 @@ static bool is_inherited(enum provider a, enum provider b, const struct fault *f
 
 	if (!strcmp(fault->kind, "reused-buffer"))
 		return blamed != OURS;
+	/* The C provider does that to a receive whose rendezvous is cut off. */
+	if (!strcmp(fault->kind, "ended-twice"))
+		return blamed == C && board->program.settings == SAVED_16K;
 	if (!strcmp(fault->kind, "crash-at-exit"))
 		return blamed == RELEASE && board->program.scripts[fault->side].exit_path == EXIT_UNMAPPED;
 	return is_loss(fault->kind) && (fault->side ? a : b) == RELEASE && leaves_before_an_ack(!fault->side);

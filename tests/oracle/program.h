@@ -99,7 +99,7 @@ struct step {
 
 enum exit_path { CLOSE, SHUTDOWN, EXIT, EXIT_UNMAPPED };
 enum waiting { POLLING, SREAD, WAIT_FD };
-enum settings { DEFAULTS, BUDGET_16K, BUDGET_64K, BUDGET_256K, BUDGET_1M, BUDGET_4M, SAVED_16K, SHORT_LINGER, SETTINGS };
+enum settings { DEFAULTS, BUDGET_4K, BUDGET_64K, BUDGET_256K, BUDGET_1M, BUDGET_4M, SAVED_16K, SHORT_LINGER, SETTINGS };
 enum counter { SENDS, WRITES, READS, RECEIVES, REMOTE_WRITES, REMOTE_READS, COUNTERS };
 
 struct script {
@@ -130,7 +130,7 @@ struct program {
 
 static inline bool has_small_budget(const struct program *program)
 {
-	return program->settings >= BUDGET_16K && program->settings <= BUDGET_4M;
+	return program->settings >= BUDGET_4K && program->settings <= BUDGET_4M;
 }
 
 /* ---- generate.c ---- */

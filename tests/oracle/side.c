@@ -48,7 +48,8 @@ static void receive(int index)
 	board->run.receive_posted[index] = true;
 	if (op_at(index)->take >= PEEK)
 		peek(index);
-	UNTIL((result = post_receive(index)) != -FI_EAGAIN);
+	/* After the end of a connection, the C provider gives -FI_EAGAIN for ever. */
+	UNTIL((result = post_receive(index)) != -FI_EAGAIN || me.shut_down);
 	if (result && !me.other->leaving)
 		FAULT("call", "posting the receive for #%d gave %s", index, fi_strerror(-result));
 	if (result)
