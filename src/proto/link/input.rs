@@ -146,6 +146,10 @@ impl Link {
             let mut carry = take(&mut self.carry);
             carry.advance(self.consume(&carry, shared)?);
             self.carry = carry;
+            // Used up, it points past its end, and a leak checker would take it for lost.
+            if self.carry.capacity() == 0 {
+                self.carry = BytesMut::new();
+            }
         }
         let start = self.received;
         let mut drained = false;
