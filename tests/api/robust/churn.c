@@ -15,6 +15,8 @@
 #define WINDOW 16
 #define RECEIVES 16
 #define LARGEST (256 * KIB)
+/* A dead worker's completed write still arrives, so its next lives write elsewhere. */
+#define PLACES (4 * MAX_WORKERS)
 #define GREETING UINT64_MAX
 
 struct stream {
@@ -102,7 +104,7 @@ static ssize_t start(struct operation *op, enum verb verb, size_t len, uint64_t 
 {
 	ssize_t ret = transfer(self.node.ep, self.others[op->to].address,
 			       TRANSFER(verb, op->buf, len, .context = op, .flags = flags, .key = 1,
-					.offset = self.index * LARGEST));
+					.offset = (self.life * MAX_WORKERS + self.index) % PLACES * LARGEST));
 
 	CHECK(!ret || ret == -FI_EAGAIN);
 	return ret;
@@ -235,7 +237,7 @@ static void work(void)
 
 static void worker(struct peer *parent)
 {
-	char *memory = zeroed((MAX_WORKERS + RECEIVES + COUNT(self.operations)) * LARGEST), *next = memory;
+	char *memory = zeroed((PLACES + RECEIVES + COUNT(self.operations)) * LARGEST), *next = memory;
 
 	map_ledger();
 	self.index = parent->arg;
@@ -251,8 +253,8 @@ static void worker(struct peer *parent)
 		setenv("FI_TCP_UNEXPECTED_BYTES", "8388608", 1);
 	node_open(&self.node, OPTS(.host = address_text(self.index), .port = 7000 + self.index,
 				   .auto_progress = self.index % 3 == 0, .no_enable = true));
-	node_mr(&self.node, next, MAX_WORKERS * LARGEST, 1);
-	next += MAX_WORKERS * LARGEST;
+	node_mr(&self.node, next, PLACES * LARGEST, 1);
+	next += PLACES * LARGEST;
 	for (int i = 0; i < ledger->workers; i++) {
 		union address address = address_of(address_text(i), 7000 + i);
 
