@@ -111,6 +111,9 @@ isolated() {
         exit' isolated "$@"
 }
 
+# Up to GCC 13, the sanitizer's runtime can misjudge the bounds of a thread's dynamic TLS, and crash on them.
+export ASAN_OPTIONS=intercept_tls_get_addr=0:${ASAN_OPTIONS:-}
+
 # instrumented FILE [asan|tsan]: whether a program or library was built with that sanitizer.
 instrumented() { [[ $(nm --dynamic --undefined-only "$1") == *__${2:-asan}_init* ]]; }
 

@@ -24,7 +24,7 @@ def side_settings(test: Test, setup: Setup, side: str, logs: Path) -> dict[str, 
         "LD_PRELOAD": ":".join(map(str, setup.preload)),
         "FABTESTS_WITNESS": "@OUT@/witness",
         # A file per process shows reports whatever becomes of the exit status.
-        "ASAN_OPTIONS": "detect_leaks=1:log_path='@OUT@/sanitizer'",
+        "ASAN_OPTIONS": "detect_leaks=1:intercept_tls_get_addr=0:log_path='@OUT@/sanitizer'",
         "LSAN_OPTIONS": "",
     }
     return settings
