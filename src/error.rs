@@ -23,14 +23,12 @@ impl Errno {
     pub const HOSTUNREACH: Self = Self(libc::EHOSTUNREACH);
     pub const INVAL: Self = Self(libc::EINVAL);
     pub const IO: Self = Self(libc::EIO);
-    pub const ISCONN: Self = Self(libc::EISCONN);
     pub const MSGSIZE: Self = Self(libc::EMSGSIZE);
     pub const NODATA: Self = Self(libc::ENODATA);
     pub const NOENT: Self = Self(libc::ENOENT);
     pub const NOMEM: Self = Self(libc::ENOMEM);
     pub const NOMSG: Self = Self(libc::ENOMSG);
     pub const NOPROTOOPT: Self = Self(libc::ENOPROTOOPT);
-    pub const NOSPC: Self = Self(libc::ENOSPC);
     pub const NOSYS: Self = Self(libc::ENOSYS);
     pub const NOTCONN: Self = Self(libc::ENOTCONN);
     pub const OPNOTSUPP: Self = Self(libc::EOPNOTSUPP);
@@ -44,7 +42,6 @@ impl Errno {
     pub const NOCQ: Self = Self(263);
     pub const TRUNC: Self = Self(265);
     pub const NOKEY: Self = Self(266);
-    pub const NOAV: Self = Self(267);
     pub const OVERRUN: Self = Self(268);
     pub const FIREWALLADDR: Self = Self(271);
 

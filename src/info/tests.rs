@@ -1,6 +1,7 @@
 use proptest::prelude::*;
 
 use super::*;
+use crate::sys::tests::{FI_HMEM, FI_MR_LOCAL};
 use crate::sys::*;
 
 fn hints(r#type: u32, caps: u64) -> Info {

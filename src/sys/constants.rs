@@ -1,4 +1,5 @@
-//! Flags and enumerations. C enumerations are plain integers, since a caller may pass any value.
+//! The flags and enumerations that the provider uses. C enumerations are plain integers, since a
+//! caller may pass any value.
 
 use super::*;
 
@@ -10,7 +11,6 @@ constants! {
         FI_TAGGED = 1 << 3,
         FI_ATOMIC = 1 << 4,
         FI_MULTICAST = 1 << 5,
-        FI_COLLECTIVE = 1 << 6,
         FI_READ = 1 << 8,
         FI_WRITE = 1 << 9,
         FI_RECV = 1 << 10,
@@ -22,10 +22,6 @@ constants! {
         FI_TRIGGER = 1 << 20,
         FI_FENCE = 1 << 21,
         FI_AV_USER_ID = 1 << 41,
-        #[since(2, 0)] FI_TAGGED_DIRECTED_RECV = 1 << 45,
-        #[since(2, 0)] FI_TAGGED_MULTI_RECV = 1 << 46,
-        FI_HMEM = 1 << 47,
-        #[since(2, 0)] FI_EXACT_DIRECTED_RECV = 1 << 48,
         FI_RMA_PMEM = 1 << 49,
         FI_SOURCE_ERR = 1 << 50,
         FI_LOCAL_COMM = 1 << 51,
@@ -51,28 +47,17 @@ constants! {
         FI_AFFINITY = 1 << 29,
         FI_COMMIT_COMPLETE = 1 << 30,
         FI_MATCH_COMPLETE = 1 << 31,
-        #[since(2, 2)] FI_RESCAN = 1 << 35,
         #[since(2, 2)] FI_FIREWALL_ADDR = 1 << 42,
         FI_PEER = 1 << 43,
-        FI_PROV_ATTR_ONLY = 1 << 54,
         FI_NUMERICHOST = 1 << 55,
         FI_CLAIM = 1 << 59,
         FI_DISCARD = 1 << 58,
-        #[since(1, 20)] FI_AUTH_KEY = 1 << 57,
         FI_SELECTIVE_COMPLETION = 1 << 59,
         FI_SYMMETRIC = 1 << 59,
         FI_SYNC_ERR = 1 << 58,
         FI_FETCH_ATOMIC = 1 << 58,
         FI_COMPARE_ATOMIC = 1 << 59,
         #[since(1, 20)] FI_MR_DMABUF = 1 << 40,
-        FI_REG_MR = 1 << 59,
-    }
-
-    // Mode bits.
-    u64 {
-        FI_CONTEXT = 1 << 59,
-        FI_CONTEXT2 = 1 << 52,
-        FI_LOCAL_MR = 1 << 55,
     }
 
     // Ordering.
@@ -87,7 +72,6 @@ constants! {
         FI_ORDER_SAW = 1 << 7,
         FI_ORDER_SAS = 1 << 8,
         FI_ORDER_STRICT = 0x1ff,
-        FI_ORDER_DATA = 1 << 16,
         FI_ORDER_RMA_RAR = 1 << 32,
         FI_ORDER_RMA_RAW = 1 << 33,
         FI_ORDER_RMA_WAR = 1 << 34,
@@ -98,20 +82,16 @@ constants! {
         FI_ORDER_ATOMIC_WAW = 1 << 39,
     }
 
-    // Special addresses, keys and tag formats.
+    // Special addresses and keys.
     u64 {
         FI_ADDR_UNSPEC = u64::MAX,
         FI_ADDR_NOTAVAIL = u64::MAX,
         FI_KEY_NOTAVAIL = u64::MAX,
-        #[since(2, 0)] FI_TAG_MPI = 1,
-        #[since(2, 0)] FI_TAG_CCL = 2,
-        #[since(2, 0)] FI_TAG_MAX_FORMAT = 1 << 16,
     }
 
     // Special sizes.
     usize {
         FI_SHARED_CONTEXT = usize::MAX,
-        #[since(1, 20)] FI_AV_AUTH_KEY = usize::MAX,
         FI_NAME_MAX = 64,
     }
 
@@ -121,7 +101,6 @@ constants! {
         FI_SOCKADDR = 1,
         FI_SOCKADDR_IN = 2,
         FI_SOCKADDR_IN6 = 3,
-        FI_ADDR_STR = 9,
         #[since(2, 3)] FI_SOCKADDR_IP = 17,
     }
 
@@ -129,36 +108,24 @@ constants! {
     u32 {
         FI_EP_UNSPEC = 0,
         FI_EP_MSG = 1,
-        FI_EP_DGRAM = 2,
         FI_EP_RDM = 3,
-        FI_PROTO_UNSPEC = 0,
         FI_PROTO_SOCK_TCP = 6,
         FI_PROTO_XNET = 25,
         FI_TC_UNSPEC = 0,
         FI_TC_DSCP = 0x100,
-        FI_TC_BEST_EFFORT = 0x200,
-        FI_TC_LOW_LATENCY = 0x201,
     }
 
     // Domain attributes.
     u32 {
         FI_AV_UNSPEC = 0,
-        FI_AV_MAP = 1,
         FI_AV_TABLE = 2,
-        FI_PROGRESS_UNSPEC = 0,
         FI_PROGRESS_AUTO = 1,
         FI_PROGRESS_MANUAL = 2,
         #[since(1, 21)] FI_PROGRESS_CONTROL_UNIFIED = 3,
-        FI_THREAD_UNSPEC = 0,
         FI_THREAD_SAFE = 1,
-        FI_THREAD_FID = 2,
-        FI_THREAD_DOMAIN = 3,
         FI_THREAD_COMPLETION = 4,
         FI_THREAD_ENDPOINT = 5,
-        FI_RM_UNSPEC = 0,
-        FI_RM_DISABLED = 1,
         FI_RM_ENABLED = 2,
-        FI_HMEM_SYSTEM = 0,
     }
 
     // Registration modes.
@@ -166,20 +133,12 @@ constants! {
         FI_MR_UNSPEC = 0,
         FI_MR_BASIC = 1 << 0,
         FI_MR_SCALABLE = 1 << 1,
-        FI_MR_LOCAL = 1 << 2,
-        FI_MR_RAW = 1 << 3,
         FI_MR_VIRT_ADDR = 1 << 4,
-        FI_MR_ALLOCATED = 1 << 5,
         FI_MR_PROV_KEY = 1 << 6,
-        FI_MR_MMU_NOTIFY = 1 << 7,
-        FI_MR_RMA_EVENT = 1 << 8,
-        FI_MR_ENDPOINT = 1 << 9,
-        FI_MR_HMEM = 1 << 10,
     }
 
     // Object classes.
     usize {
-        FI_CLASS_UNSPEC = 0,
         FI_CLASS_FABRIC = 1,
         FI_CLASS_DOMAIN = 2,
         FI_CLASS_EP = 3,
@@ -202,8 +161,6 @@ constants! {
 
     // `fi_control` commands.
     c_int {
-        FI_GETFIDFLAG = 0,
-        FI_SETFIDFLAG = 1,
         FI_GETOPSFLAG = 2,
         FI_SETOPSFLAG = 3,
         FI_ALIAS = 4,
@@ -226,22 +183,10 @@ constants! {
         FI_OPT_ENDPOINT = 0,
         FI_OPT_MIN_MULTI_RECV = 0,
         FI_OPT_CM_DATA_SIZE = 1,
-        FI_OPT_BUFFERED_MIN = 2,
-        FI_OPT_BUFFERED_LIMIT = 3,
-        FI_OPT_SEND_BUF_SIZE = 4,
-        FI_OPT_RECV_BUF_SIZE = 5,
-        FI_OPT_TX_SIZE = 6,
-        FI_OPT_RX_SIZE = 7,
-        FI_OPT_FI_HMEM_P2P = 8,
-        #[since(1, 18)] FI_OPT_CUDA_API_PERMITTED = 10,
-        #[since(1, 20)] FI_OPT_SHARED_MEMORY_PERMITTED = 11,
         #[since(1, 22)] FI_OPT_MAX_MSG_SIZE = 12,
-        #[since(1, 22)] FI_OPT_MAX_TAGGED_SIZE = 13,
         #[since(1, 22)] FI_OPT_MAX_RMA_SIZE = 14,
         #[since(1, 22)] FI_OPT_MAX_ATOMIC_SIZE = 15,
         #[since(1, 22)] FI_OPT_INJECT_MSG_SIZE = 16,
-        #[since(1, 22)] FI_OPT_INJECT_TAGGED_SIZE = 17,
-        #[since(1, 22)] FI_OPT_INJECT_RMA_SIZE = 18,
         #[since(1, 22)] FI_OPT_INJECT_ATOMIC_SIZE = 19,
         #[since(2, 2)] FI_OPT_FIREWALL_ADDR = 20,
     }
@@ -252,29 +197,24 @@ constants! {
         FI_WAIT_UNSPEC = 1,
         FI_WAIT_SET = 2,
         FI_WAIT_FD = 3,
-        FI_WAIT_MUTEX_COND = 4,
         FI_WAIT_YIELD = 5,
         FI_WAIT_POLLFD = 6,
     }
 
     // EQ events.
     u32 {
-        FI_NOTIFY = 0,
         FI_CONNREQ = 1,
         FI_CONNECTED = 2,
         FI_SHUTDOWN = 3,
-        FI_MR_COMPLETE = 4,
         FI_AV_COMPLETE = 5,
     }
 
     // CQ and counter attributes.
     u32 {
-        FI_CQ_FORMAT_UNSPEC = 0,
         FI_CQ_FORMAT_CONTEXT = 1,
         FI_CQ_FORMAT_MSG = 2,
         FI_CQ_FORMAT_DATA = 3,
         FI_CQ_FORMAT_TAGGED = 4,
-        FI_CQ_COND_NONE = 0,
         FI_CQ_COND_THRESHOLD = 1,
         FI_CNTR_EVENTS_COMP = 0,
         #[since(1, 21)] FI_CNTR_EVENTS_BYTES = 1,
@@ -347,7 +287,6 @@ constants! {
     // Profiling.
     u32 {
         #[since(1, 20)] FI_VAR_UNEXP_MSG_CNT = 0,
-        #[since(2, 1)] FI_VAR_CONNECTION_CNT = 3,
         #[since(1, 20)] FI_EVENT_UNEXP_MSG_RECVD = 0,
         #[since(1, 20)] FI_EVENT_UNEXP_MSG_MATCHED = 1,
     }
@@ -355,7 +294,6 @@ constants! {
     // Parameters and logging.
     u32 {
         FI_PARAM_STRING = 0,
-        FI_LOG_CORE = 0,
         FI_LOG_FABRIC = 1,
         FI_LOG_DOMAIN = 2,
         FI_LOG_EP_CTRL = 3,
@@ -369,8 +307,5 @@ constants! {
         FI_LOG_TRACE = 1,
         FI_LOG_INFO = 2,
         FI_LOG_DEBUG = 3,
-        FI_PARAM_INT = 1,
-        FI_PARAM_BOOL = 2,
-        FI_PARAM_SIZE_T = 3,
     }
 }

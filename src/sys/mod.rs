@@ -56,26 +56,32 @@ macro_rules! constants {
     };
 }
 
+mod base;
 mod constants;
-mod control_ops;
-mod endpoint_ops;
-mod info;
-mod objects;
+mod endpoint;
+mod fabric;
+mod profile;
+mod queues;
+mod tables;
 #[cfg(test)]
 pub(crate) mod tests;
 mod transfers;
+mod trigger;
 
+pub use base::*;
 pub use constants::*;
-pub use control_ops::*;
-pub use endpoint_ops::*;
-pub use info::*;
-pub use objects::*;
+pub use endpoint::*;
+pub use fabric::*;
+pub use profile::*;
+pub use queues::*;
+pub use tables::*;
 pub use transfers::*;
+pub use trigger::*;
 
 pub type fi_addr_t = u64;
 
-/// A slot that only ever holds a stub. The C calling convention lets the stub ignore the arguments,
-/// and a negative `isize` reads the same as an `int`.
+/// An entry of an operation table that only ever holds a stub. The C calling convention lets the
+/// stub ignore the arguments, and a negative `isize` reads the same as an `int`.
 pub type Unsupported = unsafe extern "C" fn() -> isize;
 
 #[allow(non_snake_case)]

@@ -25,6 +25,12 @@ pub struct Field {
     pub size: usize,
 }
 
+// Constants that only tests use.
+constants! {
+    u64 { FI_HMEM = 1 << 47, }
+    c_int { FI_MR_LOCAL = 1 << 2, }
+}
+
 const RECORD: &str = include_str!("newer.txt");
 
 const PRELUDE: &str = "
@@ -47,7 +53,7 @@ pub fn assertion(when: &str, claim: &str) -> String {
     format!("#if {when}\n_Static_assert({claim}, \"{claim}\");\n#endif\n")
 }
 
-/// What must hold in the headers of these versions.
+/// A C expression that must be true with the headers of a range of libfabric versions.
 struct Claim {
     versions: Range<u32>,
     text: String,
@@ -154,11 +160,14 @@ pub fn check(assertions: &str) {
 #[test]
 fn layouts_match_the_headers() {
     let modules = [
-        control_ops::LAYOUTS,
-        endpoint_ops::LAYOUTS,
-        info::LAYOUTS,
-        objects::LAYOUTS,
+        base::LAYOUTS,
+        endpoint::LAYOUTS,
+        fabric::LAYOUTS,
+        profile::LAYOUTS,
+        queues::LAYOUTS,
+        tables::LAYOUTS,
         transfers::LAYOUTS,
+        trigger::LAYOUTS,
     ];
     let layouts = modules.into_iter().flatten();
     check_claims(&layouts.flat_map(layout_claims).collect::<Vec<_>>());
@@ -169,7 +178,8 @@ fn constants_match_the_headers() {
     let equal = |&(name, since, value): &(&str, u32, u64)| {
         Claim::since(since, format!("{name} == {value}ULL"))
     };
-    check_claims(&constants::CONSTANTS.iter().map(equal).collect::<Vec<_>>());
+    let all = constants::CONSTANTS.iter().chain(CONSTANTS);
+    check_claims(&all.map(equal).collect::<Vec<_>>());
 }
 
 #[test]
@@ -179,8 +189,8 @@ fn error_numbers_match_the_headers() {
     }
     let errors = errors!(
         ACCES ADDRINUSE ADDRNOTAVAIL AGAIN BUSY CANCELED CONNABORTED CONNREFUSED CONNRESET
-        HOSTUNREACH INVAL IO ISCONN MSGSIZE NODATA NOENT NOMEM NOMSG NOPROTOOPT NOSPC NOSYS NOTCONN
-        OPNOTSUPP TIMEDOUT OTHER TOOSMALL OPBADSTATE AVAIL BADFLAGS NOEQ NOCQ TRUNC NOKEY NOAV OVERRUN
+        HOSTUNREACH INVAL IO MSGSIZE NODATA NOENT NOMEM NOMSG NOPROTOOPT NOSYS NOTCONN
+        OPNOTSUPP TIMEDOUT OTHER TOOSMALL OPBADSTATE AVAIL BADFLAGS NOEQ NOCQ TRUNC NOKEY OVERRUN
         FIREWALLADDR
     );
     let equal = |(name, errno): (&str, Errno)| {

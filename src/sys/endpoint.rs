@@ -1,8 +1,70 @@
-//! Operation tables of endpoints.
+//! Endpoints, with their attributes and operation tables.
 
 use super::*;
 
 layouts! {
+    struct fid_ep {
+        fid: fid,
+        ops: *const fi_ops_ep,
+        cm: *const fi_ops_cm,
+        msg: *const fi_ops_msg,
+        rma: *const fi_ops_rma,
+        tagged: *const fi_ops_tagged,
+        atomic: *const fi_ops_atomic,
+        collective: *const fi_ops_collective,
+    }
+
+    struct fid_pep {
+        fid: fid,
+        ops: *const fi_ops_ep,
+        cm: *const fi_ops_cm,
+    }
+
+    struct fid_stx {
+        fid: fid,
+        ops: *const fi_ops_ep,
+    }
+
+    struct fi_tx_attr {
+        caps: u64,
+        mode: u64,
+        op_flags: u64,
+        msg_order: u64,
+        comp_order: u64,
+        inject_size: usize,
+        size: usize,
+        iov_limit: usize,
+        rma_iov_limit: usize,
+        tclass: u32,
+    }
+
+    struct fi_rx_attr {
+        caps: u64,
+        mode: u64,
+        op_flags: u64,
+        msg_order: u64,
+        comp_order: u64,
+        total_buffered_recv: usize,
+        size: usize,
+        iov_limit: usize,
+    }
+
+    struct fi_ep_attr {
+        r#type: u32,
+        protocol: u32,
+        protocol_version: u32,
+        max_msg_size: usize,
+        msg_prefix_size: usize,
+        max_order_raw_size: usize,
+        max_order_war_size: usize,
+        max_order_waw_size: usize,
+        mem_tag_format: u64,
+        tx_ctx_cnt: usize,
+        rx_ctx_cnt: usize,
+        auth_key_size: usize,
+        auth_key: *mut u8,
+    }
+
     struct fi_ops_ep {
         size: usize,
         cancel: unsafe extern "C" fn(*mut fid, *mut c_void) -> isize,
