@@ -6,12 +6,14 @@ use std::time::Duration;
 
 /// The largest `TX_SIZE` and `RX_SIZE`.
 pub const MAX_QUEUE_SIZE: usize = 1 << 24;
+/// The largest read that a later write cannot overtake, because the target copies it on arrival.
+pub const MAX_ORDER_WAR_SIZE: usize = 4096;
 /// The largest value of a variable that sizes one allocation.
 const MAX_BUFFER_SIZE: usize = 1 << 30;
 /// Lower ports need a privilege, and belong to the system's services.
 const FIRST_USER_PORT: u16 = 1024;
 
-/// What the variables amount to.
+/// The parsed values of the variables.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
     pub prov_name: String,
@@ -83,7 +85,7 @@ impl Settings {
         let mut warnings = Vec::new();
         for variable in VARIABLES {
             if let Some(text) = lookup(variable.name).filter(|text| !text.is_empty())
-                && let Err(expected) = (variable.set)(&mut draft, &text)
+                && let Err(expected) = draft.set(variable.name, &text)
             {
                 warnings.push(format!(
                     "FI_TCP_{}={text} is not {expected}; using the default ({})",
@@ -110,7 +112,7 @@ impl Settings {
     }
 }
 
-/// Settings under construction, with the values that only count in combination.
+/// Settings under construction, with the variables that are combined once all have been read.
 struct Draft {
     settings: Settings,
     ports: (u16, u16),
@@ -120,14 +122,15 @@ struct Draft {
 /// A value, or a description of what was expected.
 type Parsed<T> = Result<T, String>;
 
+/// A variable as `fi_info -e` describes it.
 pub struct Variable {
     /// In lower case and without the prefix, as `fi_param_define` takes it.
     pub name: &'static str,
     pub default: &'static str,
     pub help: &'static str,
-    set: fn(&mut Draft, &str) -> Parsed<()>,
 }
 
+/// Each row has a name, its default, its help, its parser, and the field of [`Draft`] that it sets.
 macro_rules! variables {
     ($($name:ident = $default:literal, $help:literal, $parse:expr $(=> $($field:tt).+)?;)*) => {
         /// Every variable. The provider's name comes first, since it is the others' prefix.
@@ -135,12 +138,17 @@ macro_rules! variables {
             name: stringify!($name),
             default: $default,
             help: $help,
-            set: |_draft, text| {
-                let _value = $parse(text)?;
-                $(_draft.$($field).+ = _value.into();)?
-                Ok(())
-            },
         },)*];
+
+        impl Draft {
+            fn set(&mut self, name: &str, text: &str) -> Parsed<()> {
+                $(if name == stringify!($name) {
+                    let _value = $parse(text)?;
+                    $(self.$($field).+ = _value.into();)?
+                })*
+                Ok(())
+            }
+        }
     };
 }
 
@@ -258,7 +266,7 @@ fn limit(text: &str) -> Parsed<usize> {
     }
 }
 
-/// Capped rather than refused, as in the C provider.
+/// A number above the highest port is capped rather than refused, as in the C provider.
 fn port(text: &str) -> Parsed<u16> {
     let value = number(text).ok_or("a port number")?;
     Ok(u16::try_from(value).unwrap_or(u16::MAX))

@@ -1,10 +1,25 @@
 //! `fi_info` as a plain value, with libfabric's field names. Zero means unspecified.
 
 use std::net::SocketAddr;
+use std::ops::Deref;
+use std::path::Path;
+use std::{fmt, io};
 
-use super::AuthKey;
-use super::offer::{RX_CAPS, TX_CAPS};
+use super::caps::{RX_CAPS, TX_CAPS};
+use super::key_file;
+use crate::error::{Errno, Result};
+use crate::settings::Settings;
 use crate::sys::*;
+
+/// The arguments of `fi_getinfo`.
+#[derive(Clone, Default)]
+pub struct Query {
+    pub api_version: u32,
+    pub node: Option<String>,
+    pub service: Option<String>,
+    pub flags: u64,
+    pub hints: Option<Info>,
+}
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Info {
@@ -13,10 +28,11 @@ pub struct Info {
     pub addr_format: u32,
     pub src_addr: Option<SocketAddr>,
     pub dest_addr: Option<SocketAddr>,
-    /// The field holds something that is no IP socket's address. That matters only where it is used.
+    /// `src_addr` was set, but not to an IP socket address. That is an error only where it is needed.
     pub bad_src_addr: bool,
+    /// The same for `dest_addr`.
     pub bad_dest_addr: bool,
-    /// The pointer's value: something to look up, not to follow.
+    /// The value of the `handle` pointer. It is looked up in a table and never dereferenced.
     pub handle: usize,
     pub tx: TxAttr,
     pub rx: RxAttr,
@@ -105,7 +121,8 @@ pub struct FabricAttr {
 }
 
 impl Info {
-    /// The capabilities named anywhere in the structure, except on a side where they mean nothing.
+    /// The capabilities named anywhere in the structure. Receive capabilities in `tx` and transmit
+    /// capabilities in `rx` are ignored.
     pub fn all_caps(&self) -> u64 {
         let tx = self.tx.caps & !(RX_CAPS & !TX_CAPS);
         let rx = self.rx.caps & !(FI_MULTICAST | (TX_CAPS & !RX_CAPS));
@@ -126,5 +143,54 @@ impl DomainAttr {
     /// Whether the provider, rather than the application, chooses a region's key.
     pub fn provider_keys(&self) -> bool {
         self.mr_mode & (FI_MR_BASIC | FI_MR_PROV_KEY) != 0
+    }
+}
+
+/// The secret with which peers authenticate each other.
+#[derive(Clone, PartialEq)]
+pub struct AuthKey(pub Box<[u8]>);
+
+impl AuthKey {
+    pub const MAX_SIZE: usize = key_file::MAX_KEY_SIZE;
+
+    /// The key of `info`'s endpoint attributes, else of its domain attributes, else `inherited`,
+    /// else the one in `FI_TCP_AUTH_KEY_FILE`. An unusable file gives `FI_EACCES`, so that it never
+    /// lets peers in without a key.
+    pub fn choose(
+        info: &Info,
+        inherited: Option<&Self>,
+        settings: &Settings,
+    ) -> Result<Option<Self>> {
+        let given = info.ep.auth_key.as_ref().or(info.domain.auth_key.as_ref());
+        match (given.or(inherited), &settings.auth_key_file) {
+            (None, Some(path)) => Self::load(path, settings).map(Some).map_err(|error| {
+                tracing::warn!("FI_TCP_AUTH_KEY_FILE={}: {error}", path.display());
+                Errno::ACCES
+            }),
+            (key, _) => Ok(key.cloned()),
+        }
+    }
+
+    /// Reads the key file.
+    pub fn load(path: &Path, settings: &Settings) -> io::Result<Self> {
+        if !settings.extensions {
+            return Err(io::Error::other("authentication needs FI_TCP_EXTENSIONS=1"));
+        }
+        key_file::read(path).map(Self)
+    }
+}
+
+impl Deref for AuthKey {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+/// Keeps the secret out of logs.
+impl fmt::Debug for AuthKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "AuthKey({} bytes)", self.len())
     }
 }

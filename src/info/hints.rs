@@ -1,13 +1,14 @@
 //! Whether an offer meets what an application asks for.
 
-use super::offer::Kind;
-use super::*;
+use super::attrs::Info;
+use super::caps::{RX_OP_FLAGS, TX_OP_FLAGS};
+use super::offer::{CM_DATA_SIZE, Kind, PROVIDER_VERSION};
 use crate::sys::*;
 
 /// The error describes the first request that is not met.
-type Verdict = std::result::Result<(), String>;
+type Verdict = Result<(), String>;
 
-/// Each row is a field of `$asked`, and the test that its value and the offered one must pass.
+/// Each row names a test, and the fields whose asked and offered values must pass it.
 macro_rules! require {
     ($offer:ident, $asked:ident: $($test:ident($($($field:ident).+),+);)*) => {$($(
         if !$test($asked.$($field).+, $offer.$($field).+) {
@@ -33,8 +34,8 @@ fn ensure(met: bool, request: impl FnOnce() -> String) -> Verdict {
     met.then_some(()).ok_or_else(request)
 }
 
-/// The limits that hold both for hints and for opening an object.
-pub fn within(offer: &Info, asked: &Info) -> Verdict {
+/// Checks the limits that hold both for hints and for opening an object.
+pub fn check_limits(offer: &Info, asked: &Info) -> Verdict {
     require! { offer, asked:
         same_if_given(ep.r#type, ep.protocol);
         subset(tx.msg_order, rx.msg_order, tx.comp_order, rx.comp_order);
@@ -95,8 +96,8 @@ pub fn within(offer: &Info, asked: &Info) -> Verdict {
     })
 }
 
-/// What only decides which entries a query gets.
-pub fn select(kind: Kind, asked: &Info, api_version: u32) -> Verdict {
+/// Checks the hints that matter to `fi_getinfo`, but not when an object is opened.
+pub fn check_query(kind: Kind, asked: &Info, api_version: u32) -> Verdict {
     let shared = asked.ep.rx_ctx_cnt == FI_SHARED_CONTEXT;
     ensure(kind != Kind::SharedMsg || shared, || {
         "a receive context of their own".into()
@@ -118,8 +119,9 @@ pub fn select(kind: Kind, asked: &Info, api_version: u32) -> Verdict {
     ensure(is_set || is_value, || format!("domain.mr_mode {mode:#x}"))
 }
 
-/// A hint may give just the size of a key, but an object must not open unprotected by mistake.
-pub fn has_keys(info: &Info) -> Verdict {
+/// Checks that each key size comes with a key. Hints may give just the size, but an object must not
+/// open unprotected by mistake.
+pub fn check_keys(info: &Info) -> Verdict {
     let complete = (info.ep.auth_key_size == 0 || info.ep.auth_key.is_some())
         && (info.domain.auth_key_size == 0 || info.domain.auth_key.is_some());
     ensure(complete, || "an auth_key_size without an auth_key".into())

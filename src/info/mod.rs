@@ -1,49 +1,37 @@
 //! `fi_getinfo` on plain values: what is offered, which hints it meets, and what comes back.
 
 mod attrs;
-mod auth;
+mod caps;
+mod entry;
 mod hints;
+mod key_file;
+mod location;
 mod offer;
-mod place;
-mod shape;
 #[cfg(test)]
 mod tests;
 
 pub use attrs::*;
-pub use auth::AuthKey;
-pub use offer::{
-    CM_DATA_SIZE, IOV_LIMIT, MAX_CONTEXTS, MAX_ORDER_WAR_SIZE, PROVIDER_VERSION, RX_OP_FLAGS,
-    TX_OP_FLAGS,
-};
+pub use caps::{RX_OP_FLAGS, TX_OP_FLAGS};
+pub use offer::{CM_DATA_SIZE, MAX_CONTEXTS, PROVIDER_VERSION};
 
 use crate::error::{Errno, Result};
 use crate::settings::Settings;
 use crate::sys::FI_VERSION;
 use offer::Kind;
 
-/// The arguments of `fi_getinfo`.
-#[derive(Clone, Default)]
-pub struct Query {
-    pub api_version: u32,
-    pub node: Option<String>,
-    pub service: Option<String>,
-    pub flags: u64,
-    pub hints: Option<Info>,
-}
-
 /// Every entry that answers `query`, best first.
 pub fn getinfo(query: &Query, settings: &Settings) -> Result<Vec<Info>> {
     let query = &without_ignored_keys(query);
-    let shapes = shapes(query, settings);
-    if shapes.is_empty() {
+    let entries = entries(query, settings);
+    if entries.is_empty() {
         return Err(Errno::NODATA);
     }
-    let places = place::find(query, settings.iface.as_deref())?;
-    let everywhere = |shape| places.iter().map(move |place| place.apply(shape, query));
-    Ok(shapes.iter().flat_map(everywhere).collect())
+    let locations = location::find(query, settings.iface.as_deref())?;
+    let everywhere = |entry| locations.iter().map(move |at| at.apply(entry, query));
+    Ok(entries.iter().flat_map(everywhere).collect())
 }
 
-/// The fields for keys count from API version 1.5.
+/// Clears the authentication keys in the hints of API versions before 1.5, which had none.
 fn without_ignored_keys(query: &Query) -> Query {
     let mut query = query.clone();
     if let Some(hints) = &mut query.hints
@@ -56,11 +44,11 @@ fn without_ignored_keys(query: &Query) -> Query {
 }
 
 /// One entry, still without addresses, for each kind of endpoint that meets the hints.
-fn shapes(query: &Query, settings: &Settings) -> Vec<Info> {
+fn entries(query: &Query, settings: &Settings) -> Vec<Info> {
     let meets = |kind: Kind, extensions| {
         query.hints.as_ref().map_or(Ok(()), |asked| {
-            hints::select(kind, asked, query.api_version)?;
-            hints::within(&kind.offer(settings, extensions), asked)
+            hints::check_query(kind, asked, query.api_version)?;
+            hints::check_limits(&kind.offer(settings, extensions), asked)
         })
     };
     let mut kinds = Kind::ALL.to_vec();
@@ -70,12 +58,12 @@ fn shapes(query: &Query, settings: &Settings) -> Vec<Info> {
             .is_ok()
     });
     // A program that leaves the type open must still get RDM where the C provider has no MSG entry.
-    // Listing those last is not enough: the core may move RDM entries behind them.
+    // Listing those last is not enough: libfabric may move RDM entries behind them.
     if kinds.contains(&Kind::Rdm) {
         kinds.retain(|&kind| kind == Kind::Rdm || meets(kind, false).is_ok());
     }
-    let shape = |kind| shape::result(kind, query, settings);
-    kinds.into_iter().map(shape).collect()
+    let entry = |kind| entry::for_query(kind, query, settings);
+    kinds.into_iter().map(entry).collect()
 }
 
 /// Checks the `fi_info` with which an application opens a domain or an endpoint, and returns it
@@ -89,8 +77,8 @@ pub fn check(info: &Info, settings: &Settings) -> Result<Info> {
     }
     let kind = Kind::of(info);
     let offer = kind.offer(settings, settings.extensions);
-    match hints::within(&offer, info).and_then(|()| hints::has_keys(info)) {
-        Ok(()) => Ok(shape::complete(info, offer, settings)),
+    match hints::check_limits(&offer, info).and_then(|()| hints::check_keys(info)) {
+        Ok(()) => Ok(entry::complete(info, offer, settings)),
         Err(unmet) => {
             let remedy = if settings.extensions {
                 ""

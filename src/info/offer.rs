@@ -1,44 +1,20 @@
 //! The most that each kind of endpoint provides.
 
-use super::*;
-use crate::settings::MAX_QUEUE_SIZE;
+use super::attrs::*;
+use super::caps::*;
+use super::key_file::MAX_KEY_SIZE;
+use crate::mem::IOV_LIMIT;
+use crate::settings::{MAX_ORDER_WAR_SIZE, MAX_QUEUE_SIZE, Settings};
 use crate::sys::*;
 
-/// Above that of every built-in provider, so that the host prefers this one.
+/// Higher than that of every built-in provider, so that libfabric prefers this one.
 pub const PROVIDER_VERSION: u32 = FI_VERSION(1000, 0);
-/// Local and remote buffers per operation.
-pub const IOV_LIMIT: usize = 4;
 /// Transmit or receive contexts per scalable endpoint.
 pub const MAX_CONTEXTS: usize = 256;
-/// The largest read that a later write cannot overtake.
-pub const MAX_ORDER_WAR_SIZE: usize = 4096;
-/// Bytes of connection data.
-pub const CM_DATA_SIZE: usize = 256;
+/// The most bytes of connection data, which travel in a handshake message.
+pub const CM_DATA_SIZE: usize = crate::wire::hello::MAX_PAYLOAD;
 
-pub const TX_OP_FLAGS: u64 = FI_COMPLETION
-    | FI_INJECT
-    | FI_INJECT_COMPLETE
-    | FI_TRANSMIT_COMPLETE
-    | FI_DELIVERY_COMPLETE
-    | FI_MATCH_COMPLETE
-    | FI_COMMIT_COMPLETE;
-pub const RX_OP_FLAGS: u64 = FI_COMPLETION | FI_MULTI_RECV;
-
-pub const MSG_DIRECTIONS: u64 = FI_SEND | FI_RECV;
-pub const RMA_DIRECTIONS: u64 = FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
-pub const COMM_CAPS: u64 = FI_LOCAL_COMM | FI_REMOTE_COMM;
-const BOTH_SIDES: u64 = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_TRIGGER | FI_RMA_PMEM;
-pub const TX_CAPS: u64 = BOTH_SIDES | FI_SEND | FI_READ | FI_WRITE | FI_FENCE | FI_NAMED_RX_CTX;
-pub const RX_CAPS: u64 = BOTH_SIDES
-    | FI_RECV
-    | FI_REMOTE_READ
-    | FI_REMOTE_WRITE
-    | FI_DIRECTED_RECV
-    | FI_MULTI_RECV
-    | FI_RMA_EVENT
-    | FI_SOURCE
-    | FI_SOURCE_ERR;
-
+/// The message orders that the C provider offers too.
 const C_ORDER: u64 = FI_ORDER_RAR
     | FI_ORDER_RAW
     | FI_ORDER_RAS
@@ -54,7 +30,7 @@ const C_ORDER: u64 = FI_ORDER_RAR
     | FI_ORDER_ATOMIC_WAW;
 const EXTENDED_ORDER: u64 = FI_ORDER_WAR | FI_ORDER_SAR | FI_ORDER_RMA_WAR | FI_ORDER_ATOMIC_WAR;
 
-/// The entries that `fi_getinfo` lists for each address.
+/// The kinds of endpoint. `fi_getinfo` lists one entry of each for every address.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
     Msg,
@@ -91,7 +67,8 @@ impl Kind {
         caps
     }
 
-    /// The limits of this kind; without `extensions`, only what the C provider has too.
+    /// The capabilities and limits of this kind. Without `extensions`, they include only what the C
+    /// provider has too.
     pub fn offer(self, settings: &Settings, extensions: bool) -> Info {
         let rdm = self == Self::Rdm;
         let extended = |value| if extensions { value } else { 0 };
@@ -139,7 +116,7 @@ impl Kind {
                 } else {
                     1
                 },
-                auth_key_size: extended(AuthKey::MAX_SIZE),
+                auth_key_size: extended(MAX_KEY_SIZE),
                 auth_key: None,
             },
             domain: DomainAttr {
@@ -159,7 +136,7 @@ impl Kind {
                 max_ep_srx_ctx: if rdm { extended(endpoints) } else { endpoints },
                 cntr_cnt: 256,
                 mr_iov_limit: 1,
-                auth_key_size: extended(AuthKey::MAX_SIZE),
+                auth_key_size: extended(MAX_KEY_SIZE),
                 max_err_data: CM_DATA_SIZE,
                 mr_cnt: 1 << 16,
                 max_cntr_value: u64::MAX,

@@ -1,13 +1,16 @@
 //! Turns an offer into the entry that an application gets.
 
-use super::offer::{COMM_CAPS, Kind, MSG_DIRECTIONS, RMA_DIRECTIONS, RX_CAPS, TX_CAPS};
-use super::*;
+use super::attrs::{Info, Query};
+use super::caps::{COMM_CAPS, MSG_DIRECTIONS, RMA_DIRECTIONS, RX_CAPS, TX_CAPS};
+use super::offer::Kind;
+use crate::settings::Settings;
 use crate::sys::*;
 
 const DOMAIN_CAPS: u64 = COMM_CAPS | FI_SHARED_AV | FI_AV_USER_ID;
-/// Added to what was asked for, as the C provider does.
+/// Capabilities that an entry has even if the hints do not ask for them, as in the C provider.
 const VOLUNTEERED: u64 = COMM_CAPS | FI_MULTI_RECV | FI_RMA_EVENT | FI_RMA_PMEM;
-/// Their mere presence changes how Mercury talks to its peers and fills its AV.
+/// Capabilities that an entry has only if the hints name them. When Mercury sees them, it changes
+/// how it talks to its peers and fills its AV.
 const ONLY_IF_ASKED: u64 = FI_SOURCE_ERR | FI_AV_USER_ID;
 
 /// Gives each listed field of `$into` the value in `$from`, unless that is zero.
@@ -20,7 +23,7 @@ macro_rules! overlay {
 }
 
 /// The entry of `kind` for a query whose hints it meets.
-pub fn result(kind: Kind, query: &Query, settings: &Settings) -> Info {
+pub fn for_query(kind: Kind, query: &Query, settings: &Settings) -> Info {
     let unspecified = Info::default();
     let asked = query.hints.as_ref().unwrap_or(&unspecified);
     let mut offer = kind.offer(settings, settings.extensions);
@@ -46,15 +49,15 @@ pub fn result(kind: Kind, query: &Query, settings: &Settings) -> Info {
     if !several && info.caps & FI_NAMED_RX_CTX == 0 {
         (info.domain.max_ep_tx_ctx, info.domain.max_ep_rx_ctx) = (1, 1);
     }
-    // The C provider's figures, by which programs size their pools of receive buffers.
+    // These are the C provider's sizes, since programs size their pools of receive buffers by them.
     if asked.rx.size == 0 && (query.hints.is_none() || ep.rx_ctx_cnt == FI_SHARED_CONTEXT) {
         info.rx.size = if kind == Kind::Msg { 1024 } else { 65536 };
     }
     if query.hints.is_none() {
         (info.tx.op_flags, info.rx.op_flags) = (FI_COMPLETION, FI_COMPLETION);
     }
-    // No mode bit is needed, so only the two modes that are not bits come back. Peers must
-    // agree on the mode, so an old program that leaves it open gets what the C provider gives.
+    // The provider needs no mode bit, so only FI_MR_BASIC and FI_MR_SCALABLE are returned. Peers
+    // must agree on the mode, so an old program that leaves it open gets the C provider's.
     info.domain.mr_mode = match domain.mr_mode {
         mode @ (FI_MR_BASIC | FI_MR_SCALABLE) => mode,
         _ if query.api_version < FI_VERSION(1, 5) => FI_MR_BASIC,
@@ -122,7 +125,7 @@ pub fn complete(asked: &Info, offer: Info, settings: &Settings) -> Info {
     info
 }
 
-/// A kind of transfer that names no direction has them all.
+/// Adds all directions of a kind of transfer, such as `FI_SEND` and `FI_RECV`, if `caps` has none.
 fn with_directions(mut caps: u64) -> u64 {
     for (kinds, directions) in [
         (FI_MSG | FI_TAGGED, MSG_DIRECTIONS),

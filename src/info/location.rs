@@ -2,28 +2,29 @@
 
 use std::net::SocketAddr;
 
-use super::{Info, Query};
+use super::attrs::{Info, Query};
 use crate::addr;
 use crate::error::{Errno, Result};
 use crate::os::iface::{self, Interface};
 use crate::os::resolve::{resolve, source_for};
 use crate::sys::{FI_REMOTE_COMM, FI_SOURCE};
 
-/// The fabric and domain of an address that belongs to no one interface.
+/// The fabric and domain name of an address that belongs to no one interface.
 const UNNAMED: &str = "tcp";
-/// The core's private flag for the query of a utility provider.
+/// libfabric's private flag that marks the query of a utility provider, such as `ofi_rxm`.
 const LAYERED: u64 = 1 << 59;
 
-pub struct Place {
+/// The part of an entry that depends on the network rather than on the kind of endpoint.
+pub struct Location {
     src: Option<SocketAddr>,
     dest: Option<SocketAddr>,
     fabric: String,
     domain: String,
-    /// Loopback that the caller did not name.
+    /// It is a loopback address that the caller did not ask for.
     local_only: bool,
 }
 
-impl Place {
+impl Location {
     fn new(src: Option<SocketAddr>, dest: Option<SocketAddr>, owner: Option<&Interface>) -> Self {
         Self {
             src,
@@ -41,9 +42,9 @@ impl Place {
         same(&hints.fabric.name, &self.fabric) && same(&hints.domain.name, &self.domain)
     }
 
-    /// `shape`, at this place.
-    pub fn apply(&self, shape: &Info, query: &Query) -> Info {
-        let mut info = shape.clone();
+    /// A copy of `entry` with these addresses and names.
+    pub fn apply(&self, entry: &Info, query: &Query) -> Info {
+        let mut info = entry.clone();
         (info.src_addr, info.dest_addr) = (self.src, self.dest);
         if let Some(address) = self.src.or(self.dest) {
             info.addr_format = addr::format_of(address);
@@ -58,8 +59,8 @@ impl Place {
     }
 }
 
-/// One place if the query has an address, else one for each local address.
-pub fn find(query: &Query, only_iface: Option<&str>) -> Result<Vec<Place>> {
+/// One location if the query has an address, else one for each local address.
+pub fn find(query: &Query, only_iface: Option<&str>) -> Result<Vec<Location>> {
     let unspecified = Info::default();
     let hints = query.hints.as_ref().unwrap_or(&unspecified);
     let (src, dest) = addresses(query, hints)?;
@@ -68,11 +69,13 @@ pub fn find(query: &Query, only_iface: Option<&str>) -> Result<Vec<Place>> {
         let fitting = interfaces
             .iter()
             .filter(|i| addr::fits(i.addr, hints.addr_format));
-        let listed = fitting.map(|interface| Place {
+        let listed = fitting.map(|interface| Location {
             local_only: interface.addr.ip().is_loopback(),
-            ..Place::new(Some(interface.addr), None, Some(interface))
+            ..Location::new(Some(interface.addr), None, Some(interface))
         });
-        let listed: Vec<_> = listed.filter(|place| place.has_names_of(hints)).collect();
+        let listed: Vec<_> = listed
+            .filter(|location| location.has_names_of(hints))
+            .collect();
         if !listed.is_empty() {
             return Ok(listed);
         }
@@ -80,22 +83,22 @@ pub fn find(query: &Query, only_iface: Option<&str>) -> Result<Vec<Place>> {
     let owner = interfaces
         .iter()
         .find(|i| Some(i.addr.ip()) == src.map(|src| src.ip()));
-    let place = Place::new(src, dest, owner);
-    // A utility provider passes on names of its own, which the core checks against its result.
-    if place.has_names_of(hints) || query.flags & LAYERED != 0 {
-        return Ok(vec![place]);
+    let location = Location::new(src, dest, owner);
+    // A utility provider passes on names of its own, which libfabric checks against its result.
+    if location.has_names_of(hints) || query.flags & LAYERED != 0 {
+        return Ok(vec![location]);
     }
     tracing::info!("no interface has the fabric and domain names in the hints");
     Err(Errno::NODATA)
 }
 
-/// The source and the destination.
+/// The source and destination addresses that a query names or implies.
 fn addresses(query: &Query, hints: &Info) -> Result<(Option<SocketAddr>, Option<SocketAddr>)> {
     let (node, service) = (query.node.as_deref(), query.service.as_deref());
     let (mut src, mut dest) = (hints.src_addr, hints.dest_addr);
     let is_source = query.flags & FI_SOURCE != 0;
     let is_named = node.is_some() || service.is_some();
-    // The node and the service take the place of one of the two.
+    // A bad address in the hints does no harm if the node and the service replace it.
     if (hints.bad_src_addr && !is_source) || (hints.bad_dest_addr && (is_source || !is_named)) {
         tracing::info!("an address in the hints is not that of an IP socket");
         return Err(Errno::NODATA);
