@@ -19,9 +19,10 @@ pub struct Atomic {
     size: u8,
 }
 
+/// Takes an operation, the target, the operands and the values to compare with.
 type Apply = fn(u32, &mut [u8], &[u8], &[u8]);
 
-/// The kind, size and arithmetic of a data type.
+/// The kind, size and arithmetic of a data type, if it is known.
 fn describe(datatype: u32) -> Option<(Kind, usize, Apply)> {
     fn of<T: Element>() -> Option<(Kind, usize, Apply)> {
         Some((T::KIND, T::SIZE, apply::<T>))

@@ -16,7 +16,7 @@ use crate::error::{Errno, Result};
 use crate::lock::lock;
 
 const RESERVE_SIZE: usize = 4 << 20;
-/// Larger requests fail when `malloc` does.
+/// The largest request that the reserve serves. Larger ones fail when `malloc` does.
 const LARGEST: usize = 256 << 10;
 
 /// Costs no resident memory until it is used.
@@ -106,14 +106,15 @@ unsafe impl GlobalAlloc for Allocator {
     }
 }
 
-/// Whether to start anything new: gives `FI_ENOMEM` while the process is out of memory and a
-/// quarter of the reserve is in use.
+/// Call this before starting new work. It gives `FI_ENOMEM` while the process is out of memory and
+/// a quarter of the reserve is in use.
 #[inline]
 pub fn check() -> Result<()> {
     check_below(RESERVE_SIZE / 4)
 }
 
-/// The same for reporting what is under way, which may use more. The rest is for closing.
+/// Like [`check`], for completing work that is under way, which may use three quarters of the
+/// reserve. The last quarter is kept for closing objects.
 pub fn check_to_finish() -> Result<()> {
     check_below(RESERVE_SIZE / 4 * 3)
 }
@@ -126,7 +127,7 @@ fn check_below(limit: usize) -> Result<()> {
     }
 }
 
-/// What came from the reserve may live long after the shortage has ended.
+/// Tests whether `malloc` works again, since blocks from the reserve may outlive the shortage.
 #[cold]
 fn probe() -> Result<()> {
     let mut probe = Vec::<u8>::new();

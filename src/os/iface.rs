@@ -3,16 +3,17 @@
 use std::cmp::Reverse;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use if_addrs::IfAddr;
 use socket2::{Domain, Socket, Type};
+
+use crate::lock::Once;
 
 /// One address of a network interface.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Interface {
     pub name: String,
-    /// With port 0.
+    /// Its port is 0.
     pub addr: SocketAddr,
     pub prefix_len: u8,
 }
@@ -37,22 +38,20 @@ impl Interface {
     }
 }
 
-/// Logs a warning once. A forked child could inherit a `Once` half run, and wait for ever.
+/// Logs a warning the first time that this line is reached.
 macro_rules! warn_once {
     ($($message:tt)*) => {{
-        static WARNED: AtomicBool = AtomicBool::new(false);
-        if !WARNED.swap(true, Ordering::Relaxed) {
-            tracing::warn!($($message)*);
-        }
+        static WARN: Once = Once::new();
+        WARN.call_once(|| tracing::warn!($($message)*));
     }};
 }
 
-/// Whether `FI_TCP_IFACE` may have this value.
+/// Whether `name` is a valid value of `FI_TCP_IFACE`.
 pub fn is_known(name: &str) -> bool {
     name == "all" || is_among(name, &if_addrs::get_if_addrs().unwrap_or_default())
 }
 
-/// What to say about a value that it may not have.
+/// The warning for an invalid value of `FI_TCP_IFACE`.
 pub fn refusal(name: &str) -> String {
     format!("FI_TCP_IFACE={name} is not an interface with an address; using the default (all)")
 }
@@ -114,7 +113,8 @@ fn convert(interface: if_addrs::Interface) -> Interface {
     }
 }
 
-/// In Mbit/s, or 0 if it is unknown. An alias such as `eth0:1` has the speed of its device.
+/// An interface's speed in Mbit/s, or 0 if it is unknown. An alias such as `eth0:1` has that of
+/// its device.
 fn speed(name: &str) -> u32 {
     let device = name.split(':').next().unwrap_or(name);
     let text = std::fs::read_to_string(format!("/sys/class/net/{device}/speed"));

@@ -1,4 +1,4 @@
-//! The real network: epoll and a timer.
+//! The kernel's implementation of [`Net`]: TCP sockets, epoll and a timerfd.
 
 use std::io;
 use std::net::SocketAddr;
@@ -16,9 +16,11 @@ use crate::lock::lock;
 use crate::net::{Event, Net, Stream, Time, Tuning};
 
 const TIMER: Token = Token(usize::MAX);
+/// The most events that one `epoll_wait` returns.
 const BATCH: usize = 128;
 
-/// Its descriptor is readable while it has events, or once the time to wake has come.
+/// An epoll set. Its descriptor is readable while it has events, and from the time that was given
+/// to `wake_at`.
 pub struct Poller {
     poll: Mutex<(mio::Poll, mio::Events)>,
     fd: RawFd,
@@ -73,7 +75,7 @@ impl Net for Poller {
     }
 
     fn unwatch(&self, socket: RawFd) {
-        // Closing the socket comes next, and does the same unless a child shares it.
+        // If this fails, closing the socket still removes it, unless a forked child shares it.
         let _ = lock(&self.poll)
             .0
             .registry()
@@ -112,7 +114,7 @@ impl Net for Poller {
     }
 
     fn random(&self, bytes: &mut [u8]) -> io::Result<()> {
-        // The crate finds libc's function at run time, where the linker cannot wrap it.
+        // `getrandom` finds libc's function at run time, where the linker cannot wrap it.
         cancel::put_off(|| getrandom::fill(bytes)).map_err(|error| {
             io::Error::from_raw_os_error(error.raw_os_error().unwrap_or(libc::EIO))
         })

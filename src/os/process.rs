@@ -1,4 +1,4 @@
-//! Living in somebody else's process: threads and forks.
+//! Threads and forks, in a process that belongs to the application.
 
 pub mod cancel;
 
@@ -10,17 +10,20 @@ use std::thread::{self, JoinHandle};
 
 static FORKS: AtomicU32 = AtomicU32::new(0);
 
-/// Tells the process that made something from its forked children. A child shares the parent's
-/// sockets but has none of its threads, and may have inherited a lock that one of them held.
+/// Records which process created an object, so that a forked child can tell that it has only
+/// inherited it. A child shares the parent's sockets but has none of its threads, and may have
+/// inherited a lock that one of them held.
 #[derive(Clone, Copy, Debug)]
 pub struct Origin(u32);
 
 impl Origin {
+    /// The calling process.
     pub fn here() -> Self {
         extern "C" fn forked() {
             FORKS.fetch_add(1, Ordering::Relaxed);
         }
-        // A child could inherit a `Once` half run. Counting a fork twice does no harm.
+        // A child could inherit a `Once` that is still running, so this is a plain flag. Two threads
+        // may then both register the handler, but counting a fork twice does no harm.
         static WATCHING: AtomicBool = AtomicBool::new(false);
         if !WATCHING.load(Ordering::Acquire)
             // SAFETY: the handler only touches an atomic, and the library is never unmapped.
@@ -31,13 +34,14 @@ impl Origin {
         Self(FORKS.load(Ordering::Relaxed))
     }
 
+    /// Whether the caller is that process, rather than a forked child of it.
     #[inline]
     pub fn is_here(self) -> bool {
         self.0 == FORKS.load(Ordering::Relaxed)
     }
 }
 
-/// Sets up now what would be set up on first use, when a fork could catch another thread at it.
+/// Initialises lazy statics in advance, so that no child is forked while a thread is halfway through.
 pub fn prepare_for_forks() {
     Origin::here();
     // The seed that all hash tables share is made under a spin lock.
@@ -54,7 +58,7 @@ pub struct ProcessLocal<T> {
 struct Generation<T> {
     origin: Origin,
     value: T,
-    /// Never followed. It keeps the parent's value reachable for a leak checker.
+    /// Never dereferenced. It keeps the parent's value reachable for a leak checker.
     _inherited: *mut Generation<T>,
 }
 
@@ -112,8 +116,8 @@ pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> io::Result<Joi
     thread
 }
 
-/// From Linux 6.12, this lets the thread run as soon as it wakes, even on the core of an application
-/// that spins. Older kernels ignore it.
+/// Asks the scheduler for short time slices. From Linux 6.12, the thread then runs as soon as it
+/// wakes, even on the core of an application that spins. Older kernels ignore the request.
 fn ask_for_short_slices() {
     const SIZE: usize = size_of::<libc::sched_attr>();
     // SAFETY: all zeros is a valid `sched_attr`, and both calls stay within its size.

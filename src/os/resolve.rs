@@ -73,7 +73,7 @@ fn look_up(
         }
         libc::freeaddrinfo(list);
     }
-    // The resolver's order of the two wildcards depends on routes, which have no bearing on them.
+    // Without a node, IPv4 comes first. The resolver would order the two families by their routes.
     if node.is_none() {
         found.sort_by_key(SocketAddr::is_ipv6);
     }

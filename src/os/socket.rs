@@ -16,7 +16,7 @@ use crate::lock::Once;
 use crate::mem::{Gather, Scatter};
 use crate::net::{Listener, Socket, Stream, Transit, Tuning};
 
-/// From Linux 6.15.
+/// The option that caps the retransmission timeout, from Linux 6.15.
 const TCP_RTO_MAX_MS: c_int = 44;
 const DEFAULT_RTO_MAX_MS: c_int = 120_000;
 const FIN_WAIT_SECONDS: c_int = 120;
@@ -42,7 +42,7 @@ impl Drop for Tcp {
     }
 }
 
-/// Goes on without an option that a sandbox denies.
+/// Ignores the failure to set a socket option, which a sandbox may deny. The first one is logged.
 fn optional(name: &str, result: io::Result<()>) {
     static WARN: Once = Once::new();
     if let Err(error) = result {
@@ -64,7 +64,7 @@ impl Tcp {
         optional("SO_REUSEADDR", self.socket.set_reuse_address(true));
     }
 
-    /// A socket that has `name`. Without a port in `name` it takes one of `ports`, or else any.
+    /// A socket bound to `name`. If that has no port, it takes one of `ports`, or else any.
     pub fn named(name: SocketAddr, ports: Option<&RangeInclusive<u16>>) -> io::Result<Self> {
         let Some(ports) = ports.filter(|_| name.port() == 0) else {
             return Self::bound(name, name.port() != 0);
@@ -108,7 +108,7 @@ impl Tcp {
         Ok(socket)
     }
 
-    /// A socket to connect to `to` with.
+    /// A socket that is ready to connect to `to`. It is bound to `from` if that has the same family.
     pub fn outgoing(from: Option<SocketAddr>, to: SocketAddr) -> io::Result<Self> {
         let socket = Self::new(to)?;
         socket.allow_reuse();
@@ -133,7 +133,7 @@ impl Tcp {
         }
     }
 
-    /// The connections that a listener accepts inherit this.
+    /// Sets the code point of outgoing packets. Accepted connections inherit that of their listener.
     pub fn set_dscp(&self, dscp: Option<u8>) {
         if let Some(class) = dscp.map(|dscp| u32::from(dscp) << 2) {
             // An IPv6 socket takes both, and uses this one towards an IPv4 peer.
@@ -144,6 +144,7 @@ impl Tcp {
         }
     }
 
+    /// Makes the kernel give up on a host that is silent for `limit`, probing it after half of that.
     fn set_keepalive(&self, limit: Option<Duration>) {
         let Some(limit) = limit else {
             return optional("SO_KEEPALIVE", self.socket.set_keepalive(false));
@@ -177,6 +178,7 @@ impl Tcp {
         count(status as isize).map(drop)
     }
 
+    /// The length in bytes of the socket queue that the ioctl `request` reports.
     fn queued(&self, request: libc::Ioctl) -> c_int {
         let mut bytes: c_int = 0;
         // SAFETY: each request that callers make writes one `int`.
@@ -212,6 +214,7 @@ impl Tcp {
     }
 }
 
+/// Converts the result of a system call that returns a count or -1.
 fn count(status: isize) -> io::Result<usize> {
     status.try_into().map_err(|_| io::Error::last_os_error())
 }
@@ -301,7 +304,8 @@ impl Stream for Tcp {
     fn ignore_input(&mut self) {
         // The kernel gives a closed socket up once its probes are this far apart.
         let _ = self.set_option(libc::IPPROTO_TCP, TCP_RTO_MAX_MS, DEFAULT_RTO_MAX_MS);
-        // Beyond a minute, the kernel keeps the whole socket once all is sent, and so its filter.
+        // With more than a minute here, the kernel keeps the whole socket after all is sent, rather
+        // than a time-wait stub, and so the filter below stays in force.
         let _ = self.set_option(libc::IPPROTO_TCP, libc::TCP_LINGER2, FIN_WAIT_SECONDS);
         // A filter that keeps one byte cuts each segment down to its header, so acks still count.
         let headers_only = SockFilter::new((libc::BPF_RET | libc::BPF_K) as u16, 0, 0, 1);
@@ -319,7 +323,7 @@ impl Stream for Tcp {
     }
 
     fn finish(&mut self) {
-        // A connection that has failed is finished too.
+        // This fails only on a broken connection, which sends nothing more either.
         let _ = self.socket.shutdown(Shutdown::Write);
     }
 

@@ -29,7 +29,7 @@ pub(super) fn timespec(time: Duration) -> libc::timespec {
     }
 }
 
-/// Readable from when it is raised until it is lowered.
+/// An eventfd used as a flag. It is readable from `raise` until `lower`.
 pub struct EventFd(OwnedFd);
 
 impl EventFd {
@@ -84,7 +84,7 @@ impl AsRawFd for Union {
     }
 }
 
-/// A negative `fd` is ignored.
+/// An entry for [`sleep`] that waits until `fd` is readable. A negative `fd` is ignored.
 pub fn readable(fd: RawFd) -> libc::pollfd {
     libc::pollfd {
         fd,
@@ -95,7 +95,7 @@ pub fn readable(fd: RawFd) -> libc::pollfd {
 
 /// Sleeps until a descriptor is ready or the time is over. Gives `false` if a signal came first.
 pub fn sleep(fds: &mut [libc::pollfd], timeout: Option<Duration>) -> bool {
-    // SAFETY: nothing unwinds while cancellation is put off.
+    // SAFETY: nothing unwinds while cancellation is disabled.
     cancel::put_off(|| unsafe { sleep_cancellably(fds, timeout) })
 }
 
@@ -131,19 +131,20 @@ pub unsafe fn sleep_cancellably(fds: &mut [libc::pollfd], timeout: Option<Durati
 pub trait Blocking {
     type Output;
 
-    /// Looks for the result, for a short while at most.
+    /// Makes progress and returns the result if there is one. It may spin briefly, but never sleeps.
     fn advance(&mut self) -> Result<Option<Self::Output>>;
 
-    /// The sleep before the next look, if any.
+    /// Describes the sleep before the next `advance`. `None` means to go on at once.
     fn prepare(&self) -> Result<Option<Sleep<impl Sized>>>;
 
-    /// Fails if a POSIX signal ends the call.
+    /// Called after a POSIX signal has interrupted the sleep. An error ends the call.
     fn interrupted(&self) -> Result<()>;
 }
 
+/// What a blocking call sleeps on.
 pub struct Sleep<T> {
     pub fds: SmallVec<[libc::pollfd; 5]>,
     pub timeout: Option<Duration>,
-    /// Makes other threads wake this one, until it is dropped.
+    /// The registrations that make other threads wake this one. Dropping it ends them.
     pub _held: T,
 }

@@ -1,7 +1,7 @@
 //! The table behind an address vector, private or shared between processes by name.
 //!
-//! Only the application's own changes to a named table wait for another process. What transfers
-//! use takes no lock that one could hold, nor a lock that is held while waiting for one.
+//! Only the application's own changes to a named table wait for another process. Look-ups never
+//! take the file lock, and nobody waits for that lock while holding one that look-ups need.
 
 mod named;
 mod slots;
@@ -15,18 +15,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use crate::addr::Addr;
 use crate::error::{Errno, Result};
 use crate::lock::lock;
-use named::{Named, Turn};
+use named::{Named, WriteGuard};
+pub use slots::AvEntry;
 use slots::{Slot, Slots};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct InsertOptions {
     pub user_id: Option<u64>,
-    pub firewalled: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct AvEntry {
-    pub addr: SocketAddr,
     pub firewalled: bool,
 }
 
@@ -38,8 +33,8 @@ pub struct AvTable {
     named: Option<Named>,
 }
 
-/// An index, what it is to hold, and a result for the caller.
-type Decision<T> = Result<(u64, Option<Slot>, T)>;
+/// A change to the table: an index, its new content, and a result for the caller.
+type Change<T> = Result<(u64, Option<Slot>, T)>;
 
 impl AvTable {
     pub fn new() -> Self {
@@ -65,7 +60,8 @@ impl AvTable {
         self.named.as_ref().map_or(0, Named::map_addr)
     }
 
-    /// Changes with every change to the table, in any process. Read it before what it guards.
+    /// A number that changes whenever any process changes the table. To cache a look-up, read this
+    /// first.
     #[inline]
     pub fn generation(&self) -> u64 {
         match &self.named {
@@ -74,7 +70,7 @@ impl AvTable {
         }
     }
 
-    /// Takes the lowest free index, or another reference to the index that `addr` already has.
+    /// Stores `addr` at the lowest free index, or adds a reference to the index that it already has.
     pub fn insert(&self, addr: SocketAddr, options: InsertOptions) -> Result<u64> {
         self.change(|slots| {
             let index = slots.find(addr.into()).unwrap_or_else(|| slots.vacant());
@@ -147,9 +143,9 @@ impl AvTable {
             let _ = self.store(None, mark);
             return;
         };
-        let stored = named.try_turn().map(|turn| self.store(Some(&turn), mark));
+        let stored = (named.try_write_lock()).map(|guard| self.store(Some(&guard), mark));
         if stored != Some(Ok(())) {
-            lock(&self.slots).mark_here(index, addr);
+            lock(&self.slots).mark_locally(index, addr);
         }
     }
 
@@ -160,29 +156,30 @@ impl AvTable {
         }
     }
 
-    /// A change by the application, which waits for its turn.
-    fn change<T>(&self, decide: impl FnOnce(&mut Slots) -> Decision<T>) -> Result<T> {
-        let turn = self.named.as_ref().map(Named::turn).transpose()?;
-        self.store(turn.as_ref(), decide)
+    /// Makes a change for the application, after waiting for other writers of a named table.
+    fn change<T>(&self, decide: impl FnOnce(&mut Slots) -> Change<T>) -> Result<T> {
+        let guard = self.named.as_ref().map(Named::write_lock).transpose()?;
+        self.store(guard.as_ref(), decide)
     }
 
-    /// Changes nothing if it fails.
+    /// Makes the change that `decide` returns, or none if anything fails. A named table needs `guard`.
     fn store<T>(
         &self,
-        turn: Option<&Turn<'_>>,
-        decide: impl FnOnce(&mut Slots) -> Decision<T>,
+        guard: Option<&WriteGuard<'_>>,
+        decide: impl FnOnce(&mut Slots) -> Change<T>,
     ) -> Result<T> {
         let mut slots = lock(&self.slots);
-        if let Some(turn) = turn {
-            turn.catch_up(&mut slots)?;
+        if let Some(guard) = guard {
+            guard.catch_up(&mut slots)?;
         }
         let (index, slot, result) = decide(&mut slots)?;
         slots.reserve(index, slot)?;
-        slots.generation = match turn {
-            Some(turn) => turn.write(index, slot)?,
+        let generation = match guard {
+            Some(guard) => guard.write(index, slot)?,
             None => self.generation.fetch_add(1, Ordering::Release) + 1,
         };
         slots.put(index, slot);
+        slots.set_generation(generation);
         Ok(result)
     }
 }

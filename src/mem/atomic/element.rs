@@ -22,11 +22,11 @@ pub trait Element: Copy {
     const KIND: Kind;
     const SIZE: usize;
 
-    /// Both take exactly `SIZE` bytes.
+    /// `load` and `store` take exactly `SIZE` bytes.
     fn load(bytes: &[u8]) -> Self;
     fn store(self, bytes: &mut [u8]);
 
-    /// One or zero.
+    /// One for `true` and zero for `false`, as the logical operators of C give.
     fn of(truth: bool) -> Self;
     fn add(self, other: Self) -> Self;
     fn sub(self, other: Self) -> Self;

@@ -1,8 +1,8 @@
-//! `pthread_cancel`.
+//! Keeps `pthread_cancel` from unwinding through the provider.
 //!
 //! A cancelled thread unwinds from the next cancellation point that it reaches. That must not cross
 //! the panic guard, or a frame that owns anything. So the linker sends this library's calls of
-//! libc's cancellation points to wrappers that put the request off, which costs nothing until a
+//! libc's cancellation points to wrappers that disable cancellation, which costs nothing until a
 //! system call is due. A thread ends only in [`point`] or in a sleep, both outside the guard.
 
 use std::ffi::{c_int, c_void};
@@ -29,10 +29,10 @@ unsafe extern "C-unwind" {
     fn pthread_testcancel();
 }
 
-/// Puts any request off for as long as it lives, and holds the state from before.
-struct PutOff(c_int);
+/// Disables cancellation until it is dropped. It holds the state to restore.
+struct Disabled(c_int);
 
-impl PutOff {
+impl Disabled {
     #[inline]
     fn new() -> Self {
         let mut before = 0;
@@ -42,7 +42,7 @@ impl PutOff {
     }
 }
 
-impl Drop for PutOff {
+impl Drop for Disabled {
     #[inline]
     fn drop(&mut self) {
         // SAFETY: it is a state that libc gave. A deferred request does not act here.
@@ -50,10 +50,10 @@ impl Drop for PutOff {
     }
 }
 
-/// Runs `body` with any request put off. Calls into libfabric or the application need this.
+/// Runs `body` with cancellation disabled. Calls into libfabric or the application need this.
 #[inline]
 pub fn put_off<T>(body: impl FnOnce() -> T) -> T {
-    let _off = PutOff::new();
+    let _disabled = Disabled::new();
     body()
 }
 
@@ -67,8 +67,8 @@ pub unsafe fn point() {
     unsafe { pthread_testcancel() }
 }
 
-/// Lends `value` to `body` and then drops it, even if the thread is cancelled meanwhile. libc does
-/// that, so no frame has anything to drop.
+/// Lends `value` to `body` and then drops it, even if the thread is cancelled meanwhile. A clean-up
+/// handler of libc drops it, so no Rust frame has anything to drop while it unwinds.
 ///
 /// # Safety
 /// `body` does not panic.
@@ -76,7 +76,7 @@ pub unsafe fn holding<T, R>(value: T, body: impl FnOnce(&mut T) -> R + Copy) -> 
     unsafe extern "C" fn release<T>(value: *mut c_void) {
         // SAFETY: it is the value below. libc calls this once, when `body` no longer runs.
         let release = || unsafe { value.cast::<T>().drop_in_place() };
-        // The panic hook has logged it.
+        // The panic hook has already logged any panic.
         let _ = catch_unwind(AssertUnwindSafe(release));
     }
     let (mut value, mut cleanup) = (ManuallyDrop::new(value), Cleanup::uninit());
@@ -105,7 +105,7 @@ macro_rules! cancellation_points {
                 fn real(first: usize, ...) -> usize;
             }
             // A closure could be compiled into another object file, where the name is not weak.
-            let _off = PutOff::new();
+            let _disabled = Disabled::new();
             // SAFETY: the arguments and the result travel in registers, and surplus ones are ignored.
             unsafe { real(a, b, c, d, e, f) }
         }

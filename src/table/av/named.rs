@@ -17,12 +17,11 @@ use std::sync::{Mutex, MutexGuard};
 
 use bytes::{Buf, BufMut};
 
-use super::AvEntry;
-use super::slots::{Slot, Slots};
+use super::slots::{AvEntry, Slot, Slots};
 use crate::addr::{self, Addr};
 use crate::error::{Errno, Result};
 use crate::lock::lock;
-use crate::os::shm::{IndexArray, Locked, Shared};
+use crate::os::shm::{FileLock, IndexArray, SharedFile};
 
 /// Bytes per index. A free index is all zeros.
 const RECORD: usize = 48;
@@ -39,24 +38,24 @@ const RECORDS_PER_CHANGE: u64 = 32;
 pub struct Named {
     indexes: Mutex<IndexArray>,
     /// Closed before `records`, so that it never outlives the table that it describes.
-    journal: Shared,
-    records: Shared,
-    /// The file's lock does not keep this process's threads apart.
+    journal: SharedFile,
+    records: SharedFile,
+    /// Excludes other threads of this process, which the file lock does not.
     writer: Mutex<()>,
     read_only: bool,
 }
 
-/// The right to change the table.
-pub struct Turn<'a> {
+/// Excludes all other writers, in any process, until it is dropped.
+pub struct WriteGuard<'a> {
     named: &'a Named,
-    _file: Locked<'a>,
+    _file: FileLock<'a>,
     _thread: MutexGuard<'a, ()>,
 }
 
 impl Named {
     pub fn open(name: &str, read_only: bool, count: usize) -> Result<Self> {
-        let records = Shared::open(&format!("av.{name}"), !read_only)?;
-        let journal = Shared::open(&format!("aj.{name}"), true)?;
+        let records = SharedFile::open(&format!("av.{name}"), !read_only)?;
+        let journal = SharedFile::open(&format!("aj.{name}"), true)?;
         Ok(Self {
             indexes: Mutex::new(IndexArray::map(&journal, count as u64)?),
             journal,
@@ -76,21 +75,22 @@ impl Named {
     }
 
     /// Waits for every other writer.
-    pub fn turn(&self) -> Result<Turn<'_>> {
+    pub fn write_lock(&self) -> Result<WriteGuard<'_>> {
         if self.read_only {
             return Err(Errno::ACCES);
         }
-        Ok(Turn {
+        Ok(WriteGuard {
             named: self,
             _thread: lock(&self.writer),
             _file: self.records.lock()?,
         })
     }
 
-    /// For the provider's own notes, which it makes in a read-only table too.
-    pub fn try_turn(&self) -> Option<Turn<'_>> {
+    /// Never waits, and works on a read-only table too, where the provider still marks firewalled
+    /// peers.
+    pub fn try_write_lock(&self) -> Option<WriteGuard<'_>> {
         let thread = self.writer.try_lock().ok()?;
-        Some(Turn {
+        Some(WriteGuard {
             named: self,
             _file: self.records.try_lock()?,
             _thread: thread,
@@ -99,19 +99,19 @@ impl Named {
 
     #[inline(never)]
     pub fn get(&self, copy: &mut Slots, index: u64) -> Option<Slot> {
-        match self.follow(copy) {
+        match self.try_catch_up(copy) {
             Ok(true) => copy.get(index),
-            _ => self.get_uncopied(copy, index),
+            _ => self.get_from_file(copy, index),
         }
     }
 
     pub fn search(&self, copy: &mut Slots, addr: Addr) -> Option<(u64, Slot)> {
-        if self.follow(copy) == Ok(true) {
+        if self.try_catch_up(copy) == Ok(true) {
             return copy.search(addr);
         }
-        // Most likely it has not moved.
+        // The copy is stale, but the address is probably still at the same index.
         if let Some(index) = copy.find(addr)
-            && let Some(slot) = self.get_uncopied(copy, index)
+            && let Some(slot) = self.get_from_file(copy, index)
             && slot.addr() == addr
         {
             return Some((index, slot));
@@ -128,21 +128,23 @@ impl Named {
         scanned.inspect_err(report).ok().and(found)
     }
 
-    fn get_uncopied(&self, copy: &Slots, index: u64) -> Option<Slot> {
+    /// Reads a record from the file, for when `copy` is stale.
+    fn get_from_file(&self, copy: &Slots, index: u64) -> Option<Slot> {
         let mut slot = self.read(index).inspect_err(report).ok()??;
         slot.entry.firewalled |= copy.is_marked(index, slot.addr());
         Some(slot)
     }
 
-    /// Brings `copy` up to date if that costs in proportion to the changes, and tells whether it is.
-    fn follow(&self, copy: &mut Slots) -> Result<bool> {
+    /// Brings `copy` up to date, unless that would take far more reads than there were changes.
+    /// Returns whether it is up to date.
+    fn try_catch_up(&self, copy: &mut Slots) -> Result<bool> {
         let generation = self.generation();
-        let distance = generation.wrapping_sub(copy.generation);
+        let distance = generation.wrapping_sub(copy.generation());
         if distance == 0 {
             return Ok(true);
         }
         let len = self.records.size()? / RECORD as u64;
-        self.announce(len)?;
+        self.extend_indexes(len)?;
         let (journalled, others) = (distance / STEP, distance % STEP);
         if len <= (journalled + others) * RECORDS_PER_CHANGE {
             return self.reread(copy).map(|()| true);
@@ -150,13 +152,13 @@ impl Named {
         if others > 0 {
             return Ok(false);
         }
-        while copy.generation != generation {
-            let next = copy.generation.wrapping_add(STEP);
+        while copy.generation() != generation {
+            let next = copy.generation().wrapping_add(STEP);
             let Some(index) = self.changed_index(next)? else {
                 return Ok(false);
             };
             update(copy, index, self.read(index)?)?;
-            copy.generation = next;
+            copy.set_generation(next);
         }
         Ok(true)
     }
@@ -165,13 +167,13 @@ impl Named {
     pub fn reread(&self, copy: &mut Slots) -> Result<()> {
         let generation = self.generation();
         self.scan(|index, slot| update(copy, index, slot))?;
-        self.announce(copy.len())?;
-        copy.generation = generation;
+        self.extend_indexes(copy.len())?;
+        copy.set_generation(generation);
         Ok(())
     }
 
-    /// Makes the index array that long.
-    fn announce(&self, len: u64) -> Result<()> {
+    /// Makes the array at `map_addr` at least `len` items long.
+    fn extend_indexes(&self, len: u64) -> Result<()> {
         lock(&self.indexes).extend(&self.journal, len)
     }
 
@@ -210,24 +212,25 @@ impl Named {
     }
 }
 
-impl Turn<'_> {
+impl WriteGuard<'_> {
+    /// Brings `copy` up to date, whatever that costs.
     pub fn catch_up(&self, copy: &mut Slots) -> Result<()> {
-        match self.named.follow(copy)? {
+        match self.named.try_catch_up(copy)? {
             true => Ok(()),
             false => self.named.reread(copy),
         }
     }
 
-    /// Gives the new generation.
+    /// Writes the record at `index` and its journal entry, and returns the new generation.
     pub fn write(&self, index: u64, slot: Option<Slot>) -> Result<u64> {
         let Named {
             records, journal, ..
         } = self.named;
-        self.named.announce(index + 1)?;
+        self.named.extend_indexes(index + 1)?;
         records.write(index * RECORD as u64, &encode(slot))?;
         let generation = self.named.generation().wrapping_add(STEP);
         let entry = [generation, index].map(u64::to_ne_bytes);
-        // Without the entry, others read more than they would have to.
+        // If this fails, readers fall back on reading the records themselves.
         let _ = journal.write(entry_offset(generation), entry.as_flattened());
         records.counter().store(generation, Ordering::Release);
         Ok(generation)

@@ -3,18 +3,28 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::hash::BuildHasher;
+use std::net::SocketAddr;
 
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
-use super::AvEntry;
 use crate::addr::Addr;
 use crate::error::{Errno, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
+pub struct AvEntry {
+    pub addr: SocketAddr,
+    /// The peer cannot be dialled.
+    pub firewalled: bool,
+}
+
+/// The content of an index that is in use.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Slot {
     pub entry: AvEntry,
+    /// What completions report as the source address.
     pub source: u64,
+    /// How many more inserts than removals the address has had.
     pub references: u64,
 }
 
@@ -29,7 +39,7 @@ struct Cell {
     slot: Option<Slot>,
     /// Whether `free` has this index.
     listed: bool,
-    /// Firewalled, though the shared table does not say so.
+    /// This process knows that the peer is firewalled, but could not record it in the shared table.
     marked: bool,
 }
 
@@ -46,13 +56,23 @@ pub struct Slots {
     /// have one address twice, so this is not a map.
     by_addr: HashTable<usize>,
     hasher: RandomState,
-    /// Every free index, and some that were. It has room for all, so that removing cannot fail.
+    /// Every free index, and some that are in use again. It has room for all indexes, so that
+    /// removing an address never allocates.
     free: BinaryHeap<Reverse<usize>>,
-    /// No change up to this one is missing here.
-    pub generation: u64,
+    generation: u64,
 }
 
 impl Slots {
+    /// The generation of the table up to which this copy has every change.
+    #[inline]
+    pub fn generation(&self) -> u64 {
+        self.generation
+    }
+
+    pub fn set_generation(&mut self, generation: u64) {
+        self.generation = generation;
+    }
+
     /// One more than the highest index that was ever used.
     pub fn len(&self) -> u64 {
         self.cells.len() as u64
@@ -89,8 +109,8 @@ impl Slots {
         self.len()
     }
 
-    /// Takes `addr` for firewalled for as long as it stays at `index`.
-    pub fn mark_here(&mut self, index: u64, addr: Addr) {
+    /// Treats `addr` as firewalled in this process, for as long as it stays at `index`.
+    pub fn mark_locally(&mut self, index: u64, addr: Addr) {
         if let Some(cell) = self.cells.get_mut(index as usize) {
             cell.marked |= cell.addr() == Some(addr);
         }

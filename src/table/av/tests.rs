@@ -181,9 +181,9 @@ fn a_mark_does_not_wait_for_a_writer_and_goes_with_its_address() {
     let [ours, theirs] = [(); 2].map(|()| AvTable::named(&name, false, 0).unwrap());
     let firewalled = |table: &AvTable| table.get(0).unwrap().firewalled;
     insert(&ours, 1);
-    let turn = theirs.named.as_ref().unwrap().turn().unwrap();
+    let guard = theirs.named.as_ref().unwrap().write_lock().unwrap();
     ours.mark_firewalled(peer(1).into());
-    drop(turn);
+    drop(guard);
     theirs.set_user_id(0, 5).unwrap();
     assert_eq!((firewalled(&ours), firewalled(&theirs)), (true, false));
     theirs.remove(0).unwrap();
@@ -195,9 +195,9 @@ fn a_mark_does_not_wait_for_a_writer_and_goes_with_its_address() {
 fn closing_does_not_wait_for_a_writer() {
     let name = unique("close");
     let [ours, theirs] = [(); 2].map(|()| AvTable::named(&name, false, 0).unwrap());
-    let turn = theirs.named.as_ref().unwrap().turn().unwrap();
+    let guard = theirs.named.as_ref().unwrap().write_lock().unwrap();
     drop(ours);
-    drop(turn);
+    drop(guard);
     assert_eq!(files(&name).len(), 2);
     drop(theirs);
     assert_eq!(files(&name).len(), 0);

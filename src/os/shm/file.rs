@@ -3,8 +3,6 @@
 //! Two locks on the open file description do the bookkeeping, so the kernel undoes it after a
 //! crash: every user holds `USERS` shared, and `MUTEX` serialises opening, writing and removal.
 
-mod indexes;
-
 use std::fs::{self, File, OpenOptions};
 use std::io;
 use std::os::fd::AsRawFd;
@@ -12,27 +10,29 @@ use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::sync::atomic::AtomicU64;
 
+use super::mapping::{READ_WRITE, map, unmap};
 use crate::error::{Errno, Result};
-pub use indexes::IndexArray;
 
+// The bytes of the file that the two locks cover.
 const USERS: i64 = 0;
 const MUTEX: i64 = 1;
 /// The file starts with a counter; the caller's bytes follow.
-const HEADER: usize = size_of::<AtomicU64>();
+pub(super) const HEADER: usize = size_of::<AtomicU64>();
 
 #[derive(Debug)]
-pub struct Shared {
+pub struct SharedFile {
     file: File,
     path: PathBuf,
     /// The address at which the header is mapped.
-    header: usize,
+    header: u64,
+    /// The process that opened it.
     owner: u32,
 }
 
-/// Exclusive access among processes. Threads that share one [`Shared`] must take turns themselves.
-pub struct Locked<'a>(&'a File);
+/// Excludes other processes until it is dropped, but not threads that use the same [`SharedFile`].
+pub struct FileLock<'a>(&'a File);
 
-impl Shared {
+impl SharedFile {
     /// Opens this user's file of that name. Without `create`, a missing one gives `FI_ENOENT`.
     pub fn open(name: &str, create: bool) -> Result<Self> {
         // SAFETY: geteuid has no preconditions.
@@ -47,7 +47,7 @@ impl Shared {
             if file.metadata()?.uid() != user {
                 return Err(Errno::ACCES);
             }
-            let locked = Locked::new(&file)?;
+            let locked = FileLock::new(&file)?;
             if file.metadata()?.nlink() == 0 {
                 continue; // Its last user closed it while we waited.
             }
@@ -65,7 +65,7 @@ impl Shared {
             }
             set_lock(&file, libc::F_OFD_SETLK, libc::F_RDLCK, USERS)?;
             drop(locked);
-            let header = map_header(&file)?;
+            let header = map(0, HEADER as u64, READ_WRITE, Some((&file, 0)))?;
             return Ok(Self {
                 file,
                 path,
@@ -81,14 +81,19 @@ impl Shared {
         unsafe { AtomicU64::from_ptr(self.header as *mut u64) }
     }
 
-    pub fn lock(&self) -> Result<Locked<'_>> {
-        Locked::new(&self.file)
+    pub(super) fn file(&self) -> &File {
+        &self.file
+    }
+
+    /// Waits until no other process has the lock.
+    pub fn lock(&self) -> Result<FileLock<'_>> {
+        FileLock::new(&self.file)
     }
 
     /// `None` if another process has the lock.
-    pub fn try_lock(&self) -> Option<Locked<'_>> {
+    pub fn try_lock(&self) -> Option<FileLock<'_>> {
         let taken = set_lock(&self.file, libc::F_OFD_SETLK, libc::F_WRLCK, MUTEX);
-        taken.ok().map(|_| Locked(&self.file))
+        taken.ok().map(|_| FileLock(&self.file))
     }
 
     /// How many bytes follow the counter.
@@ -96,7 +101,7 @@ impl Shared {
         Ok(self.file.metadata()?.len().saturating_sub(HEADER as u64))
     }
 
-    /// Fills `bytes` unless the file ends first, and tells how far.
+    /// Fills `bytes` unless the file ends first, and returns how many it has read.
     pub fn read(&self, offset: u64, bytes: &mut [u8]) -> Result<usize> {
         let mut done = 0;
         while done < bytes.len() {
@@ -115,9 +120,9 @@ impl Shared {
         Ok(self.file.write_all_at(bytes, HEADER as u64 + offset)?)
     }
 
-    /// Removes the file if nobody else uses it, without waiting: an engine may be the last to drop
-    /// it. Users leave before they look for others, so the last one finds none. Whoever has `MUTEX`
-    /// then is opening the file or removing it.
+    /// Removes the file if nobody else uses it. This must not wait, since it can run under an
+    /// engine's lock. Each user releases `USERS` before it looks for others, so the last one finds
+    /// none. If `MUTEX` is taken at that point, its holder is opening the file or removing it.
     fn leave(&self) -> io::Result<()> {
         set_lock(&self.file, libc::F_OFD_SETLK, libc::F_UNLCK, USERS)?;
         let other = set_lock(&self.file, libc::F_OFD_GETLK, libc::F_WRLCK, USERS)?;
@@ -134,60 +139,43 @@ impl Shared {
     }
 }
 
-impl Drop for Shared {
+impl Drop for SharedFile {
     fn drop(&mut self) {
         // A forked child shares its parent's locks, and must leave them alone.
         if self.owner == std::process::id() {
             let _ = self.leave();
         }
-        // SAFETY: `map_header` made this mapping, and no borrow of it outlives `self`.
-        unsafe { libc::munmap(self.header as *mut _, HEADER) };
+        unmap(self.header, HEADER as u64);
     }
 }
 
-impl<'a> Locked<'a> {
+impl<'a> FileLock<'a> {
     fn new(file: &'a File) -> Result<Self> {
         set_lock(file, libc::F_OFD_SETLKW, libc::F_WRLCK, MUTEX)?;
         Ok(Self(file))
     }
 }
 
-impl Drop for Locked<'_> {
+impl Drop for FileLock<'_> {
     fn drop(&mut self) {
         let _ = set_lock(self.0, libc::F_OFD_SETLK, libc::F_UNLCK, MUTEX);
     }
 }
 
-/// Writing the header, rather than extending the file, keeps a full file system from raising
-/// SIGBUS through the mapping.
+/// Empties the file. The header is written rather than left as a hole, so that a full file system
+/// cannot raise SIGBUS through the mapping.
 fn reset(file: &File) -> Result<()> {
     file.set_len(0)?;
     Ok(file.write_all_at(&[0; HEADER], 0)?)
 }
 
-fn map_header(file: &File) -> Result<usize> {
-    let (access, fd) = (libc::PROT_READ | libc::PROT_WRITE, file.as_raw_fd());
-    // SAFETY: a new mapping at an address of the kernel's choice aliases nothing.
-    match unsafe {
-        libc::mmap(
-            std::ptr::null_mut(),
-            HEADER,
-            access,
-            libc::MAP_SHARED,
-            fd,
-            0,
-        )
-    } {
-        libc::MAP_FAILED => Err(io::Error::last_os_error().into()),
-        address => Ok(address as usize),
-    }
-}
-
+/// Tries to take `USERS` exclusively, and keeps it if that works.
 fn is_sole_user(file: &File) -> bool {
     set_lock(file, libc::F_OFD_SETLK, libc::F_WRLCK, USERS).is_ok()
 }
 
-/// `F_OFD_GETLK` gives the kind of a lock that is in the way, or `F_UNLCK`.
+/// Runs a locking command of `fcntl` on one byte. For `F_OFD_GETLK`, the result is the kind of a
+/// conflicting lock, or `F_UNLCK`.
 fn set_lock(file: &File, command: i32, kind: i32, byte: i64) -> io::Result<i32> {
     let mut lock = libc::flock {
         l_type: kind as i16,
