@@ -42,50 +42,65 @@ pub(super) fn piece(base: *mut u8, len: usize) -> iovec {
     }
 }
 
+/// The length of a buffer of `len` bytes once `piece` is added to it, if both are in range.
+#[inline(always)]
+fn len_with(len: usize, piece: iovec) -> Result<usize> {
+    let base = piece.iov_base as usize;
+    if base == 0 || base.checked_add(piece.iov_len).is_none() {
+        return Err(Errno::INVAL);
+    }
+    let len = len.checked_add(piece.iov_len);
+    len.filter(|&len| isize::try_from(len).is_ok())
+        .ok_or(Errno::MSGSIZE)
+}
+
+/// What to do with a piece that has a length but a null address.
+#[derive(Clone, Copy, PartialEq)]
+enum Null {
+    Refuse,
+    Skip,
+}
+
 impl Pieces {
-    /// The usual case, built in one go: copying what was written field by field stalls the processor.
+    /// Checks `pieces` and passes them to `wrap`.
+    ///
+    /// The usual buffer has one piece, and is built in place in one go. Copying a value that has
+    /// just been written field by field would stall the processor.
     #[inline(always)]
-    fn one(only: iovec) -> Option<Self> {
-        let (base, len) = (only.iov_base as usize, only.iov_len);
-        let is_valid = base != 0
-            && (1..=isize::MAX as usize).contains(&len)
-            && base.checked_add(len).is_some();
-        let none = piece(ptr::null_mut(), 0);
-        is_valid.then_some(Self {
-            pieces: [only, none, none, none],
-            first: 0,
-            end: 1,
-            len,
-        })
+    fn new<T>(pieces: &[iovec], null: Null, wrap: impl FnOnce(Self) -> T) -> Result<T> {
+        if let &[only] = pieces
+            && let Ok(len @ 1..) = len_with(0, only)
+        {
+            let none = piece(ptr::null_mut(), 0);
+            return Ok(wrap(Self {
+                pieces: [only, none, none, none],
+                first: 0,
+                end: 1,
+                len,
+            }));
+        }
+        Self::collect(pieces, null).map(wrap)
     }
 
     #[inline(never)]
-    fn new<'a>(pieces: impl Iterator<Item = &'a iovec>) -> Result<Self> {
+    fn collect(pieces: &[iovec], null: Null) -> Result<Self> {
         let mut all = Self::default();
         for &piece in pieces {
-            all.push(piece)?;
+            if null == Null::Refuse || !piece.iov_base.is_null() {
+                all.push(piece)?;
+            }
         }
         Ok(all)
     }
 
     #[inline(always)]
     pub(super) fn push(&mut self, piece: iovec) -> Result<()> {
-        if piece.iov_len == 0 {
-            return Ok(());
+        if piece.iov_len > 0 {
+            self.len = len_with(self.len, piece)?;
+            let next = self.pieces.get_mut(usize::from(self.end));
+            *next.ok_or(Errno::INVAL)? = piece;
+            self.end += 1;
         }
-        let base = piece.iov_base as usize;
-        if base == 0 || base.checked_add(piece.iov_len).is_none() {
-            return Err(Errno::INVAL);
-        }
-        let len = self.len.checked_add(piece.iov_len);
-        self.len = len
-            .filter(|&len| isize::try_from(len).is_ok())
-            .ok_or(Errno::MSGSIZE)?;
-        *self
-            .pieces
-            .get_mut(usize::from(self.end))
-            .ok_or(Errno::INVAL)? = piece;
-        self.end += 1;
         Ok(())
     }
 
@@ -128,11 +143,12 @@ impl Pieces {
     }
 
     fn of_cells(cells: &'static [AtomicU8]) -> Self {
-        Self::new([piece(cells.as_ptr().cast_mut().cast(), cells.len())].iter()).unwrap_or_default()
+        let whole = piece(cells.as_ptr().cast_mut().cast(), cells.len());
+        Self::collect(&[whole], Null::Refuse).unwrap_or_default()
     }
 }
 
-/// Bytes to be sent. Dropping it ends the loan.
+/// The application's bytes that are still to be sent. Dropping it ends all access to them.
 #[derive(Debug, Default)]
 pub struct Source(pub(super) Pieces);
 
@@ -141,12 +157,7 @@ impl Source {
     /// The pieces must stay readable for as long as the result lives.
     #[inline(always)]
     pub unsafe fn new(pieces: &[iovec]) -> Result<Self> {
-        if let &[only] = pieces
-            && let Some(one) = Pieces::one(only)
-        {
-            return Ok(Self(one));
-        }
-        Pieces::new(pieces.iter()).map(Self)
+        Pieces::new(pieces, Null::Refuse, Self)
     }
 
     pub fn len(&self) -> usize {
@@ -161,6 +172,7 @@ impl Source {
         self.0.address()
     }
 
+    /// Takes up to `count` bytes off the front.
     #[inline]
     pub fn advance(&mut self, count: usize) {
         self.0.advance(count);
@@ -180,7 +192,7 @@ impl Source {
     }
 }
 
-/// Room for bytes to be received. Dropping it ends the loan.
+/// The application's memory that is still to be received into. Dropping it ends all access to it.
 #[derive(Debug, Default)]
 pub struct Sink(pub(super) Pieces);
 
@@ -189,13 +201,8 @@ impl Sink {
     /// The pieces must stay writable for as long as the result, or any part split from it, lives.
     #[inline(always)]
     pub unsafe fn new(pieces: &[iovec]) -> Result<Self> {
-        if let &[only] = pieces
-            && let Some(one) = Pieces::one(only)
-        {
-            return Ok(Self(one));
-        }
         // Programs that expect only empty messages post null buffers of any length.
-        Pieces::new(pieces.iter().filter(|piece| !piece.iov_base.is_null())).map(Self)
+        Pieces::new(pieces, Null::Skip, Self)
     }
 
     pub fn len(&self) -> usize {
@@ -215,14 +222,14 @@ impl Sink {
         self.0.advance(count);
     }
 
-    /// Stores as much of `bytes` as fits.
+    /// Stores as much of `bytes` as fits, and advances past it.
     #[inline]
     pub fn write(&mut self, bytes: &[u8]) {
         let done = self.overwrite(bytes);
         self.0.advance(done);
     }
 
-    /// Like [`Self::write`], for a sink that takes nothing afterwards. Gives how much it has stored.
+    /// Like [`Self::write`], but does not advance. Returns how many bytes it has stored.
     #[inline(always)]
     pub fn overwrite(&mut self, bytes: &[u8]) -> usize {
         let mut done = 0;
@@ -246,7 +253,7 @@ impl Sink {
         }
     }
 
-    /// Whether what is left of the two has a byte in common.
+    /// Whether the unwritten parts of the two sinks have a byte in common.
     pub fn overlaps(&self, other: &Self) -> bool {
         let range = |piece: &iovec| (piece.iov_base.addr(), piece.iov_base.addr() + piece.iov_len);
         self.0.all().iter().map(range).any(|(start, end)| {
@@ -255,7 +262,7 @@ impl Sink {
         })
     }
 
-    /// Takes up to `len` bytes off the front.
+    /// Takes up to `len` bytes off the front, and returns them as a sink of their own.
     pub fn split(&mut self, len: usize) -> Self {
         let mut front = Pieces::default();
         for piece in self.0.front(len) {
@@ -277,5 +284,38 @@ impl From<&'static [AtomicU8]> for Source {
 impl From<&'static [AtomicU8]> for Sink {
     fn from(cells: &'static [AtomicU8]) -> Self {
         Self(Pieces::of_cells(cells))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The lengths of a source and of a sink that are made of these addresses and lengths.
+    fn lengths(pieces: &[(usize, usize)]) -> [Result<usize>; 2] {
+        let pieces = Vec::from_iter(pieces.iter().map(|&(at, len)| piece(at as *mut u8, len)));
+        // SAFETY: nothing is read or written.
+        let (source, sink) = unsafe { (Source::new(&pieces), Sink::new(&pieces)) };
+        [source.map(|it| it.len()), sink.map(|it| it.len())]
+    }
+
+    #[test]
+    fn one_piece_is_checked_like_several() {
+        let most = isize::MAX as usize;
+        for (only, expected) in [
+            ((8, 5), [Ok(5); 2]),
+            ((8, most), [Ok(most); 2]),
+            ((8, 0), [Ok(0); 2]),
+            ((0, 0), [Ok(0); 2]),
+            ((0, 5), [Err(Errno::INVAL), Ok(0)]),
+            ((usize::MAX, 1), [Err(Errno::INVAL); 2]),
+            ((8, most + 1), [Err(Errno::MSGSIZE); 2]),
+        ] {
+            assert_eq!(lengths(&[only]), expected, "{only:?}");
+            assert_eq!(lengths(&[(8, 0), only]), expected, "{only:?}");
+        }
+        assert_eq!(lengths(&[(8, most), (8, 1)]), [Err(Errno::MSGSIZE); 2]);
+        assert_eq!(lengths(&[(8, 1); IOV_LIMIT]), [Ok(IOV_LIMIT); 2]);
+        assert_eq!(lengths(&[(8, 1); IOV_LIMIT + 1]), [Err(Errno::INVAL); 2]);
     }
 }
