@@ -22,19 +22,14 @@ pub fn read(path: &Path) -> io::Result<Box<[u8]>> {
     Ok(key.into())
 }
 
-/// What was typed, however an editor saved it. `None` if the bytes are not text.
+/// The text without white space around its lines, and with one `\n` between those that are left.
+/// `None` unless the bytes are UTF-8, or UTF-16 with a byte order mark.
 fn as_text(bytes: &[u8]) -> Option<String> {
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let (pairs, []) = bytes.as_chunks() else {
-            return None;
-        };
-        String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>()).ok()
-    };
-    let text = match bytes {
-        [0xff, 0xfe, ..] => utf16(u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] => utf16(u16::from_be_bytes)?,
-        _ => str::from_utf8(bytes).ok()?.into(),
-    };
+    let (text, _, had_errors) = encoding_rs::UTF_8.decode(bytes);
+    if had_errors {
+        return None;
+    }
+    // Decoding removes only the first byte order mark.
     let lines = text.trim_start_matches('\u{feff}').split(['\r', '\n']);
     let lines: Vec<_> = lines.map(str::trim).filter(|l| !l.is_empty()).collect();
     Some(lines.join("\n"))
@@ -74,6 +69,42 @@ mod tests {
         }
         let binary = b"\n\x80\x81 ";
         assert_eq!(from_file("text", binary, true), Ok(Some(binary.into())));
+    }
+
+    #[test]
+    fn every_file_keeps_the_key_that_it_has_always_given() {
+        let key_of = |contents| from_file("stored", contents, true).unwrap().unwrap();
+        let text: [(&[u8], &str); 9] = [
+            (b"a \r b\r\n\n\tc\x0b", "a\nb\nc"),
+            // Only marks at the very start are dropped, however many.
+            (b"\xef\xbb\xbf\xef\xbb\xbfa", "a"),
+            (b"\xff\xfe\xff\xfea\0", "a"),
+            (b" \xef\xbb\xbfa\xef\xbb\xbf", "\u{feff}a\u{feff}"),
+            // White space is Unicode's.
+            (b"\xc2\xa0a\xe3\x80\x80", "a"),
+            // A replacement character in the file is no decoding error.
+            (b"\xef\xbf\xbd\n", "\u{fffd}"),
+            (b"\xfe\xff\xd8\x3d\xdd\x11", "\u{1f511}"),
+            // UTF-16 without a mark is read as UTF-8, and UTF-32LE as UTF-16.
+            (b"a\0\n\0", "a\0\n\0"),
+            (b"\xff\xfe\0\0a\0\0\0", "\0a\0"),
+        ];
+        for (contents, key) in text {
+            assert_eq!(key_of(contents), key.as_bytes(), "{contents:x?}");
+        }
+        let binary: [&[u8]; 8] = [
+            b"caf\xe9\n",
+            b"\xef\xbb\xbfa\xff\n",
+            b"\xef\xbb",
+            b"a\xed\xa0\x80 ",
+            b"\xff\xfea\0\n",
+            b"\xff\xfea\0\x3d\xd8",
+            b"\xfe\xff\xdd\x11\0a",
+            b"\0\0\xfe\xff\0\0\0a",
+        ];
+        for contents in binary {
+            assert_eq!(key_of(contents), contents);
+        }
     }
 
     #[test]

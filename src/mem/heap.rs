@@ -138,15 +138,7 @@ fn probe() -> Result<()> {
 
 /// Like `vec![0; len]`, whose pages take no memory until they are used, but it may fail.
 pub fn zeroed(len: usize) -> Result<Vec<u8>> {
-    if len == 0 {
-        return Ok(Vec::new());
-    }
-    let layout = Layout::array::<u8>(len).or(Err(Errno::NOMEM))?;
-    // SAFETY: the size is not 0, and the block has the layout and the initialised bytes of the vector.
-    unsafe {
-        let block = NonNull::new(std::alloc::alloc_zeroed(layout)).ok_or(Errno::NOMEM)?;
-        Ok(Vec::from_raw_parts(block.as_ptr(), len, len))
-    }
+    bytemuck::try_zeroed_vec(len).or(Err(Errno::NOMEM))
 }
 
 /// Returns free pages to the system. glibc would keep all that lie below a block in use.

@@ -5,6 +5,7 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
 
 use if_addrs::IfAddr;
+use ipnet::IpNet;
 use socket2::{Domain, Socket, Type};
 
 use crate::lock::Once;
@@ -21,12 +22,8 @@ pub struct Interface {
 impl Interface {
     /// The network, as in `192.168.1.0/24`.
     pub fn subnet(&self) -> String {
-        let prefix = u32::from(self.prefix_len);
-        let network: IpAddr = match self.addr.ip() {
-            IpAddr::V4(ip) => (ip & !Ipv4Addr::from(u32::MAX.unbounded_shr(prefix))).into(),
-            IpAddr::V6(ip) => (ip & !Ipv6Addr::from(u128::MAX.unbounded_shr(prefix))).into(),
-        };
-        format!("{network}/{prefix}")
+        let network = IpNet::new_assert(self.addr.ip(), self.prefix_len);
+        network.trunc().to_string()
     }
 
     fn loopback(ip: IpAddr) -> Self {
