@@ -1,6 +1,7 @@
-/* Runs generated programs on each pair of providers, and decides what is a finding. See ./run. */
+/* Runs generated programs on each pair of providers, and adds up the findings. See ./run. */
 #include "coverage.h"
-#include "launch.h"
+#include "trial.h"
+#include "verdict.h"
 
 #include <dlfcn.h>
 #include <getopt.h>
@@ -8,66 +9,25 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* How often another provider must get a program right against itself for a fault to be ours. */
-#define CONFIRMATIONS 20
-/* The runs in which to look for one kind of fault. Overtaken bytes may be in sight for only microseconds. */
-#define SEARCHES 200
 /* From this many programs on, every feature must occur, and the C provider must get most right. */
 #define FULL_COVERAGE 400
 #define LEAST_RIGHT_PERCENT 85
 #define MAX_FINDINGS 20000
 
-static const char *const names[PROVIDERS] = { "C", "ours", "release" };
 static uint64_t first_seed = 1, program_count = 1, repeats = 1;
-static bool verbose, alone;
+static bool alone;
 static char *expected[32]; /* kinds of fault that the run must find */
 static size_t expected_count;
 
 static struct totals {
 	_Atomic uint64_t next;
-	_Atomic unsigned runs, right_on_c, wrong_on_c, extended, excused, inherited, passed, failed;
+	_Atomic unsigned right_on_c, wrong_on_c, extended, excused, inherited, passed, failed;
 	_Atomic unsigned finding_count;
 	struct finding {
 		char kind[32];
 		uint64_t seed;
 	} findings[MAX_FINDINGS];
 } *totals;
-
-static void tell(const char *verdict, enum provider a, enum provider b, const struct report *report)
-{
-	char text[sizeof report->text + 200];
-	int len = snprintf(text, sizeof text, "%s seed %" PRIu64 ", A %s, B %s: %s\n%s", verdict,
-			   board->program.seed, names[a], names[b], report->fault.kind, report->text);
-
-	/* One write, so that the reports of two workers do not mix. */
-	if (write(STDOUT_FILENO, text, len) != len)
-		die("write: %m");
-}
-
-static bool run(enum provider a, enum provider b, struct report *report)
-{
-	totals->runs++;
-	/* Taking a slow run for a hung one must never count against ours. */
-	return launch(a, b, a == OURS || b == OURS, report);
-}
-
-/* Whether the provider gets the current program right against itself every time. */
-static bool is_reliable(enum provider provider)
-{
-	static struct { uint64_t seed; bool known, reliable; } verdicts[PROVIDERS];
-	struct report report;
-	bool reliable = true;
-
-	if (verdicts[provider].known && verdicts[provider].seed == board->program.seed)
-		return verdicts[provider].reliable;
-	for (unsigned i = 0; i < CONFIRMATIONS && reliable; i++)
-		reliable = run(provider, provider, &report);
-	if (!reliable && verbose)
-		tell("note", provider, provider, &report);
-	verdicts[provider].seed = board->program.seed;
-	verdicts[provider].known = true;
-	return verdicts[provider].reliable = reliable;
-}
 
 static bool has_found(const char *kind)
 {
@@ -87,112 +47,28 @@ static bool has_found_all(void)
 	return expected_count;
 }
 
-static bool is_loss(const char *kind)
-{
-	return !strncmp(kind, "lost-", 5);
-}
-
-/* A send that is overtaken and then lost shows as whichever the receiver notices first. */
-static bool is_alike(const char *kind, const char *other)
-{
-	return !strcmp(kind, other) || (is_loss(kind) && !strcmp(other, "order-sas"));
-}
-
-/* Whether a pairing without ours has the same kind of fault in the current program. */
-static bool shows(enum provider a, enum provider b, enum settings settings, bool warm_up, const struct fault *fault)
-{
-	struct program *program = &board->program;
-	enum settings own = program->settings;
-	struct report report;
-	bool same = false;
-
-	program->settings = settings;
-	program->warm_up = warm_up;
-	for (unsigned i = 0; i < SEARCHES && !same; i++)
-		same = !run(a, b, &report) && is_alike(fault->kind, report.fault.kind);
-	program->settings = own;
-	program->warm_up = false;
-	if (same)
-		printf("likewise seed %" PRIu64 ", A %s, B %s, %s%s: %s\n", program->seed, names[a], names[b],
-		       setting_of(settings) ?: "default settings", warm_up ? ", after a warm-up" : "", report.fault.kind);
-	fflush(stdout);
-	return same;
-}
-
-/* The release's faults begin where its credit ends, and ours grants other amounts. A warm-up earns it as much
- * from itself. A program for a small budget counts on no room at all, so it is as legal under any other. */
-static bool shows_without_ours(enum provider a, enum provider b, const struct fault *fault)
-{
-	enum provider other = a == OURS ? b : a;
-	enum settings own = board->program.settings;
-
-	if (shows(other, other, own, false, fault))
-		return true;
-	if (other != RELEASE)
-		return false;
-	if (shows(RELEASE, RELEASE, own, true, fault))
-		return true;
-	for (enum settings budget = BUDGET_4M; budget >= BUDGET_4K && has_small_budget(&board->program); budget--) {
-		if (budget != own && shows(RELEASE, RELEASE, budget, false, fault))
-			return true;
-	}
-	return false;
-}
-
-/* The release asks for an ack of these, and its socket is gone when that comes. */
-static bool leaves_before_an_ack(int side)
-{
-	const struct program *program = &board->program;
-	const struct script *script = &program->scripts[side];
-
-	if (script->counters <= WRITES || !(script->op_flags & (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE)))
-		return false;
-	for (int i = program->ops[program->op_count - 1].first; i < program->op_count; i++) {
-		if (program->ops[i].from == side && program->ops[i].form == BY_INJECT && !is_message(&program->ops[i]))
-			return true;
-	}
-	return false;
-}
-
-/* Faults that the other provider's process causes. The peer only decides, by its credit and its speed, whether
- * they show. Both read a buffer that the program has reused, and the release also one that it has unmapped. */
-static bool is_inherited(enum provider a, enum provider b, const struct fault *fault)
-{
-	enum provider blamed = fault->side ? b : a;
-
-	if (!strcmp(fault->kind, "reused-buffer"))
-		return blamed != OURS;
-	/* The C provider does that to a receive whose rendezvous is cut off. */
-	if (!strcmp(fault->kind, "ended-twice"))
-		return blamed == C && board->program.settings == SAVED_16K;
-	if (!strcmp(fault->kind, "crash-at-exit"))
-		return blamed == RELEASE && board->program.scripts[fault->side].exit_path == EXIT_UNMAPPED;
-	return is_loss(fault->kind) && (fault->side ? a : b) == RELEASE && leaves_before_an_ack(!fault->side);
-}
-
 /* Ours runs once on each pairing: a single failure counts. */
 static bool holds(enum provider a, enum provider b)
 {
-	bool with_release = a == RELEASE || b == RELEASE, may_excuse;
 	struct report report;
 	unsigned index;
 
-	if (run(a, b, &report))
+	if (trial(a, b, &report))
 		return true;
 	if (expected_count && has_found(report.fault.kind))
 		return false;
-	/* Nothing that another provider does excuses a crash. */
-	may_excuse = !(report.crashed && (report.fault.side ? b : a) == OURS);
-	if (may_excuse && ((with_release && !is_reliable(RELEASE)) || (!board->program.extended && !is_reliable(C)))) {
+	switch (verdict_on(a, b, &report)) {
+	case EXCUSED:
 		totals->excused++;
 		if (verbose)
 			tell("excused", a, b, &report);
 		return true;
-	}
-	if (may_excuse && a != b && (is_inherited(a, b, &report.fault) || shows_without_ours(a, b, &report.fault))) {
+	case INHERITED:
 		totals->inherited++;
 		tell("inherited", a, b, &report);
 		return true;
+	case FINDING:
+		break;
 	}
 	if ((index = totals->finding_count++) < MAX_FINDINGS) {
 		totals->findings[index].seed = board->program.seed;
@@ -209,7 +85,7 @@ static void try_program(uint64_t seed)
 	bool good;
 
 	generate(&board->program, seed);
-	if (!program->extended && !run(C, C, &report)) {
+	if (!program->extended && !trial(C, C, &report)) {
 		totals->wrong_on_c++;
 		if (verbose)
 			tell("note", C, C, &report);
@@ -288,7 +164,7 @@ static int conclude(double seconds)
 	else
 		failed += check_coverage();
 	printf("%u programs from seed %" PRIu64 " in %u runs, %.0f s, %.1f programs/s\n", programs, first_seed,
-	       totals->runs, seconds, programs / seconds);
+	       trial_count(), seconds, programs / seconds);
 	printf("%u right on C, %u wrong on C and so not judged, %u beyond C\n", totals->right_on_c, totals->wrong_on_c,
 	       totals->extended);
 	printf("%u failed runs that the other provider shows against itself, %u more inherited from it\n",
@@ -354,6 +230,7 @@ int main(int argc, char **argv)
 		die("start this through tests/oracle/run");
 	libraries[C] = resolve(host.dli_fname);
 	totals = map_shared(sizeof *totals);
+	trial_init();
 	coverage_init();
 	make_patterns();
 	for (uint64_t i = 0; i < jobs && i < program_count * repeats; i++) {
