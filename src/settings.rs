@@ -356,6 +356,21 @@ mod tests {
     }
 
     #[test]
+    fn the_manual_page_describes_each_variable_like_the_docs() {
+        let plain = |text: &str| {
+            let text = text.replace(['`', '\\'], "");
+            Vec::from_iter(text.split_whitespace()).join(" ")
+        };
+        let page = plain(include_str!("../man/fi_tcp_rust.7"));
+        let rows = include_str!("../docs/configuration.md").lines();
+        for row in rows.filter(|row| row.starts_with("| `FI_TCP_")) {
+            let cells = Vec::from_iter(row.split('|').map(plain));
+            let entry = format!("fI{}fP ({}) {} .", cells[1], cells[2], cells[3]);
+            assert!(page.contains(&entry), "{entry}");
+        }
+    }
+
+    #[test]
     fn port_ranges_are_capped_or_refused() {
         let range = |low, high| read(&[("port_low_range", low), ("port_high_range", high)]);
         assert_eq!(range("5000", "70000").0.port_range, Some(5000..=65535));
