@@ -28,7 +28,7 @@ pub struct Info {
     pub addr_format: u32,
     pub src_addr: Option<SocketAddr>,
     pub dest_addr: Option<SocketAddr>,
-    /// `src_addr` was set, but not to an IP socket address. That is an error only where it is needed.
+    /// `src_addr` was set, but not to an IP socket address. That matters only where it is needed.
     pub bad_src_addr: bool,
     /// The same for `dest_addr`.
     pub bad_dest_addr: bool,

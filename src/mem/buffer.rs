@@ -67,7 +67,7 @@ impl Pieces {
     /// The usual buffer has one piece, and is built in place in one go. Copying a value that has
     /// just been written field by field would stall the processor.
     #[inline(always)]
-    fn new<T>(pieces: &[iovec], null: Null, wrap: impl FnOnce(Self) -> T) -> Result<T> {
+    fn build<T>(pieces: &[iovec], null: Null, wrap: impl FnOnce(Self) -> T) -> Result<T> {
         if let &[only] = pieces
             && let Ok(len @ 1..) = len_with(0, only)
         {
@@ -157,7 +157,7 @@ impl Source {
     /// The pieces must stay readable for as long as the result lives.
     #[inline(always)]
     pub unsafe fn new(pieces: &[iovec]) -> Result<Self> {
-        Pieces::new(pieces, Null::Refuse, Self)
+        Pieces::build(pieces, Null::Refuse, Self)
     }
 
     pub fn len(&self) -> usize {
@@ -202,7 +202,7 @@ impl Sink {
     #[inline(always)]
     pub unsafe fn new(pieces: &[iovec]) -> Result<Self> {
         // Programs that expect only empty messages post null buffers of any length.
-        Pieces::new(pieces, Null::Skip, Self)
+        Pieces::build(pieces, Null::Skip, Self)
     }
 
     pub fn len(&self) -> usize {

@@ -22,7 +22,7 @@ impl Origin {
         extern "C" fn forked() {
             FORKS.fetch_add(1, Ordering::Relaxed);
         }
-        // A child could inherit a `Once` that is still running, so this is a plain flag. Two threads
+        // A child could inherit a `Once` that is still running, so this is a flag. Two threads
         // may then both register the handler, but counting a fork twice does no harm.
         static WATCHING: AtomicBool = AtomicBool::new(false);
         if !WATCHING.load(Ordering::Acquire)
@@ -41,7 +41,7 @@ impl Origin {
     }
 }
 
-/// Initialises lazy statics in advance, so that no child is forked while a thread is halfway through.
+/// Initialises lazy statics in advance, so that no fork finds a thread halfway through one.
 pub fn prepare_for_forks() {
     Origin::here();
     // The seed that all hash tables share is made under a spin lock.

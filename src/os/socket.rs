@@ -108,7 +108,7 @@ impl Tcp {
         Ok(socket)
     }
 
-    /// A socket that is ready to connect to `to`. It is bound to `from` if that has the same family.
+    /// A socket for connecting to `to`. It is bound to `from` if that has the same family.
     pub fn outgoing(from: Option<SocketAddr>, to: SocketAddr) -> io::Result<Self> {
         let socket = Self::new(to)?;
         socket.allow_reuse();
@@ -133,7 +133,7 @@ impl Tcp {
         }
     }
 
-    /// Sets the code point of outgoing packets. Accepted connections inherit that of their listener.
+    /// Sets the code point of outgoing packets. Accepted connections inherit their listener's.
     pub fn set_dscp(&self, dscp: Option<u8>) {
         if let Some(class) = dscp.map(|dscp| u32::from(dscp) << 2) {
             // An IPv6 socket takes both, and uses this one towards an IPv4 peer.
@@ -144,7 +144,7 @@ impl Tcp {
         }
     }
 
-    /// Makes the kernel give up on a host that is silent for `limit`, probing it after half of that.
+    /// Makes the kernel give up on a host that is silent for `limit`, with probes from half time.
     fn set_keepalive(&self, limit: Option<Duration>) {
         let Some(limit) = limit else {
             return optional("SO_KEEPALIVE", self.socket.set_keepalive(false));

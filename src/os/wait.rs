@@ -131,7 +131,7 @@ pub unsafe fn sleep_cancellably(fds: &mut [libc::pollfd], timeout: Option<Durati
 pub trait Blocking {
     type Output;
 
-    /// Makes progress and returns the result if there is one. It may spin briefly, but never sleeps.
+    /// Makes progress and returns the result, if any. It may spin briefly, but never sleeps.
     fn advance(&mut self) -> Result<Option<Self::Output>>;
 
     /// Describes the sleep before the next `advance`. `None` means to go on at once.

@@ -70,7 +70,7 @@ impl AvTable {
         }
     }
 
-    /// Stores `addr` at the lowest free index, or adds a reference to the index that it already has.
+    /// Stores `addr` at the lowest free index, or adds a reference to the index that it has.
     pub fn insert(&self, addr: SocketAddr, options: InsertOptions) -> Result<u64> {
         self.change(|slots| {
             let index = slots.find(addr.into()).unwrap_or_else(|| slots.vacant());
@@ -162,7 +162,7 @@ impl AvTable {
         self.store(guard.as_ref(), decide)
     }
 
-    /// Makes the change that `decide` returns, or none if anything fails. A named table needs `guard`.
+    /// Makes the change that `decide` returns, or none on failure. A named table needs `guard`.
     fn store<T>(
         &self,
         guard: Option<&WriteGuard<'_>>,

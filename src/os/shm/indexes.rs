@@ -1,6 +1,6 @@
 //! The array 0, 1, 2, … at an address that never changes, which any process can lengthen for all.
 //!
-//! It starts with a prefix in private memory. The rest maps a shared file far beyond the file's end,
+//! Its prefix is in private memory. The rest maps a shared file far beyond the file's end,
 //! which costs only address space, so what one process appends appears in the others at once.
 
 use std::ffi::c_void;
