@@ -5,7 +5,6 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -92,45 +91,23 @@ pub trait Listener: Socket {
     fn accept(&mut self) -> io::Result<(Box<dyn Stream>, SocketAddr)>;
 }
 
-/// A socket that its network announces. It leaves the poller before it closes, since a forked child
-/// may keep it open.
-pub struct Watched<T: Socket + ?Sized> {
-    _watch: Watch,
-    socket: Box<T>,
+/// Keeps a socket in its network's poller. Drop it before the socket: closing alone would not remove
+/// a socket that a forked child still has open.
+pub struct Registration {
+    net: Arc<dyn Net>,
+    socket: i32,
 }
 
-struct Watch(Arc<dyn Net>, i32);
+impl Registration {
+    pub fn new(net: &Arc<dyn Net>, socket: i32, token: u64) -> io::Result<Self> {
+        net.watch(socket, token)?;
+        let net = net.clone();
+        Ok(Self { net, socket })
+    }
+}
 
-impl Drop for Watch {
+impl Drop for Registration {
     fn drop(&mut self) {
-        self.0.unwatch(self.1);
-    }
-}
-
-impl<T: Socket + ?Sized> Watched<T> {
-    pub fn new(socket: Box<T>, net: &Arc<dyn Net>, token: u64) -> io::Result<Self> {
-        net.watch(socket.descriptor(), token)?;
-        Ok(Self {
-            _watch: Watch(net.clone(), socket.descriptor()),
-            socket,
-        })
-    }
-
-    pub fn into_inner(self) -> Box<T> {
-        self.socket
-    }
-}
-
-impl<T: Socket + ?Sized> Deref for Watched<T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        &self.socket
-    }
-}
-
-impl<T: Socket + ?Sized> DerefMut for Watched<T> {
-    fn deref_mut(&mut self) -> &mut T {
-        &mut self.socket
+        self.net.unwatch(self.socket);
     }
 }

@@ -1,35 +1,67 @@
-//! Values under small integer keys. Unlike the `slab` crate's, this one can fail to grow.
+//! Values under small integer keys. Unlike the `slab` crate's, this one can fail to grow, and each
+//! slab has a key type of its own.
 
+use std::marker::PhantomData;
 use std::ops::{Index, IndexMut};
 
 use crate::error::{Errno, Result};
 
-/// Lists and indexes keep keys in 32 bits.
+/// Keys have 32 bits, and lists use the highest value for "none".
 const MAX_CAPACITY: usize = 1 << 31;
 
+/// The key type of one slab. [`keys!`] defines such types.
+pub trait Key: Copy + Eq {
+    fn from_index(index: usize) -> Self;
+    fn index(self) -> usize;
+}
+
+/// Defines key types.
+macro_rules! keys {
+    ($($(#[$doc:meta])* $visibility:vis $name:ident;)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        $visibility struct $name(u32);
+
+        impl $crate::slab::Key for $name {
+            #[inline(always)]
+            fn from_index(index: usize) -> Self {
+                Self(index as u32)
+            }
+
+            #[inline(always)]
+            fn index(self) -> usize {
+                self.0 as usize
+            }
+        }
+    )*};
+}
+pub(crate) use keys;
+
 enum Entry<T> {
-    /// With the next vacant key.
+    /// With the index of the next vacant entry.
     Vacant(usize),
     Occupied(T),
 }
 
-pub struct Slab<T> {
+pub struct Slab<K, T> {
     entries: Vec<Entry<T>>,
     vacant: usize,
     len: usize,
+    key: PhantomData<K>,
 }
 
-impl<T> Default for Slab<T> {
+impl<K, T> Default for Slab<K, T> {
     fn default() -> Self {
         Self {
             entries: Vec::new(),
             vacant: 0,
             len: 0,
+            key: PhantomData,
         }
     }
 }
 
-impl<T> Slab<T> {
+impl<K: Key, T> Slab<K, T> {
     pub fn len(&self) -> usize {
         self.len
     }
@@ -38,7 +70,7 @@ impl<T> Slab<T> {
         self.len == 0
     }
 
-    /// All keys are below this.
+    /// The indexes of all keys are below this.
     pub fn capacity(&self) -> usize {
         self.entries.capacity()
     }
@@ -67,44 +99,42 @@ impl<T> Slab<T> {
         }
         self.entries.shrink_to_fit();
         self.vacant = self.entries.len();
-        for (key, entry) in self.entries.iter_mut().enumerate().rev() {
+        for (index, entry) in self.entries.iter_mut().enumerate().rev() {
             if let Entry::Vacant(next) = entry {
-                *next = std::mem::replace(&mut self.vacant, key);
+                *next = std::mem::replace(&mut self.vacant, index);
             }
         }
     }
 
     /// The key that the next value will get.
-    pub fn vacant_key(&self) -> usize {
-        self.vacant
+    pub fn vacant_key(&self) -> K {
+        K::from_index(self.vacant)
     }
 
     /// Call [`Self::reserve`] first, unless the number of values is small.
     #[inline(always)]
-    pub fn insert(&mut self, value: T) -> usize {
-        let key = self.vacant;
-        self.len += 1;
-        match self.entries.get_mut(key) {
-            Some(entry @ &mut Entry::Vacant(next)) => {
-                self.vacant = next;
-                // Nothing has to be dropped, which the compiler cannot see.
-                std::mem::forget(std::mem::replace(entry, Entry::Occupied(value)));
-            }
-            _ => {
-                self.entries.push(Entry::Occupied(value));
-                self.vacant = key + 1;
-            }
+    pub fn insert(&mut self, value: T) -> K {
+        let index = self.vacant;
+        if index == self.entries.len() {
+            self.entries.push(Entry::Vacant(index + 1));
         }
-        key
+        self.len += 1;
+        let entry = &mut self.entries[index];
+        if let Entry::Vacant(next) = *entry {
+            self.vacant = next;
+        }
+        // A vacant entry has nothing to drop, which the compiler cannot see.
+        std::mem::forget(std::mem::replace(entry, Entry::Occupied(value)));
+        K::from_index(index)
     }
 
     #[inline(always)]
-    pub fn try_remove(&mut self, key: usize) -> Option<T> {
-        let entry = self.entries.get_mut(key)?;
+    pub fn try_remove(&mut self, key: K) -> Option<T> {
+        let entry = self.entries.get_mut(key.index())?;
         if let Entry::Vacant(_) = entry {
             return None;
         }
-        let next = std::mem::replace(&mut self.vacant, key);
+        let next = std::mem::replace(&mut self.vacant, key.index());
         self.len -= 1;
         match std::mem::replace(entry, Entry::Vacant(next)) {
             Entry::Occupied(value) => Some(value),
@@ -113,38 +143,41 @@ impl<T> Slab<T> {
     }
 
     #[inline(always)]
-    pub fn remove(&mut self, key: usize) -> T {
+    pub fn remove(&mut self, key: K) -> T {
         self.try_remove(key).expect("a key in use")
     }
 
     #[inline(always)]
-    pub fn get(&self, key: usize) -> Option<&T> {
-        match self.entries.get(key)? {
+    pub fn get(&self, key: K) -> Option<&T> {
+        match self.entries.get(key.index())? {
             Entry::Occupied(value) => Some(value),
             Entry::Vacant(_) => None,
         }
     }
 
     #[inline(always)]
-    pub fn get_mut(&mut self, key: usize) -> Option<&mut T> {
-        match self.entries.get_mut(key)? {
+    pub fn get_mut(&mut self, key: K) -> Option<&mut T> {
+        match self.entries.get_mut(key.index())? {
             Entry::Occupied(value) => Some(value),
             Entry::Vacant(_) => None,
         }
     }
 
-    /// The lowest key in use from `first` on, for loops that change the slab.
-    pub fn next_key(&self, first: usize) -> Option<usize> {
+    /// The lowest key in use above `after`, for loops that change the slab.
+    pub fn next_key(&self, after: Option<K>) -> Option<K> {
+        let first = after.map_or(0, |key| key.index() + 1);
         let end = if self.is_empty() {
             0
         } else {
             self.entries.len()
         };
-        (first..end).find(|&key| self.get(key).is_some())
+        let mut keys = (first..end).map(K::from_index);
+        keys.find(|&key| self.get(key).is_some())
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (usize, &T)> {
-        let all = (0..self.entries.len()).filter_map(|key| Some((key, self.get(key)?)));
+    pub fn iter(&self) -> impl Iterator<Item = (K, &T)> {
+        let keys = (0..self.entries.len()).map(K::from_index);
+        let all = keys.filter_map(|key| Some((key, self.get(key)?)));
         all.take(self.len)
     }
 
@@ -157,18 +190,18 @@ impl<T> Slab<T> {
     }
 }
 
-impl<T> Index<usize> for Slab<T> {
+impl<K: Key, T> Index<K> for Slab<K, T> {
     type Output = T;
 
     #[inline(always)]
-    fn index(&self, key: usize) -> &T {
+    fn index(&self, key: K) -> &T {
         self.get(key).expect("a key in use")
     }
 }
 
-impl<T> IndexMut<usize> for Slab<T> {
+impl<K: Key, T> IndexMut<K> for Slab<K, T> {
     #[inline(always)]
-    fn index_mut(&mut self, key: usize) -> &mut T {
+    fn index_mut(&mut self, key: K) -> &mut T {
         self.get_mut(key).expect("a key in use")
     }
 }
@@ -179,16 +212,19 @@ mod tests {
 
     use super::*;
 
+    keys! { TestKey; }
+
     proptest::proptest! {
         #[test]
         fn it_acts_like_a_map(steps in proptest::collection::vec(0..64usize, 0..200)) {
             let (mut slab, mut model) = (Slab::default(), BTreeMap::new());
             for (value, step) in steps.into_iter().enumerate() {
+                let named = TestKey::from_index(step);
                 match step {
-                    0..32 => assert_eq!(slab.try_remove(step), model.remove(&step)),
+                    0..32 => assert_eq!(slab.try_remove(named), model.remove(&named)),
                     32..36 => {
                         slab.shrink();
-                        assert_eq!(slab.capacity(), model.keys().last().map_or(0, |key| key + 1));
+                        assert_eq!(slab.capacity(), model.keys().last().map_or(0, |key| key.index() + 1));
                     }
                     _ => {
                         slab.reserve(1).unwrap();
@@ -198,7 +234,8 @@ mod tests {
                     }
                 }
                 assert!(slab.iter().eq(model.iter().map(|(&key, value)| (key, value))));
-                assert_eq!(slab.next_key(step), model.range(step..).next().map(|(&key, _)| key));
+                assert_eq!(slab.next_key(Some(named)), model.keys().copied().find(|&key| key > named));
+                assert_eq!(slab.next_key(None), model.keys().copied().next());
             }
         }
     }

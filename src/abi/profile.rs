@@ -7,11 +7,11 @@ use std::sync::{Arc, Mutex};
 use super::convert::{get, operations, put, put_sized};
 use super::guard;
 use super::handle::{self, Exposed, has_ops, object};
+use crate::engine::Observer;
 use crate::error::{Errno, Result};
 use crate::lock::lock;
 use crate::object::Endpoint;
 use crate::os::process::cancel;
-use crate::proto::Observer;
 use crate::sys::*;
 
 pub const NAME: &CStr = c"fi_profile_ops";

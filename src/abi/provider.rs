@@ -63,7 +63,7 @@ pub unsafe extern "C" fn fi_prov_ini() -> *mut fi_provider {
 
 /// Runs at exit, possibly with objects open and threads alive, so it frees nothing.
 extern "C" fn cleanup() {
-    guard::or((), crate::engine::finish_at_exit);
+    guard::or((), crate::progress::finish_at_exit);
     REGISTRATIONS.fetch_sub(1, Ordering::AcqRel);
 }
 

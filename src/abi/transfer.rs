@@ -21,7 +21,8 @@ use super::handle::{check, object};
 use crate::error::{Errno, Result};
 use crate::mem::{IOV_LIMIT, Sink, Source};
 use crate::object::{Endpoint, Gate};
-use crate::proto::{Body, Operation, Report, Style, Transmit};
+use crate::proto::{Body, Operation, Transmit};
+use crate::queue::{Report, Style};
 use crate::sys::*;
 use crate::wire::frame::{Segment, Segments};
 

@@ -1,21 +1,15 @@
-//! Endpoints in an engine, and the life of a MSG endpoint's one connection.
+//! An endpoint as its engine sees it: where it reports, and which peers it has.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 
-use super::conn::token;
-use super::core::Core;
-use super::listen::ConnRequest;
-use super::rdm::Rdm;
+use super::peer_table::PeerTable;
+use crate::addr::Addr;
 use crate::error::{Errno, Result};
-use crate::net::{Stream, Tuning, Watched};
-use crate::proto::handshake::{self, Key};
-use crate::proto::{Inbox, LinkId, Parting, Port};
-use crate::table::mr::Region;
-use crate::wire::hello::{Hello, Kind};
-
-#[derive(Clone, Copy, Debug)]
-pub struct EndpointId(pub(super) usize);
+use crate::net::Tuning;
+use crate::proto::{AssociationKey, Key, RxQueueKey};
+use crate::queue::{Completion, Failure, RxBinding, TxBinding};
+use crate::sys::FI_ADDR_NOTAVAIL;
+use crate::table::av::AvTable;
 
 #[derive(Clone, Default)]
 pub struct Options {
@@ -33,263 +27,173 @@ pub enum CmEvent<'a> {
     Shutdown,
 }
 
-pub(super) enum Role {
-    Rdm(Box<Rdm>),
+/// Hears of an endpoint's unexpected messages, under its engine's lock.
+pub trait Observer: Send + Sync {
+    /// One was `received` or else matched, which leaves `count`.
+    fn changed(&self, received: bool, count: usize);
+
+    /// Whether it still listens.
+    fn is_open(&self) -> bool;
+}
+
+pub struct RxContext {
+    pub queue: RxQueueKey,
+    pub binding: RxBinding,
+}
+
+/// What is bound to an endpoint. Only a scalable one has several contexts.
+#[derive(Default)]
+pub struct EndpointBindings {
+    pub tx: Vec<TxBinding>,
+    pub rx: Vec<RxContext>,
+    /// Names senders in completions.
+    pub av: Option<Arc<AvTable>>,
+    /// `FI_SOURCE_ERR`.
+    pub source_err: bool,
+    pub observer: Option<Arc<dyn Observer>>,
+}
+
+pub enum Role {
+    Rdm(Box<PeerTable>),
     Msg {
-        conn: Option<LinkId>,
+        peer: Option<AssociationKey>,
         notify: Box<dyn FnMut(CmEvent<'_>) + Send>,
     },
 }
 
-pub(super) struct Endpoint {
-    pub port: usize,
-    pub options: Options,
-    pub role: Role,
+pub struct Endpoint {
+    bindings: EndpointBindings,
+    options: Options,
+    role: Role,
+    /// A receive has been posted through it, which a shared queue has to give back when it closes.
+    has_posted: bool,
+    /// The number of its unexpected messages.
+    unexpected: usize,
+    /// The last sender that was looked up, the address vector's generation then, and the result.
+    last_source: Option<(Addr, u64, Option<u64>)>,
 }
 
 impl Endpoint {
+    pub fn new(bindings: EndpointBindings, options: Options, role: Role) -> Self {
+        Self {
+            bindings,
+            options,
+            role,
+            has_posted: false,
+            unexpected: 0,
+            last_source: None,
+        }
+    }
+
+    #[inline(always)]
+    pub fn bindings(&self) -> &EndpointBindings {
+        &self.bindings
+    }
+
+    pub fn bindings_mut(&mut self) -> &mut EndpointBindings {
+        &mut self.bindings
+    }
+
+    #[inline(always)]
+    pub fn options(&self) -> &Options {
+        &self.options
+    }
+
     pub fn is_rdm(&self) -> bool {
         matches!(self.role, Role::Rdm(_))
     }
 
-    pub fn rdm(&mut self) -> Option<&mut Rdm> {
+    /// `None` for a MSG endpoint.
+    pub fn table(&mut self) -> Option<&mut PeerTable> {
         match &mut self.role {
-            Role::Rdm(rdm) => Some(rdm),
+            Role::Rdm(table) => Some(table),
             Role::Msg { .. } => None,
         }
     }
 
+    /// The one peer of a MSG endpoint, or the peer that `dest` is known to have led to.
+    #[inline(always)]
+    pub fn route(&mut self, dest: u64) -> Option<AssociationKey> {
+        match &mut self.role {
+            Role::Rdm(table) => table.route(dest),
+            Role::Msg { peer, .. } => *peer,
+        }
+    }
+
+    pub fn peers(&self) -> Vec<AssociationKey> {
+        match &self.role {
+            Role::Rdm(table) => table.all().collect(),
+            Role::Msg { peer, .. } => peer.iter().copied().collect(),
+        }
+    }
+
+    pub fn add_peer(&mut self, key: AssociationKey) -> Result<()> {
+        match &mut self.role {
+            Role::Rdm(table) => table.add(key)?,
+            Role::Msg { peer, .. } => *peer = Some(key),
+        }
+        Ok(())
+    }
+
+    pub fn remove_peer(&mut self, key: AssociationKey) {
+        match &mut self.role {
+            Role::Rdm(table) => table.remove(key),
+            Role::Msg { peer, .. } => *peer = None,
+        }
+    }
+
+    /// Tells the application, if it is a MSG endpoint.
     pub fn notify(&mut self, event: CmEvent<'_>) {
         if let Role::Msg { notify, .. } = &mut self.role {
             notify(event);
         }
     }
-}
 
-impl Core {
-    /// Makes room for an endpoint with this many inboxes.
-    pub fn reserve_endpoint(&mut self, inboxes: usize) -> Result<()> {
-        self.endpoints.reserve(1)?;
-        self.shared.ports.reserve(1)?;
-        self.shared.inboxes.reserve(inboxes)
+    #[inline(always)]
+    pub fn note_receive(&mut self) {
+        self.has_posted = true;
     }
 
-    pub fn open_inbox(&mut self, inbox: Inbox) -> usize {
-        self.shared.inboxes.insert(inbox)
+    pub fn has_posted(&self) -> bool {
+        self.has_posted
     }
 
-    pub fn inbox(&mut self, inbox: usize) -> &mut Inbox {
-        &mut self.shared.inboxes[inbox]
+    pub fn unexpected(&self) -> usize {
+        self.unexpected
     }
 
-    /// For an inbox that no endpoint uses. An endpoint closes those that are not shared itself.
-    pub fn close_inbox(&mut self, inbox: usize) {
-        self.shared.remove_inbox(inbox);
-    }
-
-    pub fn port(&mut self, endpoint: EndpointId) -> &mut Port {
-        &mut self.shared.ports[self.endpoints[endpoint.0].port]
-    }
-
-    pub(super) fn add_endpoint(&mut self, port: Port, options: Options, role: Role) -> EndpointId {
-        let port = self.shared.ports.insert(port);
-        EndpointId(self.endpoints.insert(Endpoint {
-            port,
-            options,
-            role,
-        }))
-    }
-
-    /// `notify` is called under the engine's lock.
-    pub fn open_msg(
-        &mut self,
-        port: Port,
-        options: Options,
-        notify: impl FnMut(CmEvent<'_>) + Send + 'static,
-    ) -> EndpointId {
-        let notify = Box::new(notify);
-        self.add_endpoint(port, options, Role::Msg { conn: None, notify })
-    }
-
-    /// Without memory for it, the application hears that connecting has failed.
-    fn add_msg_conn(
-        &mut self,
-        EndpointId(endpoint): EndpointId,
-        peer: SocketAddr,
-    ) -> Option<LinkId> {
-        let added = self.add_conn(endpoint, peer.into());
-        match (added, &mut self.endpoints[endpoint].role) {
-            (Ok(id), Role::Msg { conn, .. }) => *conn = Some(id),
-            (Err(error), Role::Msg { notify, .. }) => notify(CmEvent::Failed(error, &[])),
-            (_, Role::Rdm(_)) => {}
-        }
-        added.ok()
-    }
-
-    /// `stream` is the first attempt. Any later one comes from `from`.
-    pub fn connect(
-        &mut self,
-        endpoint: EndpointId,
-        stream: std::io::Result<Box<dyn Stream>>,
-        from: Option<SocketAddr>,
-        to: SocketAddr,
-        data: &[u8],
-    ) {
-        if let Some(id) = self.add_msg_conn(endpoint, to) {
-            self.prepare_dial(id, from, to, data);
-            self.attempt(id, stream);
-        }
-    }
-
-    /// If the peer has gone meanwhile, that comes as an event too.
-    pub fn accept(&mut self, endpoint: EndpointId, request: ConnRequest, data: &[u8]) {
-        let Some(id) = self.add_msg_conn(endpoint, request.peer) else {
-            return;
+    pub fn count_unexpected(&mut self, arrived: bool) {
+        self.unexpected = if arrived {
+            self.unexpected + 1
+        } else {
+            self.unexpected - 1
         };
-        let responded = self.respond(id, request.stream, &request.hello, data);
-        self.endpoints[endpoint.0].notify(CmEvent::Connected(&[]));
-        match responded {
-            Ok(()) => self.open(id, &request.hello, false, request.key),
-            Err(error) => self.close_conn(id, error.into()),
+        if let Some(observer) = &self.bindings.observer {
+            observer.changed(arrived, self.unexpected);
         }
     }
 
-    /// Accepts `request`, and makes `stream` the connection's.
-    pub(super) fn respond(
+    /// Fills in the source of a completion. An unknown one makes it an error if the endpoint has asked.
+    #[inline(always)]
+    pub fn name_source(
         &mut self,
-        id: LinkId,
-        stream: Box<dyn Stream>,
-        request: &Hello,
-        data: &[u8],
-    ) -> std::io::Result<()> {
-        if let Some(conn) = self.conns.get_mut(id)
-            && let Some(endpoint) = conn.endpoint
-        {
-            let offer = conn.link.offer(request.extension.features);
-            let mut stream = Watched::new(stream, &self.net, token(id).into())?;
-            stream.tune(self.endpoints[endpoint].options.tuning);
-            handshake::send(&mut *stream, &Hello::new(Kind::Response, offer, data))?;
-            conn.set_stream(Some(stream));
-        }
-        Ok(())
-    }
-
-    /// The socket of a MSG endpoint.
-    pub fn stream(&mut self, endpoint: EndpointId) -> Option<&dyn Stream> {
-        let Role::Msg { conn, .. } = self.endpoints[endpoint.0].role else {
-            return None;
+        sender: Option<Addr>,
+        completion: &mut Completion,
+    ) -> Option<Failure> {
+        let (av, sender) = self.bindings.av.as_ref().zip(sender)?;
+        let generation = av.generation();
+        let source = match self.last_source {
+            Some((addr, then, source)) if addr == sender && then == generation => source,
+            _ => {
+                self.last_source
+                    .insert((sender, generation, av.source(sender)))
+                    .2
+            }
         };
-        self.conns.get_mut(conn?)?.stream.as_deref()
-    }
-
-    pub fn shutdown(&mut self, endpoint: EndpointId) {
-        if let Role::Msg { conn: Some(id), .. } = self.endpoints[endpoint.0].role {
-            self.orphan(id, Parting::Close);
-            self.disconnected(endpoint.0, None, &[]);
-        }
-    }
-
-    /// A MSG endpoint has lost its connection, or with a `failure` has never had it.
-    pub(super) fn disconnected(&mut self, endpoint: usize, failure: Option<Errno>, data: &[u8]) {
-        let endpoint = &mut self.endpoints[endpoint];
-        if let Role::Msg { conn, notify } = &mut endpoint.role
-            && conn.take().is_some()
-        {
-            let inbox = self.shared.ports[endpoint.port].rx[0].inbox;
-            if !self.shared.inboxes[inbox].shared {
-                self.shared.end_inbox(inbox);
-            }
-            notify(failure.map_or(CmEvent::Shutdown, |error| CmEvent::Failed(error, data)));
-        }
-    }
-
-    pub(super) fn conns_of(&self, endpoint: EndpointId) -> Vec<LinkId> {
-        match &self.endpoints[endpoint.0].role {
-            Role::Msg { conn, .. } => conn.iter().copied().collect(),
-            Role::Rdm(rdm) => rdm.conns.iter().copied().collect(),
-        }
-    }
-
-    /// Drops the endpoint's operations silently. A shared context still hears of its receives.
-    pub fn close_endpoint(&mut self, endpoint: EndpointId) {
-        let (port, conns) = (self.endpoints[endpoint.0].port, self.conns_of(endpoint));
-        self.shared.ports[port].tx.fill(Default::default());
-        for index in 0..self.shared.ports[port].rx.len() {
-            let inbox = self.shared.ports[port].rx[index].inbox;
-            let only = self.shared.inboxes[inbox].shared.then_some(port);
-            self.shared.abandon_receives(inbox, only);
-        }
-        if let Role::Rdm(rdm) = &self.endpoints[endpoint.0].role {
-            self.close_listener(rdm.listener);
-        }
-        conns
-            .into_iter()
-            .for_each(|id| self.orphan(id, Parting::Close));
-        self.endpoints.remove(endpoint.0);
-        self.shared.remove_port(port);
-    }
-
-    /// Closes one transmit context of a scalable endpoint.
-    pub fn close_tx(&mut self, endpoint: EndpointId, index: u8) {
-        self.port(endpoint).tx[usize::from(index)] = Default::default();
-        for id in self.conns_of(endpoint) {
-            self.flush(id);
-            if let Some(Err(error)) = self
-                .conns
-                .get_mut(id)
-                .map(|conn| conn.link.abandon(index, &mut self.shared))
-            {
-                self.close_conn(id, error.into());
-            }
-            self.flush(id);
-        }
-    }
-
-    /// Closes one receive context of a scalable endpoint. Messages still collect in its inbox.
-    pub fn close_rx(&mut self, endpoint: EndpointId, index: u8) {
-        let rx = &mut self.port(endpoint).rx[usize::from(index)];
-        rx.binding = Default::default();
-        let inbox = rx.inbox;
-        self.shared.abandon_receives(inbox, None);
-    }
-
-    /// Cancels a transmit that has not started, and tells whether there was one.
-    pub fn cancel_transmit(&mut self, endpoint: EndpointId, index: u8, context: usize) -> bool {
-        // Only what is held can be in a batch.
-        for &id in &self.held {
-            if let Some(conn) = self.conns.get_mut(id) {
-                conn.link.unbatch(&mut self.shared);
-            }
-        }
-        let is_own = |id| {
-            self.conns
-                .get(id)
-                .is_some_and(|conn| conn.endpoint == Some(endpoint.0))
-        };
-        let Some((id, key)) = self.shared.find_unstarted((index, context), is_own) else {
-            return false;
-        };
-        if let Some(conn) = self.conns.get_mut(id) {
-            conn.link.cancel(key, &mut self.shared);
-        }
-        // It may have been in the way of others.
-        self.flush(id);
-        true
-    }
-
-    pub fn cancel_receive(&mut self, inbox: usize, context: usize) -> bool {
-        self.shared.cancel_receive(inbox, context)
-    }
-
-    /// Ends all use of a region that has left the table.
-    pub fn release_region(&mut self, region: &Arc<Region>) {
-        for id in self.conns.select(|_| true) {
-            let conn = self.conns.get_mut(id);
-            if let Some(Err(fault)) =
-                conn.map(|conn| conn.link.release_region(region, &mut self.shared))
-            {
-                self.close_conn(id, fault);
-            }
-        }
+        completion.source = source.unwrap_or(FI_ADDR_NOTAVAIL);
+        (source.is_none() && self.bindings.source_err).then(|| Failure {
+            sender: Some(sender),
+            ..Errno::ADDRNOTAVAIL.into()
+        })
     }
 }

@@ -2,10 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use super::core::Core;
-use super::endpoint::{EndpointId, Role};
+use super::connection::Connection;
+use super::dialer::Dialer;
+use super::peer::Peer;
+use super::peers::Peers;
+use super::resources::Resources;
 use crate::addr::Addr;
 use crate::error::Errno;
+use crate::proto::{EndpointKey, Fault};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum PeerState {
@@ -34,6 +38,33 @@ pub struct PeerReport {
     pub last_error: Option<Errno>,
 }
 
+impl PeerReport {
+    /// Adds one of the associations with this address. The state is that of a stalled one, or else
+    /// of the active one.
+    fn add(&mut self, peer: &Peer, is_paused: bool, has_key: bool) {
+        let (unsent, unanswered) = peer.association().sender().queues().depths();
+        self.unsent += unsent;
+        self.unanswered += unanswered;
+        let is_main = peer.is_active() || self.state == PeerState::Disconnected;
+        if is_paused || (is_main && self.state != PeerState::Stalled) {
+            self.state = match peer.dialer() {
+                Some(_) => PeerState::Connecting,
+                None if is_paused => PeerState::Stalled,
+                None if peer.is_closing()
+                    || peer.connection().is_some_and(Connection::is_hung_up) =>
+                {
+                    PeerState::Closing
+                }
+                None => PeerState::Connected,
+            };
+            self.extended = peer.association().receiver().is_extended();
+            self.authenticated = peer.dialer().is_none() && has_key;
+            let attempt = peer.dialer().and_then(Dialer::last_fault);
+            self.last_error = attempt.map(Fault::errno).or(self.last_error);
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct EndpointReport {
     pub posted_receives: usize,
@@ -43,6 +74,41 @@ pub struct EndpointReport {
 }
 
 impl EndpointReport {
+    pub(super) fn new(key: EndpointKey, peers: &Peers, res: &mut Resources) -> Self {
+        let mut report = Self::default();
+        for (&addr, &(count, error)) in res.endpoints[key]
+            .table()
+            .iter()
+            .flat_map(|table| table.losses())
+        {
+            let peer = report.peers.entry(addr).or_default();
+            (peer.reconnects, peer.last_error) = (count, Some(error));
+        }
+        let endpoint = &res.endpoints[key];
+        for peer in endpoint
+            .peers()
+            .into_iter()
+            .filter_map(|key| peers.get(key))
+        {
+            let is_paused = peer.association().is_paused(&res.pools);
+            let entry = report.peers.entry(peer.addr()).or_default();
+            entry.add(peer, is_paused, endpoint.options().key.is_some());
+        }
+        for rx in &endpoint.bindings().rx {
+            report.posted_receives += res.pools.rx.matcher.queue(rx.queue).posted_count();
+            for (association, source, bytes) in res.pools.rx.unexpected(rx.queue, key) {
+                report.unexpected_messages += 1;
+                report.unexpected_bytes += bytes;
+                if let Some(addr) = source.or_else(|| peers.get(association).map(Peer::addr)) {
+                    let peer = report.peers.entry(addr).or_default();
+                    peer.unexpected_messages += 1;
+                    peer.unexpected_bytes += bytes;
+                }
+            }
+        }
+        report
+    }
+
     /// Logs the totals, and then each peer.
     pub fn log(&self) {
         let Self {
@@ -67,52 +133,5 @@ impl EndpointReport {
                 peer.reconnects
             );
         }
-    }
-}
-
-impl Core {
-    pub fn report(&mut self, EndpointId(key): EndpointId) -> EndpointReport {
-        let endpoint = &self.endpoints[key];
-        let mut report = EndpointReport::default();
-        if let Role::Rdm(rdm) = &endpoint.role {
-            for (&addr, &(count, error)) in &rdm.losses {
-                let peer = report.peers.entry(addr).or_default();
-                (peer.reconnects, peer.last_error) = (count, Some(error));
-            }
-        }
-        let conns = self.conns_of(EndpointId(key));
-        for conn in conns.into_iter().filter_map(|id| self.conns.get(id)) {
-            let peer = report.peers.entry(conn.link.peer()).or_default();
-            let (unsent, unanswered) = conn.link.depths();
-            peer.unsent += unsent;
-            peer.unanswered += unanswered;
-            let speaks = conn.attached || peer.state == PeerState::Disconnected;
-            if conn.link.is_paused(&self.shared) || (speaks && peer.state != PeerState::Stalled) {
-                peer.state = match &conn.dial {
-                    Some(_) => PeerState::Connecting,
-                    None if conn.link.is_paused(&self.shared) => PeerState::Stalled,
-                    None if conn.is_ending() || conn.is_hung_up() => PeerState::Closing,
-                    None => PeerState::Connected,
-                };
-                peer.extended = conn.link.is_extended();
-                peer.authenticated = conn.is_open() && endpoint.options.key.is_some();
-                let attempt = conn.dial.as_ref().and_then(|dial| dial.last_fault);
-                peer.last_error = attempt.map(|fault| fault.errno()).or(peer.last_error);
-            }
-        }
-        for rx in &self.shared.ports[endpoint.port].rx {
-            let inbox = &self.shared.inboxes[rx.inbox];
-            report.posted_receives += inbox.posted();
-            for (link, source, bytes) in inbox.unexpected(endpoint.port) {
-                report.unexpected_messages += 1;
-                report.unexpected_bytes += bytes;
-                if let Some(addr) = source.or_else(|| Some(self.conns.get_mut(link)?.link.peer())) {
-                    let peer = report.peers.entry(addr).or_default();
-                    peer.unexpected_messages += 1;
-                    peer.unexpected_bytes += bytes;
-                }
-            }
-        }
-        report
     }
 }

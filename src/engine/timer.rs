@@ -1,15 +1,19 @@
-//! Deadlines, and the alarm that wakes sleepers for the earliest.
+//! Named deadlines, and the alarm that wakes sleepers for the earliest.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::keys::{AcceptedKey, ListenerKey};
 use crate::net::{Net, Time};
+use crate::proto::AssociationSlot;
 
-/// What a connection can wait for. Each has its own deadline.
+/// What a peer can wait for. Each has its own deadline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum ConnTimer {
-    /// The next attempt to connect, or the end of the current one.
-    Dial,
+pub enum PeerTimer {
+    /// The next attempt to connect.
+    Redial,
+    /// The end of an attempt that the peer's host has not taken.
+    Connect,
     /// A look at whether the peer's host still answers.
     Liveness,
     /// The end of fast keepalive probes.
@@ -20,9 +24,10 @@ pub(super) enum ConnTimer {
     Recheck,
 }
 
-impl ConnTimer {
-    pub const ALL: [Self; 5] = [
-        Self::Dial,
+impl PeerTimer {
+    pub const ALL: [Self; 6] = [
+        Self::Redial,
+        Self::Connect,
         Self::Liveness,
         Self::Probe,
         Self::Linger,
@@ -30,15 +35,16 @@ impl ConnTimer {
     ];
 }
 
-/// With the key of its owner.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Timer {
-    Conn(usize, ConnTimer),
-    Accept(usize),
-    Handshake(usize),
+pub enum Timer {
+    Peer(AssociationSlot, PeerTimer),
+    /// The next try of a listener that has stopped before its backlog was empty.
+    Accept(ListenerKey),
+    /// The end of the time that an accepted connection has for its request.
+    Handshake(AcceptedKey),
 }
 
-pub(super) struct Timers {
+pub struct Timers {
     net: Arc<dyn Net>,
     all: BTreeSet<(Time, Timer)>,
     /// When the network will wake sleepers. It may be too early, but never too late.

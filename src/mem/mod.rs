@@ -12,4 +12,4 @@ mod vector;
 pub use buffer::{IOV_LIMIT, Sink, Source};
 pub use pool::Pool;
 pub use region::Memory;
-pub use vector::{COPY_LIMIT, Gather, Scatter, Target};
+pub use vector::{Gather, Scatter, Target};

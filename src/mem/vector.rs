@@ -1,107 +1,54 @@
 //! The two sides of one vectored system call.
 
+use std::marker::PhantomData;
+
 use arrayvec::ArrayVec;
 use libc::iovec;
 
 use super::buffer::{IOV_LIMIT, Sink, Source, piece};
 
-/// Up to here, copying is cheaper than another piece for the kernel to walk.
-pub const COPY_LIMIT: usize = 1024;
 const GATHER_PIECES: usize = 128;
-/// The scratch size at which a gather counts as full.
-const SCRATCH_LIMIT: usize = 64 << 10;
 
-/// What one write sends: short parts copied together, long ones in place.
+/// The buffers that one write sends.
+#[derive(Default)]
 pub struct Gather<'a> {
-    scratch: &'a mut Vec<u8>,
-    /// A null base stands for the next bytes of `scratch`, which may still move.
     pieces: ArrayVec<iovec, GATHER_PIECES>,
-    /// How much of `scratch` the pieces cover.
-    covered: usize,
-    borrowed: usize,
+    borrows: PhantomData<&'a [u8]>,
 }
 
 impl<'a> Gather<'a> {
-    pub fn new(scratch: &'a mut Vec<u8>) -> Self {
-        scratch.clear();
-        Self {
-            scratch,
-            pieces: ArrayVec::new(),
-            covered: 0,
-            borrowed: 0,
-        }
-    }
-
     pub fn len(&self) -> usize {
-        self.scratch.len() + self.borrowed
+        self.pieces.iter().map(|piece| piece.iov_len).sum()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.len() == 0
+        self.pieces.is_empty()
     }
 
-    /// Whether one more header and payload may be added.
+    /// Whether a slice, a source and another slice may be added.
     pub fn has_room(&self) -> bool {
-        self.pieces.remaining_capacity() >= IOV_LIMIT + 2 && self.scratch.len() < SCRATCH_LIMIT
-    }
-
-    #[inline]
-    pub fn copy(&mut self, bytes: &[u8]) {
-        self.scratch.extend_from_slice(bytes);
+        self.pieces.remaining_capacity() >= IOV_LIMIT + 2
     }
 
     #[inline]
     pub fn push_bytes(&mut self, bytes: &'a [u8]) {
-        if bytes.len() <= COPY_LIMIT {
-            self.copy(bytes);
-        } else {
-            self.lend(bytes);
+        if !bytes.is_empty() {
+            let base = bytes.as_ptr().cast_mut();
+            self.pieces.push(piece(base, bytes.len()));
         }
-    }
-
-    /// Sends `bytes` from where they are, however few.
-    #[inline]
-    pub fn lend(&mut self, bytes: &'a [u8]) {
-        self.borrow(piece(bytes.as_ptr().cast_mut(), bytes.len()));
     }
 
     /// Only the kernel reads it. If an exiting program has unmapped it, that is an error and no crash.
     #[inline]
     pub fn push_source(&mut self, source: &'a Source) {
-        source.0.all().iter().for_each(|&piece| self.borrow(piece));
-    }
-
-    fn borrow(&mut self, piece: iovec) {
-        self.cover();
-        self.borrowed += piece.iov_len;
-        self.pieces.push(piece);
-    }
-
-    fn cover(&mut self) {
-        let len = self.scratch.len() - self.covered;
-        if len > 0 {
-            self.pieces.push(piece(std::ptr::null_mut(), len));
-            self.covered += len;
-        }
+        self.pieces.extend(source.0.all().iter().copied());
     }
 
     /// Calls `send` with the pieces, which are readable during the call.
     #[inline]
     pub fn finish<T>(&mut self, send: impl FnOnce(&[iovec]) -> T) -> T {
-        self.cover();
-        let mut next = self.scratch.as_mut_ptr();
-        for piece in self
-            .pieces
-            .iter_mut()
-            .filter(|piece| piece.iov_base.is_null())
-        {
-            piece.iov_base = next.cast();
-            next = next.wrapping_add(piece.iov_len);
-        }
         let result = send(&self.pieces);
         self.pieces.clear();
-        self.scratch.clear();
-        (self.covered, self.borrowed) = (0, 0);
         result
     }
 

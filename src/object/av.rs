@@ -183,7 +183,7 @@ impl Av {
         if let Some(peer) = self.table.remove(self.split(addr).0)? {
             let cleanup = self.domain.fabric.settings.av_remove_cleanup;
             self.domain
-                .visit(|core| core.forget(&self.table, peer.into(), cleanup));
+                .visit(|core| core.cm().forget(&self.table, peer.into(), cleanup));
         }
         Ok(())
     }

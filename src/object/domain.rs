@@ -8,10 +8,11 @@ use foldhash::HashMap;
 use super::lane::Lane;
 use super::wait::{Members, Waiter};
 use super::{Eq, Fabric};
-use crate::engine::{Core, Running};
+use crate::engine::Engine;
 use crate::error::{Errno, Result};
 use crate::info::{self, AuthKey, Info};
 use crate::lock::lock;
+use crate::progress::DriverHandle;
 use crate::queue::Triggers;
 use crate::sys::FI_THREAD_COMPLETION;
 use crate::table::mr::MrTable;
@@ -73,7 +74,7 @@ impl Domain {
             self.fabric.settings.clone(),
             self.info.domain.auto_progress(),
         );
-        let lane = Lane::new(Running::start(
+        let lane = Lane::new(DriverHandle::start(
             settings,
             self.regions.clone(),
             self.triggers.clone(),
@@ -120,7 +121,7 @@ impl Domain {
     }
 
     /// One engine after the other. One that has panicked no longer touches anything.
-    pub(super) fn visit(&self, mut visit: impl FnMut(&mut Core)) {
+    pub(super) fn visit(&self, mut visit: impl FnMut(&mut Engine)) {
         let all: Vec<_> = lock(&self.lanes).all.iter().collect();
         for lane in all {
             let _ = lane.engine().enter(|core| visit(core));

@@ -19,11 +19,10 @@ use self::enable::{Live, RxPath, TxPath};
 pub use self::transfer::Gate;
 use super::Domain;
 use super::eq::Events;
-use crate::engine::EndpointReport;
+use crate::engine::{EndpointReport, Observer};
 use crate::error::{Errno, Result};
 use crate::info::{self, AuthKey, Info, MAX_CONTEXTS, RX_OP_FLAGS, TX_OP_FLAGS};
 use crate::lock::lock;
-use crate::proto::Observer;
 use crate::queue::Which;
 use crate::sys::*;
 
@@ -266,7 +265,7 @@ impl Endpoint {
         }
         this.rx.get().map_or(Ok(()), |rx| {
             rx.engine
-                .enter(|core| core.inbox(rx.inbox).min_multi_recv = minimum)
+                .enter(|core| core.set_min_multi_recv(rx.inbox, minimum))
         })
     }
 
@@ -295,7 +294,7 @@ impl Endpoint {
                 lane, id: Some(id), ..
             }) => lane
                 .engine()
-                .enter(|core| core.port(*id).observer = observer),
+                .enter(|core| core.bindings(*id).observer = observer),
             _ => Ok(()),
         }
     }

@@ -9,11 +9,11 @@ use super::Fabric;
 use super::lane::Lane;
 use super::request::Ticket;
 use super::wait::{Patience, Wait, WaitAttr};
-use crate::engine::Running;
 use crate::error::{Errno, Result};
 use crate::info::Info;
 use crate::lock::lock;
 use crate::os::wait::Blocking;
+use crate::progress::DriverHandle;
 use crate::queue::Signal;
 
 /// The `fi_info` of a connection request.
@@ -155,7 +155,7 @@ impl Eq {
         if let Some(lane) = known.upgrade() {
             return Ok(lane);
         }
-        let lane = Lane::new(Running::start(
+        let lane = Lane::new(DriverHandle::start(
             self.fabric.settings.clone(),
             Arc::default(),
             Arc::default(),

@@ -4,31 +4,31 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
 
 use super::wait::{Feed, Members, Waiter};
-use crate::engine::{Engine, Running};
 use crate::error::Result;
 use crate::lock::lock;
+use crate::progress::{Driver, DriverHandle};
 
 pub(super) struct Lane {
     /// How many error entries the application has read from its CQs.
     pub errors_read: AtomicU64,
     waiters: Mutex<Members<Waiter>>,
     feed: Arc<Feed>,
-    running: Running,
+    running: DriverHandle,
 }
 
 impl Lane {
-    pub fn new(running: Running) -> Arc<Self> {
+    pub fn new(running: DriverHandle) -> Arc<Self> {
         Arc::new(Self {
             errors_read: AtomicU64::new(0),
             waiters: Mutex::default(),
-            feed: Feed::new(running.engine().clone()),
+            feed: Feed::new(running.driver().clone()),
             running,
         })
     }
 
     #[inline]
-    pub fn engine(&self) -> &Arc<Engine> {
-        self.running.engine()
+    pub fn engine(&self) -> &Arc<Driver> {
+        self.running.driver()
     }
 
     /// From now on, reading or waiting on `waiter`'s queues drives the engine.

@@ -75,7 +75,7 @@ impl Drop for Mr {
             self.domain.regions.remove(self.key);
             // Every access that is under way holds a reference.
             if let Err(region) = Arc::try_unwrap(region) {
-                self.domain.visit(|core| core.release_region(&region));
+                self.domain.visit(|core| core.release_region(region.id()));
             }
         }
     }

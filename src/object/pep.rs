@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use super::endpoint::own_address;
 use super::lane::Lane;
 use super::{Eq, Event, Fabric, RequestInfo};
-use crate::engine::{ConnRequest, ListenerId};
+use crate::engine::{ConnRequest, ListenerKey};
 use crate::error::{Errno, Result};
 use crate::info::{self, AuthKey, Info};
 use crate::lock::lock;
@@ -20,7 +20,7 @@ struct State {
     name: SocketAddr,
     backlog: Option<i32>,
     eq: Option<Arc<Eq>>,
-    listener: Option<(Arc<Lane>, ListenerId, RawFd)>,
+    listener: Option<(Arc<Lane>, ListenerKey, RawFd)>,
 }
 
 pub struct Pep {
@@ -112,7 +112,7 @@ impl Pep {
         template.src_addr = Some(state.name);
         let announce = move |request: ConnRequest| {
             let (mut info, data) = (template.clone(), request.data().to_vec());
-            info.dest_addr = Some(request.peer);
+            info.dest_addr = Some(request.peer());
             let ticket = requests.add(request);
             info.handle = ticket.handle();
             events.push(
@@ -128,7 +128,7 @@ impl Pep {
         let (key, fd) = (self.key.as_deref().map(Arc::from), socket.descriptor());
         let id = lane
             .engine()
-            .with(|core| core.listen(Box::new(socket), key, announce))?;
+            .with(|core| core.cm().listen(Box::new(socket), key, announce))?;
         state.listener = Some((lane, id, fd));
         Ok(())
     }
@@ -144,7 +144,7 @@ impl Drop for Pep {
         self.fabric.requests.remove_donor(state.fid, &self.socket);
         if let Some((lane, id, _)) = state.listener.take() {
             // An engine that has panicked takes no more turns.
-            let _ = lane.engine().enter(|core| core.close_listener(id));
+            let _ = lane.engine().enter(|core| core.cm().close_listener(id));
         }
         if let Some(eq) = &state.eq {
             eq.events.purge(state.fid);

@@ -16,10 +16,11 @@ pub(super) use self::feed::Feed;
 pub(super) use self::keyed::Keyed;
 pub(super) use self::members::Members;
 use super::set::WaitSet;
-use crate::engine::{Core, Sleeper};
+use crate::engine::Engine;
 use crate::error::{Errno, Result};
 use crate::lock;
 use crate::os::wait::{self, Blocking, EventFd, Sleep, Union};
+use crate::progress::Sleeper;
 use crate::queue::{Epoch, Signal};
 use crate::settings::Settings;
 use crate::sys::*;
@@ -216,7 +217,7 @@ impl Wait {
         lock::read(&self.waiter.feeds)
             .entries()
             .iter()
-            .try_for_each(|(_, feed)| feed.engine.enter(Core::turn))
+            .try_for_each(|(_, feed)| feed.engine.enter(Engine::turn))
     }
 
     /// Blocks until `ready` gives something.

@@ -1,21 +1,23 @@
 //! Hash indexes over the keys of a slab, which are built when a search first needs them.
 
 use std::hash::{BuildHasher, Hash};
+use std::marker::PhantomData;
 
 use foldhash::fast::RandomState;
 
 use crate::error::Result;
-use crate::slab::Slab;
+use crate::slab::{Key, Slab};
 
 const NIL: u32 = u32::MAX;
 
 /// A hash table of 12 to 16 bytes for each key. It never grows: its owner drops it instead.
-pub struct Index {
+pub struct Index<K> {
     hasher: RandomState,
     /// The oldest key of each chain.
     heads: Vec<u32>,
     /// The keys before and after each key. A chain is a ring.
     rings: Vec<(u32, u32)>,
+    key: PhantomData<K>,
 }
 
 fn filled<T: Clone>(value: T, len: usize) -> Result<Vec<T>> {
@@ -25,13 +27,14 @@ fn filled<T: Clone>(value: T, len: usize) -> Result<Vec<T>> {
     Ok(all)
 }
 
-impl Index {
+impl<K: Key> Index<K> {
     /// For keys below `capacity`.
     pub fn new(capacity: usize) -> Result<Self> {
         Ok(Self {
             hasher: RandomState::default(),
             heads: filled(NIL, capacity.next_power_of_two())?,
             rings: filled((NIL, NIL), capacity)?,
+            key: PhantomData,
         })
     }
 
@@ -43,7 +46,8 @@ impl Index {
         self.hasher.hash_one(name) as usize & (self.heads.len() - 1)
     }
 
-    pub fn push(&mut self, name: impl Hash, key: usize) {
+    pub fn push(&mut self, name: impl Hash, key: K) {
+        let key = key.index();
         let (chain, new) = (self.chain(name), key as u32);
         match self.heads[chain] {
             NIL => (self.heads[chain], self.rings[key]) = (new, (new, new)),
@@ -55,7 +59,8 @@ impl Index {
         }
     }
 
-    pub fn remove(&mut self, name: impl Hash, key: usize) {
+    pub fn remove(&mut self, name: impl Hash, key: K) {
+        let key = key.index();
         let (chain, (before, after)) = (self.chain(name), self.rings[key]);
         self.rings[before as usize].1 = after;
         self.rings[after as usize].0 = before;
@@ -65,22 +70,23 @@ impl Index {
     }
 
     /// All keys that were pushed under `name`, oldest first, and a few others.
-    pub fn candidates(&self, name: impl Hash) -> impl Iterator<Item = usize> {
+    pub fn candidates(&self, name: impl Hash) -> impl Iterator<Item = K> {
         let head = self.heads[self.chain(name)];
         let next = move |&key: &u32| Some(self.rings[key as usize].1).filter(|&key| key != head);
-        std::iter::successors(Some(head).filter(|&head| head != NIL), next).map(|key| key as usize)
+        let keys = std::iter::successors(Some(head).filter(|&head| head != NIL), next);
+        keys.map(|key| K::from_index(key as usize))
     }
 }
 
 /// An operation that `fi_cancel` can name.
 pub trait Cancellable {
     fn context(&self) -> usize;
-    /// Lower for an older one.
+    /// Counts up with each post.
     fn serial(&self) -> u64;
 }
 
 /// The keys of `slab`, oldest first.
-pub fn by_age<T: Cancellable>(slab: &Slab<T>) -> Result<Vec<usize>> {
+pub fn by_age<K: Key, T: Cancellable>(slab: &Slab<K, T>) -> Result<Vec<K>> {
     let mut keys = Vec::new();
     keys.try_reserve_exact(slab.len())?;
     keys.extend(slab.iter().map(|(key, _)| key));
@@ -89,19 +95,24 @@ pub fn by_age<T: Cancellable>(slab: &Slab<T>) -> Result<Vec<usize>> {
 }
 
 /// Finds the operations of one slab by their contexts. It costs nothing until the first search.
-#[derive(Default)]
-pub struct ByContext {
+pub struct ByContext<K> {
     /// With the number of operations since the last search.
-    index: Option<Box<(Index, usize)>>,
+    index: Option<Box<(Index<K>, usize)>>,
 }
 
-impl ByContext {
+impl<K> Default for ByContext<K> {
+    fn default() -> Self {
+        Self { index: None }
+    }
+}
+
+impl<K: Key> ByContext<K> {
     #[inline(always)]
-    pub fn inserted(&mut self, context: usize, key: usize) {
+    pub fn inserted(&mut self, context: usize, key: K) {
         if let Some((index, idle)) = self.index.as_deref_mut() {
             *idle += 1;
-            // By then, keeping it has cost as much as building it again.
-            if key.max(*idle) < index.capacity() {
+            // Once its upkeep has cost as much as a rebuild, an unused index is dropped.
+            if key.index().max(*idle) < index.capacity() {
                 index.push(context, key);
             } else {
                 self.index = None;
@@ -110,7 +121,7 @@ impl ByContext {
     }
 
     #[inline(always)]
-    pub fn removed(&mut self, context: usize, key: usize) {
+    pub fn removed(&mut self, context: usize, key: K) {
         if let Some((index, _)) = self.index.as_deref_mut() {
             index.remove(context, key);
         }
@@ -119,11 +130,11 @@ impl ByContext {
     /// The oldest operation with `context` that is `wanted`.
     pub fn find<T: Cancellable>(
         &mut self,
-        slab: &Slab<T>,
+        slab: &Slab<K, T>,
         context: usize,
         wanted: impl Fn(&T) -> bool,
-    ) -> Option<usize> {
-        let is_it = |&key: &usize| slab[key].context() == context && wanted(&slab[key]);
+    ) -> Option<K> {
+        let is_it = |&key: &K| slab[key].context() == context && wanted(&slab[key]);
         if self.index.is_none() && !slab.is_empty() {
             self.index = Self::build(slab).ok().map(|index| Box::new((index, 0)));
         }
@@ -136,7 +147,7 @@ impl ByContext {
         index.candidates(context).find(is_it)
     }
 
-    fn build<T: Cancellable>(slab: &Slab<T>) -> Result<Index> {
+    fn build<T: Cancellable>(slab: &Slab<K, T>) -> Result<Index<K>> {
         let mut index = Index::new(slab.capacity())?;
         for key in by_age(slab)? {
             index.push(slab[key].context(), key);

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
-use super::Signal;
+use super::signal::Signal;
 use crate::addr::Addr;
 use crate::error::{Errno, Result};
 use crate::lock::lock;

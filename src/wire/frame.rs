@@ -9,6 +9,7 @@ use crate::mem::atomic::Atomic;
 
 const BASE_SIZE: usize = 16;
 const SIZE_OFFSET: usize = 6;
+const SERIAL_OFFSET: usize = 7;
 /// The C provider's limit.
 const MAX_PLAIN_SIZE: usize = 120;
 pub const MAX_HEADER_SIZE: usize = 128;
@@ -199,6 +200,30 @@ impl Header {
         self.flags.intersects(Flags::ACK | Flags::COMMIT)
     }
 
+    /// Whether it is answered with a response.
+    pub fn fetches(&self) -> bool {
+        match self.frame {
+            Frame::Atomic(..) => self.flags.contains(Flags::FETCH),
+            _ => matches!(self.frame, Frame::Read(_)),
+        }
+    }
+
+    /// Whether its sender waits for an ack or a response.
+    pub fn is_answered(&self) -> bool {
+        match self.frame {
+            Frame::Atomic(..) => self.flags.intersects(Flags::ACK | Flags::FETCH),
+            _ => self.wants_ack() || self.fetches(),
+        }
+    }
+
+    /// The parts of regions that it names.
+    pub fn segments(&self) -> &[Segment] {
+        match &self.frame {
+            Frame::Read(segments) | Frame::Write(segments) | Frame::Atomic(_, segments) => segments,
+            _ => &[],
+        }
+    }
+
     /// Writes the header, numbered `serial`, to the front of `out` and gives its size.
     #[inline(always)]
     pub fn encode(&self, dialect: Dialect, serial: u8, out: &mut [u8; MAX_HEADER_SIZE]) -> usize {
@@ -279,17 +304,9 @@ impl Header {
         out[SIZE_OFFSET].into()
     }
 
-    /// Like [`Self::encode`], to the end of `bytes`.
-    #[inline(always)]
-    pub fn append(&self, dialect: Dialect, serial: u8, bytes: &mut Vec<u8>) -> usize {
-        let start = bytes.len();
-        bytes.extend_from_slice(&[0; MAX_HEADER_SIZE]);
-        let size = match bytes.last_chunk_mut() {
-            Some(out) => self.encode(dialect, serial, out),
-            None => 0,
-        };
-        bytes.truncate(start + size);
-        size
+    /// Changes the serial of the encoded header at the front of `bytes`.
+    pub fn renumber(bytes: &mut [u8], serial: u8) {
+        bytes[SERIAL_OFFSET] = serial;
     }
 
     /// Reads the header at the front of `bytes` and gives its size too, once all of it is there.

@@ -62,6 +62,15 @@ impl Hello {
         }
     }
 
+    /// A rejection that comes from the provider and not from the application. `cause` says why.
+    pub fn dismissal(cause: Features) -> Self {
+        let extension = Extension {
+            features: cause,
+            ..Extension::default()
+        };
+        Self::new(Kind::Reject, extension, &[])
+    }
+
     pub fn has(&self, feature: Features) -> bool {
         self.extension.features.contains(feature)
     }

@@ -1,8 +1,7 @@
 //! Messages, with and without tags.
 
 use super::*;
-use crate::proto::Receive;
-use crate::proto::matching::{Label, Pattern};
+use crate::proto::{Label, Pattern, Receive};
 
 /// # Safety
 /// The arguments are those of `fi_tsendv`.

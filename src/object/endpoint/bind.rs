@@ -8,7 +8,7 @@ use crate::lock::lock;
 use crate::object::domain::Home;
 use crate::object::wait::Wait;
 use crate::object::{Av, Cntr, Cq, Domain, Eq, Stx};
-use crate::proto::{Queue, RxBinding, TxBinding};
+use crate::queue::{CqBinding, RxBinding, TxBinding};
 use crate::sys::*;
 
 /// What a counter can count, in the order of `Bindings::counters`.
@@ -83,9 +83,9 @@ fn fill_each<T: Clone>(slots: &mut [Option<T>], bits: &[u64], flags: u64, value:
 }
 
 impl Bindings {
-    fn queue(&self, receives: bool) -> Queue {
+    fn queue(&self, receives: bool) -> CqBinding {
         let cq = self.cqs[usize::from(receives)].as_ref();
-        cq.map_or_else(Queue::default, |(cq, selective)| Queue {
+        cq.map_or_else(CqBinding::default, |(cq, selective)| CqBinding {
             cq: Some(cq.queue.clone()),
             selective: *selective,
         })

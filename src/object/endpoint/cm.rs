@@ -5,13 +5,14 @@ use std::os::fd::RawFd;
 
 use super::enable::Live;
 use super::{Endpoint, Kind, own_address};
-use crate::engine::{CmEvent, Core, EndpointId};
+use crate::engine::{CmEvent, Engine};
 use crate::error::{Errno, Result};
 use crate::lock::lock;
 use crate::net::{Socket, Stream, Tuning};
 use crate::object::Event;
 use crate::object::request::Ticket;
 use crate::os::socket::Tcp;
+use crate::proto::EndpointKey;
 use crate::sys::{FI_CONNECTED, FI_SHUTDOWN};
 
 #[derive(Default)]
@@ -110,11 +111,11 @@ impl Endpoint {
         let requester = connection
             .ticket
             .as_ref()
-            .and_then(|ticket| ticket.inspect(|request| request.peer));
+            .and_then(|ticket| ticket.inspect(|request| request.peer()));
         connection.peer.or(requester).ok_or(Errno::NOTCONN)
     }
 
-    fn in_engine<T>(&self, work: impl FnOnce(&mut Core, EndpointId) -> T) -> Result<T> {
+    fn in_engine<T>(&self, work: impl FnOnce(&mut Engine, EndpointKey) -> T) -> Result<T> {
         match self.live.get() {
             Some(Live {
                 lane, id: Some(id), ..
@@ -136,7 +137,7 @@ impl Endpoint {
         let fd = match (&connection.socket, &connection.ticket) {
             (Some(socket), _) => Some(export(socket)),
             (_, Some(ticket)) => ticket.inspect(|request| export(request.stream())),
-            _ => this.in_engine(|core, id| core.stream(id).map(Socket::descriptor))?,
+            _ => this.in_engine(|core, id| core.cm().stream(id).map(Socket::descriptor))?,
         };
         fd.ok_or(Errno::NOTCONN)
     }
@@ -203,7 +204,7 @@ impl Endpoint {
             .and_then(|stream| stream.local_addr().ok())
             .or(from);
         connection.peer = Some(to);
-        this.in_engine(|core, id| core.connect(id, stream, from, to, data))
+        this.in_engine(|core, id| core.cm().connect(id, stream, from, to, data))
     }
 
     pub fn accept(&self, data: &[u8]) -> Result<()> {
@@ -211,7 +212,9 @@ impl Endpoint {
         let connection = &mut lock(&this.setup).connection;
         let ticket = connection.ticket.take().ok_or(Errno::OPBADSTATE)?;
         let key = this.key.as_deref();
-        if key.is_some() && ticket.inspect(|request| request.key.as_deref() != key) == Some(true) {
+        if key.is_some()
+            && ticket.inspect(|request| request.key().map(|key| &**key) != key) == Some(true)
+        {
             tracing::warn!(
                 "cannot accept a peer that has not proved this endpoint's auth_key; give the passive endpoint the same"
             );
@@ -219,12 +222,12 @@ impl Endpoint {
             return Err(Errno::ACCES);
         }
         let request = ticket.redeem().ok_or(Errno::OPBADSTATE)?;
-        connection.peer = Some(request.peer);
-        this.in_engine(|core, id| core.accept(id, request, data))
+        connection.peer = Some(request.peer());
+        this.in_engine(|core, id| core.cm().accept(id, request, data))
     }
 
     pub fn shutdown(&self) -> Result<()> {
         let this = self.msg()?;
-        this.in_engine(Core::shutdown)
+        this.in_engine(|core, id| core.cm().shutdown(id))
     }
 }

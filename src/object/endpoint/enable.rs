@@ -4,26 +4,28 @@ use std::sync::{Arc, OnceLock};
 
 use super::bind::Bindings;
 use super::{Endpoint, Kind, Setup};
-use crate::engine::{Core, EndpointId, Engine, Options};
+use crate::engine::{EndpointBindings, Engine, Options, RxContext};
 use crate::error::{Errno, Result};
 use crate::lock::lock;
 use crate::net::Tuning;
 use crate::object::Av;
 use crate::object::lane::Lane;
-use crate::proto::{Inbox, Port, RxBinding, RxContext, TxBinding};
+use crate::progress::Driver;
+use crate::proto::{EndpointKey, RxQueueKey, RxQueueOptions};
+use crate::queue::{RxBinding, TxBinding};
 use crate::sys::*;
 
 /// An endpoint's place in its engine.
 pub(super) struct Live {
     pub lane: Arc<Lane>,
     /// A shared receive context has none.
-    pub id: Option<EndpointId>,
-    inboxes: Vec<usize>,
+    pub id: Option<EndpointKey>,
+    inboxes: Vec<RxQueueKey>,
 }
 
 pub(super) struct TxPath {
-    pub engine: Arc<Engine>,
-    pub id: EndpointId,
+    pub engine: Arc<Driver>,
+    pub id: EndpointKey,
     pub index: u8,
     pub av: Option<Arc<Av>>,
     pub binding: TxBinding,
@@ -32,8 +34,8 @@ pub(super) struct TxPath {
 }
 
 pub(super) struct RxPath {
-    pub engine: Arc<Engine>,
-    pub inbox: usize,
+    pub engine: Arc<Driver>,
+    pub inbox: RxQueueKey,
     /// Resolves the sources of directed receives. A shared context gets it from an endpoint.
     pub av: OnceLock<Arc<Av>>,
     pub binding: RxBinding,
@@ -53,7 +55,7 @@ impl Live {
         Self::attach(&self.lane, bindings)?;
         self.lane
             .engine()
-            .enter(|core| core.inbox(self.inboxes[0]).binding = bindings.rx())
+            .enter(|core| core.bind_rx_queue(self.inboxes[0], bindings.rx()))
     }
 }
 
@@ -87,13 +89,15 @@ impl Endpoint {
         )
     }
 
-    fn new_inbox(&self, core: &mut Core, binding: RxBinding) -> usize {
-        let mut inbox = Inbox::default();
-        inbox.binding = binding;
-        inbox.min_multi_recv = self.min_multi_recv();
-        inbox.shared = matches!(self.kind, Kind::SharedRx);
-        inbox.limit = matches!(self.kind, Kind::Msg).then_some(self.info.rx.size);
-        core.open_inbox(inbox)
+    fn new_inbox(&self, core: &mut Engine, binding: RxBinding) -> RxQueueKey {
+        core.open_rx_queue(
+            RxQueueOptions {
+                min_multi_recv: self.min_multi_recv(),
+                shared: matches!(self.kind, Kind::SharedRx),
+                limit: matches!(self.kind, Kind::Msg).then_some(self.info.rx.size),
+            },
+            binding,
+        )
     }
 
     fn open_tx(&self, live: &Live, index: u8, av: Option<&Arc<Av>>, binding: TxBinding) {
@@ -157,15 +161,15 @@ impl Endpoint {
         let av = lock(&owner.setup).bindings.av.clone();
         if receives {
             lane.engine().with(|core| {
-                let inbox = core.inbox(inboxes[slot]);
-                (inbox.binding, inbox.min_multi_recv) = (bindings.rx(), self.min_multi_recv());
-                core.port(id).rx[slot].binding = bindings.rx();
+                core.bind_rx_queue(inboxes[slot], bindings.rx());
+                core.set_min_multi_recv(inboxes[slot], self.min_multi_recv());
+                core.bindings(id).rx[slot].binding = bindings.rx();
                 Ok(())
             })?;
             self.open_rx(&live, index, av.as_ref(), bindings.rx());
         } else {
             lane.engine()
-                .enter(|core| core.port(id).tx[slot] = bindings.tx())?;
+                .enter(|core| core.bindings(id).tx[slot] = bindings.tx())?;
             self.open_tx(&live, index, av.as_ref(), bindings.tx());
         }
         Ok(live)
@@ -257,7 +261,7 @@ impl Endpoint {
             .transpose()?;
 
         let caps = self.info.all_caps();
-        let mut port = Port::default();
+        let mut port = EndpointBindings::default();
         port.tx = vec![tx.clone(); self.context_count(false)];
         port.av = av
             .filter(|_| caps & FI_SOURCE != 0)
@@ -266,7 +270,7 @@ impl Endpoint {
         port.observer.clone_from(observer);
         let (id, inboxes) = lane.engine().with(|core| {
             core.reserve_endpoint(self.context_count(true))?;
-            let inboxes: Vec<usize> = match shared {
+            let inboxes: Vec<RxQueueKey> = match shared {
                 Some(shared) => shared.inboxes.clone(),
                 None => (0..self.context_count(true))
                     .map(|_| self.new_inbox(core, rx.clone()))
@@ -275,18 +279,19 @@ impl Endpoint {
             port.rx = inboxes
                 .iter()
                 .map(|&inbox| RxContext {
-                    inbox,
+                    queue: inbox,
                     binding: rx.clone(),
                 })
                 .collect();
             let opened = match listener {
                 Some((table, socket)) => {
-                    core.open_rdm(port, self.options(), table, Box::new(socket))
+                    core.cm()
+                        .open_rdm(port, self.options(), table, Box::new(socket))
                 }
-                None => Ok(core.open_msg(port, self.options(), self.notifier())),
+                None => Ok(core.cm().open_msg(port, self.options(), self.notifier())),
             };
             if opened.is_err() && shared.is_none() {
-                inboxes.iter().for_each(|&inbox| core.close_inbox(inbox));
+                inboxes.iter().for_each(|&inbox| core.close_rx_queue(inbox));
             }
             Ok((opened?, inboxes))
         })?;
@@ -321,7 +326,7 @@ impl Endpoint {
                     }
                     core.close_endpoint(id);
                 }
-                (_, None) => core.close_inbox(inboxes[0]),
+                (_, None) => core.close_rx_queue(inboxes[0]),
             }
             Ok(())
         })

@@ -4,12 +4,11 @@ use std::sync::Arc;
 
 use super::enable::{RxPath, TxPath};
 use super::{Endpoint, Kind};
-use crate::engine::EndpointId;
 use crate::error::{Errno, Result};
 use crate::mem::heap;
 use crate::object::{Cntr, Domain};
-use crate::proto::{Body, Operation, Queue, Receive, Style, Transmit, recv_flags};
-use crate::queue::{Completion, Which, Work};
+use crate::proto::{Body, EndpointKey, Operation, Receive, Transmit, recv_flags};
+use crate::queue::{Completion, CqBinding, Style, Which, Work};
 use crate::sys::*;
 
 /// What an operation waits for. Its counters stay in use until it starts.
@@ -187,7 +186,7 @@ impl Endpoint {
     fn defer_receive(
         &self,
         path: &RxPath,
-        through: Option<EndpointId>,
+        through: Option<EndpointKey>,
         mut receive: Receive,
         gate: Gate,
     ) -> Result<()> {
@@ -213,7 +212,7 @@ impl Endpoint {
         rx_queue
             .into_iter()
             .chain(tx_queue)
-            .try_for_each(Queue::check_room)?;
+            .try_for_each(CqBinding::check_room)?;
         if let Some(rx) = this.rx.get()
             && rx
                 .engine

@@ -11,11 +11,11 @@ use std::thread::JoinHandle;
 
 use foldhash::HashMap;
 
-use crate::engine::Engine;
 use crate::error::Result;
 use crate::lock::lock;
 use crate::os::process;
 use crate::os::wait::{self, EventFd, Union};
+use crate::progress::Driver;
 use crate::queue::Signal;
 
 /// Leaves room for each to be in two sets of the application, or in one that is nested itself.
@@ -23,14 +23,14 @@ const MOST_NESTED: usize = 48;
 
 /// An engine, as wait objects know it.
 pub struct Feed {
-    pub engine: Arc<Engine>,
+    pub engine: Arc<Driver>,
     /// How many epoll sets contain the engine's.
     nested: AtomicUsize,
     relay: Mutex<Weak<Relay>>,
 }
 
 impl Feed {
-    pub fn new(engine: Arc<Engine>) -> Arc<Self> {
+    pub fn new(engine: Arc<Driver>) -> Arc<Self> {
         Arc::new(Self {
             engine,
             nested: AtomicUsize::new(0),
@@ -118,7 +118,7 @@ struct Watch {
 }
 
 impl Relay {
-    fn start(engine: &Arc<Engine>) -> Result<Arc<Self>> {
+    fn start(engine: &Arc<Driver>) -> Result<Arc<Self>> {
         let watch = Arc::new(Watch {
             armed: Mutex::default(),
             stop: AtomicBool::new(false),
@@ -140,7 +140,7 @@ impl Drop for Relay {
 }
 
 impl Watch {
-    fn run(&self, engine: &Engine) {
+    fn run(&self, engine: &Driver) {
         while !self.stop.load(Ordering::SeqCst) {
             let is_idle = lock(&self.armed).is_empty();
             let engine = if is_idle { -1 } else { engine.as_raw_fd() };

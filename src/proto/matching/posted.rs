@@ -6,17 +6,18 @@ use foldhash::HashMap;
 
 use super::label::{Class, Label, MAX_CLASSES, Pattern};
 use crate::error::Result;
+use crate::list::{Arena, List};
 use crate::proto::index::{self, ByContext, Cancellable};
-use crate::proto::list::{Arena, List, Threads};
+use crate::proto::keys::PostedKey;
 
 struct Table {
     class: Class,
-    buckets: HashMap<Label, List>,
+    buckets: HashMap<Label, List<PostedKey>>,
 }
 
 impl Table {
     #[inline]
-    fn first(&self, label: Label) -> Option<usize> {
+    fn first(&self, label: Label) -> Option<PostedKey> {
         if self.buckets.is_empty() {
             return None;
         }
@@ -24,9 +25,9 @@ impl Table {
     }
 
     #[inline]
-    fn unlink(&mut self, threads: &mut Threads, label: Label, key: usize) {
+    fn unlink<T>(&mut self, entries: &mut Arena<PostedKey, T>, label: Label, key: PostedKey) {
         if let Entry::Occupied(mut bucket) = self.buckets.entry(self.class.project(label)) {
-            threads.unlink(bucket.get_mut(), key);
+            entries.unlink(bucket.get_mut(), key);
             if bucket.get().is_empty() {
                 bucket.remove();
             }
@@ -75,12 +76,12 @@ impl<T> Cancellable for Receive<T> {
 }
 
 pub struct Posted<T> {
-    entries: Arena<Receive<T>>,
+    entries: Arena<PostedKey, Receive<T>>,
     tables: Vec<Table>,
-    unclassed: List,
-    /// Those that no message has passed over. They are newer than all others.
-    fresh: List,
-    by_context: ByContext,
+    unclassed: List<PostedKey>,
+    /// The receives that no message has passed over. They are newer than all others, and in no table.
+    fresh: List<PostedKey>,
+    by_context: ByContext<PostedKey>,
     serial: u64,
 }
 
@@ -99,11 +100,7 @@ impl<T> Default for Posted<T> {
 
 impl<T> Posted<T> {
     pub fn len(&self) -> usize {
-        self.entries.items.len()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.len() == 0
+        self.entries.slab().len()
     }
 
     /// Makes room for one more.
@@ -127,7 +124,7 @@ impl<T> Posted<T> {
     }
 
     #[inline(always)]
-    pub fn find(&mut self, label: Label) -> Option<usize> {
+    pub fn find(&mut self, label: Label) -> Option<PostedKey> {
         if self.fresh.len() < self.len()
             && let Some(key) = self.find_filed(label)
         {
@@ -142,9 +139,10 @@ impl<T> Posted<T> {
         }
     }
 
-    fn file(&mut self, key: usize) {
-        let (entry, threads) = (&mut self.entries.items[key], &mut self.entries.threads);
-        threads.unlink(&mut self.fresh, key);
+    /// Moves a fresh receive into the table of its class.
+    fn file(&mut self, key: PostedKey) {
+        self.entries.unlink(&mut self.fresh, key);
+        let entry = &mut self.entries[key];
         let class = entry.pattern.class();
         let table = table_for(&mut self.tables, class);
         entry.filed = table.map_or(Filed::Unclassed, |index| Filed::Table(index as u8));
@@ -153,10 +151,10 @@ impl<T> Posted<T> {
             Some(table) => self.tables[table].buckets.entry(label).or_default(),
             None => &mut self.unclassed,
         };
-        threads.push(list, key);
+        self.entries.link(list, key);
     }
 
-    fn find_filed(&self, label: Label) -> Option<usize> {
+    fn find_filed(&self, label: Label) -> Option<PostedKey> {
         let unclassed = self
             .entries
             .iter(&self.unclassed)
@@ -168,47 +166,49 @@ impl<T> Posted<T> {
     }
 
     /// The oldest receive with `context`.
-    pub fn find_context(&mut self, context: usize) -> Option<usize> {
-        self.by_context.find(&self.entries.items, context, |_| true)
+    pub fn find_context(&mut self, context: usize) -> Option<PostedKey> {
+        self.by_context.find(self.entries.slab(), context, |_| true)
     }
 
     /// Hands every receive to `take`: oldest first, if there is the memory to sort them.
     pub fn drain(mut self, mut take: impl FnMut(T)) {
-        let receives = &mut self.entries.items;
-        let sorted = index::by_age(receives).unwrap_or_default();
-        for key in sorted.into_iter().chain(0..receives.capacity()) {
-            if let Some(receive) = receives.try_remove(key) {
-                take(receive.value);
-            }
+        for key in index::by_age(self.entries.slab()).unwrap_or_default() {
+            take(self.entries.remove(key).value);
+        }
+        let mut last = None;
+        while let Some(key) = self.entries.slab().next_key(last) {
+            take(self.entries.remove(key).value);
+            last = Some(key);
         }
     }
 
     /// Removes the receives that `keep` does not want.
     pub fn retain(&mut self, mut keep: impl FnMut(&T) -> bool) {
-        let mut first = 0;
-        while let Some(key) = self.entries.items.next_key(first) {
+        let mut last = None;
+        while let Some(key) = self.entries.slab().next_key(last) {
             if !keep(&self.entries[key].value) {
                 self.remove(key);
             }
-            first = key + 1;
+            last = Some(key);
         }
     }
 
-    pub fn get_mut(&mut self, key: usize) -> &mut T {
+    pub fn get_mut(&mut self, key: PostedKey) -> &mut T {
         &mut self.entries[key].value
     }
 
     #[inline(always)]
-    pub fn remove(&mut self, key: usize) -> T {
-        let (entry, threads) = (&self.entries.items[key], &mut self.entries.threads);
-        match entry.filed {
-            Filed::Fresh => threads.unlink(&mut self.fresh, key),
-            Filed::Table(table) => {
-                self.tables[usize::from(table)].unlink(threads, entry.pattern.label, key);
-            }
-            Filed::Unclassed => threads.unlink(&mut self.unclassed, key),
-        }
+    pub fn remove(&mut self, key: PostedKey) -> T {
+        let entry = &self.entries[key];
         self.by_context.removed(entry.context, key);
-        self.entries.items.remove(key).value
+        match entry.filed {
+            Filed::Fresh => self.entries.unlink(&mut self.fresh, key),
+            Filed::Table(table) => {
+                let label = entry.pattern.label;
+                self.tables[usize::from(table)].unlink(&mut self.entries, label, key);
+            }
+            Filed::Unclassed => self.entries.unlink(&mut self.unclassed, key),
+        }
+        self.entries.remove(key).value
     }
 }

@@ -2,8 +2,10 @@
 
 use super::label::{Class, Label, MAX_CLASSES, Pattern};
 use crate::error::Result;
+use crate::list::{Arena, List};
 use crate::proto::index::Index;
-use crate::proto::list::{Arena, List};
+use crate::proto::keys::MessageKey;
+use crate::slab::Key;
 
 /// This many of the oldest messages are tried before a table is worth building.
 const SCAN: usize = 8;
@@ -13,7 +15,7 @@ const STALE: usize = 1024;
 /// Holds every message that is not hidden.
 struct Table {
     class: Class,
-    index: Index,
+    index: Index<MessageKey>,
     /// The clock at its last search.
     used: usize,
 }
@@ -25,8 +27,8 @@ struct Message<T> {
 }
 
 pub struct Unexpected<T> {
-    entries: Arena<Message<T>>,
-    arrivals: List,
+    entries: Arena<MessageKey, Message<T>>,
+    arrivals: List<MessageKey>,
     tables: Vec<Table>,
     /// Counts arrivals, and searches that need a table.
     clock: usize,
@@ -45,21 +47,21 @@ impl<T> Default for Unexpected<T> {
 
 impl<T> Unexpected<T> {
     pub fn len(&self) -> usize {
-        self.entries.items.len()
+        self.entries.slab().len()
     }
 
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (usize, &T)> {
-        let all = self.entries.items.iter();
-        all.map(|(key, entry)| (key, &entry.value))
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        let all = self.entries.slab().iter();
+        all.map(|(_, entry)| &entry.value)
     }
 
-    /// The lowest key in use from `first` on.
-    pub fn next_key(&self, first: usize) -> Option<usize> {
-        self.entries.items.next_key(first)
+    /// The lowest key in use above `after`.
+    pub fn next_key(&self, after: Option<MessageKey>) -> Option<MessageKey> {
+        self.entries.slab().next_key(after)
     }
 
     /// Makes room for one more.
@@ -73,7 +75,7 @@ impl<T> Unexpected<T> {
         self.tables = Vec::new();
     }
 
-    pub fn push(&mut self, label: Label, value: T) -> usize {
+    pub fn push(&mut self, label: Label, value: T) -> MessageKey {
         let entry = Message {
             label: Some(label),
             value,
@@ -81,8 +83,8 @@ impl<T> Unexpected<T> {
         let key = self.entries.push(&mut self.arrivals, entry);
         self.clock += 1;
         self.tables.retain_mut(|table| {
-            // By then, keeping an unused table has cost as much as building it again.
-            let keep = key.max(self.clock - table.used) < table.index.capacity();
+            // Once its upkeep has cost as much as a rebuild, an unused table is dropped.
+            let keep = key.index().max(self.clock - table.used) < table.index.capacity();
             if keep {
                 table.index.push(table.class.project(label), key);
             }
@@ -93,7 +95,7 @@ impl<T> Unexpected<T> {
 
     /// The oldest message for a receive. All tables together get room for at most `index_limit` keys.
     #[inline]
-    pub fn find(&mut self, pattern: Pattern, index_limit: usize) -> Option<usize> {
+    pub fn find(&mut self, pattern: Pattern, index_limit: usize) -> Option<MessageKey> {
         let oldest = self.scan(pattern, SCAN);
         if oldest.is_some() || self.arrivals.len() <= SCAN {
             return oldest;
@@ -111,13 +113,13 @@ impl<T> Unexpected<T> {
         })
     }
 
-    fn labels(&self) -> impl Iterator<Item = (usize, Label)> {
+    fn labels(&self) -> impl Iterator<Item = (MessageKey, Label)> {
         let all = self.entries.iter(&self.arrivals);
         all.filter_map(|(key, entry)| Some((key, entry.label?)))
     }
 
     #[inline]
-    fn scan(&self, pattern: Pattern, limit: usize) -> Option<usize> {
+    fn scan(&self, pattern: Pattern, limit: usize) -> Option<MessageKey> {
         let mut oldest = self.labels().take(limit);
         oldest.find_map(|(key, label)| pattern.matches(label).then_some(key))
     }
@@ -128,7 +130,7 @@ impl<T> Unexpected<T> {
             self.tables[own].used = self.clock;
             return Some(own);
         }
-        let capacity = self.entries.items.capacity();
+        let capacity = self.entries.slab().capacity();
         let most = (index_limit / capacity).clamp(1, MAX_CLASSES);
         if self.tables.len() >= most {
             self.tables.retain(|table| self.clock - table.used < STALE);
@@ -144,26 +146,26 @@ impl<T> Unexpected<T> {
         Some(self.tables.len() - 1)
     }
 
-    pub fn get_mut(&mut self, key: usize) -> &mut T {
+    pub fn get_mut(&mut self, key: MessageKey) -> &mut T {
         &mut self.entries[key].value
     }
 
     /// Keeps a message from matching again.
-    pub fn hide(&mut self, key: usize) {
+    pub fn hide(&mut self, key: MessageKey) {
         if let Some(label) = self.entries[key].label.take() {
-            self.entries.threads.unlink(&mut self.arrivals, key);
+            self.entries.unlink(&mut self.arrivals, key);
             for table in &mut self.tables {
                 table.index.remove(table.class.project(label), key);
             }
         }
     }
 
-    pub fn is_hidden(&self, key: usize) -> bool {
+    pub fn is_hidden(&self, key: MessageKey) -> bool {
         self.entries[key].label.is_none()
     }
 
-    pub fn remove(&mut self, key: usize) -> T {
+    pub fn remove(&mut self, key: MessageKey) -> T {
         self.hide(key);
-        self.entries.items.remove(key).value
+        self.entries.remove(key).value
     }
 }

@@ -1,0 +1,403 @@
+//! One TCP stream, from its handshake to its end. All reads and writes happen here.
+
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+
+use super::keys::Token;
+use super::reactor::Reactor;
+use crate::mem::{Gather, Scatter, Target};
+use crate::net::{Event, Registration, Stream, Time, Transit};
+use crate::proto::{Association, Events, Fault, Handshake, Key, Pools};
+use crate::wire::Violation;
+use crate::wire::hello::{Extension, HEADER_SIZE, Hello, Kind, MAX_PAYLOAD};
+
+/// The most bytes that one connection writes before others get a turn.
+const TURN_WRITE: usize = 8 << 20;
+/// The same for reading. It is less because acks and credit leave only afterwards.
+const TURN_READ: u64 = 512 << 10;
+
+/// Why reading or writing has stopped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stop {
+    /// The socket is drained, or full, and will say when that changes.
+    Blocked,
+    /// Others must get a turn.
+    Yield,
+    /// The association has nothing that it may write, or no room for what it would read.
+    Idle,
+}
+
+/// Who has connected to a listener, and what it has said and proved.
+pub struct Connector {
+    pub addr: SocketAddr,
+    pub request: Hello,
+    pub key: Option<Key>,
+}
+
+enum State {
+    /// We have dialled, and the peer's host has not taken the connection yet.
+    Connecting(Box<Handshake>),
+    /// Since this time, on either side.
+    Handshaking(Box<Handshake>, Time),
+    /// The peer's request waits for our answer.
+    Requested(Box<Connector>),
+    Established,
+    /// Sending has failed. What has arrived is read before that is reported.
+    Broken(Fault),
+    /// We have sent the end of the stream, with nothing left to send.
+    Finished,
+}
+
+pub struct Connection {
+    /// It comes first so that it is dropped first.
+    registration: Option<Registration>,
+    stream: Box<dyn Stream>,
+    state: State,
+    is_readable: bool,
+    is_writable: bool,
+    /// The peer has closed, or the connection has failed.
+    is_hung_up: bool,
+}
+
+/// A connection that waits for the answer to its request. Dropping it hangs up.
+pub struct ConnRequest {
+    stream: Box<dyn Stream>,
+    connector: Box<Connector>,
+}
+
+impl ConnRequest {
+    pub fn peer(&self) -> SocketAddr {
+        self.connector.addr
+    }
+
+    /// The `auth_key` that the peer has proved.
+    pub fn key(&self) -> Option<&Key> {
+        self.connector.key.as_ref()
+    }
+
+    pub fn data(&self) -> &[u8] {
+        &self.connector.request.payload
+    }
+
+    pub fn stream(&self) -> &dyn Stream {
+        &*self.stream
+    }
+
+    pub fn reject(mut self, data: &[u8]) {
+        // A peer that has gone needs no answer.
+        let _ = send(
+            &mut *self.stream,
+            &Hello::new(Kind::Reject, Extension::default(), data),
+        );
+    }
+
+    pub(super) fn hello(&self) -> &Hello {
+        &self.connector.request
+    }
+
+    /// Sends the `response`, and returns the established connection.
+    pub(super) fn accept(
+        self,
+        response: &Hello,
+        token: Token,
+        reactor: &Reactor,
+    ) -> io::Result<(Connection, Connector)> {
+        let mut connection =
+            Connection::new(self.stream, State::Established).register(token, reactor)?;
+        send(&mut *connection.stream, response)?;
+        Ok((connection, *self.connector))
+    }
+
+    /// Keeps it for a later answer, which [`Connection::into_request`] allows.
+    pub(super) fn into_connection(self) -> Connection {
+        Connection::new(self.stream, State::Requested(self.connector))
+    }
+}
+
+/// Sends a message in one write, as C peers require. A new connection always has room for it.
+fn send(stream: &mut dyn Stream, hello: &Hello) -> io::Result<()> {
+    let (bytes, mut gather) = (hello.encode(), Gather::default());
+    gather.push_bytes(&bytes);
+    match stream.send(&mut gather)? == bytes.len() {
+        true => Ok(()),
+        false => Err(io::Error::from_raw_os_error(libc::ENOBUFS)),
+    }
+}
+
+/// Returns `None` if nothing has arrived.
+#[inline(always)]
+fn recv(stream: &mut dyn Stream, into: Scatter<'_>) -> Result<Option<usize>, Fault> {
+    match stream.recv(into) {
+        Ok(0) => Err(Fault::Closed),
+        Ok(count) => Ok(Some(count)),
+        Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(None),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// The handshake.
+impl Connection {
+    fn new(stream: Box<dyn Stream>, state: State) -> Self {
+        Self {
+            registration: None,
+            stream,
+            state,
+            is_readable: true,
+            is_writable: true,
+            is_hung_up: false,
+        }
+    }
+
+    fn register(mut self, token: Token, reactor: &Reactor) -> io::Result<Self> {
+        self.registration = Some(reactor.register(self.stream.descriptor(), token)?);
+        Ok(self)
+    }
+
+    /// A connection that we have dialled, or that a listener has accepted.
+    pub fn start(
+        stream: Box<dyn Stream>,
+        handshake: Handshake,
+        token: Token,
+        reactor: &Reactor,
+    ) -> io::Result<Self> {
+        let state = match handshake.poll_transmit() {
+            Some(_) => State::Connecting(Box::new(handshake)),
+            None => State::Handshaking(Box::new(handshake), reactor.now()),
+        };
+        Self::new(stream, state).register(token, reactor)
+    }
+
+    /// When the peer's host took the connection, if the handshake is under way.
+    pub fn handshaking_since(&self) -> Option<Time> {
+        match self.state {
+            State::Handshaking(_, since) => Some(since),
+            _ => None,
+        }
+    }
+
+    /// Goes as far as it can, and in the end returns the peer's request, response or rejection.
+    pub fn handshake(&mut self, reactor: &Reactor) -> Result<Option<Hello>, Fault> {
+        if let State::Connecting(handshake) = &mut self.state {
+            match handshake
+                .poll_transmit()
+                .map_or(Ok(()), |request| send(&mut *self.stream, request))
+            {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(None),
+                result => result?,
+            }
+            handshake.handle_sent();
+            if let State::Connecting(handshake) =
+                std::mem::replace(&mut self.state, State::Established)
+            {
+                self.state = State::Handshaking(handshake, reactor.now());
+            }
+        }
+        let (State::Handshaking(handshake, _), stream) = (&mut self.state, &mut *self.stream)
+        else {
+            return Ok(None);
+        };
+        let mut buffer = [0; HEADER_SIZE + MAX_PAYLOAD];
+        while let Some(count) = recv(
+            stream,
+            Scatter::new(Target::Nowhere, 0, &mut buffer[..handshake.missing()]),
+        )? {
+            let outcome = handshake.handle_input(&buffer[..count]);
+            let sent = handshake
+                .poll_transmit()
+                .map_or(Ok(()), |hello| send(stream, hello));
+            handshake.handle_sent();
+            if let (Some(hello), ()) = (outcome?, sent?) {
+                return Ok(Some(hello));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The peer has accepted our request.
+    pub fn establish(&mut self) {
+        (self.state, self.is_readable, self.is_writable) = (State::Established, true, true);
+    }
+
+    /// Ends the handshake of an accepted connection. A request whose sender has given up must not
+    /// displace a connection, so this fails unless the peer is there and silent.
+    pub fn conclude(mut self, connector: Connector) -> Result<ConnRequest, Fault> {
+        if recv(
+            &mut *self.stream,
+            Scatter::new(Target::Nowhere, 0, &mut [0]),
+        )?
+        .is_some()
+        {
+            return Err(Violation("it has sent data in the middle of the handshake").into());
+        }
+        drop(self.registration);
+        let (stream, connector) = (self.stream, Box::new(connector));
+        Ok(ConnRequest { stream, connector })
+    }
+
+    pub fn into_request(self) -> Option<ConnRequest> {
+        match (self.state, self.stream) {
+            (State::Requested(connector), stream) => Some(ConnRequest { stream, connector }),
+            _ => None,
+        }
+    }
+
+    /// Drops a connector, which may or may not hear why.
+    pub fn dismiss(mut self, rejection: &Hello) {
+        let _ = send(&mut *self.stream, rejection);
+    }
+}
+
+/// Frames.
+impl Connection {
+    pub fn stream(&self) -> &dyn Stream {
+        &*self.stream
+    }
+
+    pub fn set_probing(&mut self, probing: bool) {
+        self.stream.set_probing(probing);
+    }
+
+    #[inline(always)]
+    pub fn note(&mut self, event: &Event) {
+        self.is_readable |= event.readable || event.hangup;
+        self.is_writable |= event.writable || event.hangup;
+        self.is_hung_up |= event.hangup;
+    }
+
+    /// Makes the next turn read, although no event has said that there is something.
+    #[inline(always)]
+    pub fn assume_readable(&mut self) {
+        self.is_readable = true;
+    }
+
+    pub fn is_readable(&self) -> bool {
+        self.is_readable
+    }
+
+    pub fn is_writable(&self) -> bool {
+        self.is_writable
+    }
+
+    pub fn is_hung_up(&self) -> bool {
+        self.is_hung_up
+    }
+
+    /// Reads what has arrived into `association`, through the buffer `ahead`.
+    #[inline]
+    pub fn read(
+        &mut self,
+        association: &mut Association,
+        ahead: &mut [u8],
+        pools: &mut Pools,
+        events: &mut impl Events,
+    ) -> Result<Stop, Fault> {
+        association.resume_input(pools, events)?;
+        let (start, mut is_drained) = (association.parser().received(), false);
+        while !association.is_paused(pools) {
+            if is_drained {
+                self.is_readable = false;
+                return match self.state {
+                    State::Broken(fault) => Err(fault),
+                    _ => Ok(Stop::Blocked),
+                };
+            } else if association.parser().received() - start >= TURN_READ {
+                return Ok(Stop::Yield);
+            }
+            let scatter = association.poll_input(ahead, pools);
+            let (direct, capacity) = (scatter.direct(), scatter.capacity());
+            let Some(count) = recv(&mut *self.stream, scatter)? else {
+                is_drained = true;
+                continue;
+            };
+            // After a hangup, no further event will announce the end of the stream. And a read also
+            // comes short at a page of a region that is not mapped, which only the next one says.
+            let may_have_faulted = count < direct && association.parser().is_in_remote();
+            is_drained = count < capacity && !self.is_hung_up && !may_have_faulted;
+            association.handle_input((count, direct), ahead, pools, events)?;
+        }
+        Ok(Stop::Idle)
+    }
+
+    /// Whether [`Self::write`] is worth a call.
+    #[inline(always)]
+    pub fn can_write(&self) -> bool {
+        self.is_writable && matches!(self.state, State::Established)
+    }
+
+    /// Writes what `association` has to send. If that fails, the next read reports it.
+    #[inline]
+    pub fn write(
+        &mut self,
+        association: &mut Association,
+        pools: &mut Pools,
+        events: &mut impl Events,
+    ) -> Stop {
+        let mut allowance = TURN_WRITE;
+        loop {
+            let mut gather = Gather::default();
+            association.poll_transmit(&mut gather, pools, events);
+            if gather.is_empty() {
+                return Stop::Idle;
+            } else if allowance == 0 {
+                return Stop::Yield;
+            }
+            let sent = self.stream.send(&mut gather);
+            drop(gather);
+            match sent {
+                Ok(count) => {
+                    allowance = allowance.saturating_sub(count.max(1));
+                    association.handle_sent(count, pools, events);
+                }
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    self.is_writable = false;
+                    return Stop::Blocked;
+                }
+                Err(error) => {
+                    (self.state, self.is_hung_up, self.is_readable) =
+                        (State::Broken(error.into()), true, true);
+                    return Stop::Yield;
+                }
+            }
+        }
+    }
+}
+
+/// The end.
+impl Connection {
+    /// Tells the peer not to wait for our answers. This direction may have been cut off anywhere.
+    pub fn cut_off(&mut self) {
+        self.stream.finish();
+    }
+
+    /// Ends this direction in good order.
+    pub fn finish(&mut self) {
+        if let State::Established = self.state {
+            self.stream.finish();
+            self.state = State::Finished;
+        }
+    }
+
+    #[inline(always)]
+    pub fn is_finished(&self) -> bool {
+        matches!(self.state, State::Finished)
+    }
+
+    /// Whether the peer's host has all that has been written.
+    pub fn is_delivered(&self) -> bool {
+        self.stream.transit() == Transit::Delivered
+    }
+
+    /// Whether closing the socket as it is could reset the peer, which would then lose messages:
+    /// because input is unread, or because more `may_come`.
+    pub fn would_reset(&self, may_come: bool) -> bool {
+        may_come || self.stream.unread() > 0
+    }
+
+    /// Makes sure that closing the socket does not.
+    pub fn prevent_reset(&mut self, may_come: bool) {
+        match may_come {
+            true => self.stream.ignore_input(),
+            false => self.stream.discard_input(),
+        }
+    }
+}

@@ -1,0 +1,528 @@
+//! The calls that the application makes, and the turn that serves all sockets and timers.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::cm::ConnectionManager;
+use super::coalescer::Coalescer;
+use super::endpoint::EndpointBindings;
+use super::endpoints::Endpoints;
+use super::keys::Token;
+use super::listeners::Listeners;
+use super::peer::{Close, Peer};
+use super::peers::Peers;
+use super::reactor::Reactor;
+use super::report::EndpointReport;
+use super::resources::Resources;
+use super::timer::Timer;
+use crate::error::{Errno, Result};
+use crate::mem::heap;
+use crate::net::{Event, Net, Time};
+use crate::proto::{
+    AssociationKey, ContextId, EndpointKey, Parting, Pools, Receive, RxQueueKey, RxQueueOptions,
+    Transmit, post_receive,
+};
+use crate::queue::RxBinding;
+use crate::settings::Settings;
+use crate::sys::{FI_INJECT, FI_MORE, FI_PEEK};
+use crate::table::mr::{MrTable, RegionId};
+
+/// After each call, its owner calls [`Self::settle`].
+pub struct Engine {
+    peers: Peers,
+    listeners: Listeners,
+    coalescer: Coalescer,
+    res: Resources,
+    /// Empty, and kept for its allocation.
+    events: Vec<Event>,
+}
+
+/// Turns.
+impl Engine {
+    pub fn new(net: Arc<dyn Net>, settings: Arc<Settings>, regions: Arc<MrTable>) -> Self {
+        Self {
+            peers: Peers::default(),
+            listeners: Listeners::default(),
+            coalescer: Coalescer::default(),
+            res: Resources {
+                reactor: Reactor::new(net),
+                pools: Pools::new(&settings),
+                endpoints: Endpoints::new(regions),
+                read_ahead: Vec::new(),
+                requests: Vec::new(),
+                settings,
+            },
+            events: Vec::new(),
+        }
+    }
+
+    /// Opens endpoints and listeners, and connects them.
+    pub fn cm(&mut self) -> ConnectionManager<'_> {
+        ConnectionManager::new(&mut self.peers, &mut self.listeners, &mut self.res)
+    }
+
+    #[inline(always)]
+    pub fn reactor(&self) -> &Reactor {
+        &self.res.reactor
+    }
+
+    #[inline(always)]
+    pub fn coalescer(&mut self) -> &mut Coalescer {
+        &mut self.coalescer
+    }
+
+    pub fn wake_sleepers(&mut self) {
+        self.res.reactor.wake_sleepers();
+    }
+
+    #[inline]
+    pub fn flush_held(&mut self) {
+        self.coalescer.flush(&mut self.peers, &mut self.res);
+    }
+
+    /// Makes progress with as few system calls as it can.
+    pub fn turn(&mut self) {
+        self.res.reactor.begin_turn();
+        self.flush_held();
+        let hot = self.res.reactor.hot();
+        if let Some((key, _)) = hot {
+            self.peers.with(key, |peer| peer.read_now(&mut self.res));
+        }
+        let poll = self.res.reactor.should_poll(hot);
+        if poll || self.res.reactor.has_work() {
+            self.serve(poll);
+        }
+        self.settle();
+    }
+
+    /// Makes progress on everything that is ready.
+    pub fn full_turn(&mut self) {
+        self.res.reactor.begin_turn();
+        self.flush_held();
+        self.serve(true);
+        self.settle();
+    }
+
+    /// Serves the peers that are ready, and with `poll` the sockets' events and the timers too.
+    fn serve(&mut self, poll: bool) {
+        let (mut events, ended) = (
+            std::mem::take(&mut self.events),
+            self.res.reactor.take_ended(),
+        );
+        let poll = poll || !ended.is_empty();
+        if poll {
+            self.res.reactor.poll(&mut events);
+        }
+        // Nothing closes until all events are noted, so each token still means what it meant.
+        for event in &events {
+            if let Token::Peer(slot) = event.token.into()
+                && let Some(key) = self.peers.key_of(slot)
+            {
+                self.peers.with(key, |peer| peer.note(event, &mut self.res));
+            }
+        }
+        for _ in 0..self.res.reactor.ready_len() {
+            if let Some(key) = self.res.reactor.pop_ready() {
+                self.peers.with(key, |peer| peer.on_ready(&mut self.res));
+                self.answer_requests();
+            }
+        }
+        for (key, fault) in ended {
+            self.close_peer(key, Close::Fault(fault));
+        }
+        for event in events.drain(..) {
+            match event.token.into() {
+                Token::Peer(_) => {}
+                Token::Listener(key) => self.cm().accept_all(key),
+                Token::Accepted(key) => self.listeners.advance_handshake(key, &mut self.res),
+            }
+            self.answer_requests();
+        }
+        self.events = events;
+        // Timers come last: what has arrived while nobody looked is not late.
+        while poll && let Some(timer) = self.res.reactor.pop_due() {
+            match timer {
+                Timer::Peer(slot, timer) => {
+                    if let Some(key) = self.peers.key_of(slot) {
+                        self.peers
+                            .with(key, |peer| peer.on_timer(timer, &mut self.res));
+                    }
+                }
+                Timer::Accept(key) => self.cm().accept_all(key),
+                Timer::Handshake(key) => {
+                    self.listeners
+                        .expire(key, "FI_TCP_HANDSHAKE_TIMEOUT", &mut self.res)
+                }
+            }
+            self.answer_requests();
+        }
+    }
+
+    #[inline(always)]
+    fn answer_requests(&mut self) {
+        if !self.res.requests.is_empty() {
+            self.cm().answer_requests();
+        }
+    }
+
+    /// Passes on the memory that the last call has freed: to peers that were stalled or starved,
+    /// and after a large backlog to the system.
+    #[inline(always)]
+    pub fn settle(&mut self) {
+        if !self.res.pools.rx.waiters.is_empty() {
+            self.resume_waiters();
+        }
+        if self.res.pools.shrink_if_drained() {
+            heap::trim();
+        }
+    }
+
+    fn resume_waiters(&mut self) {
+        while let Some((key, has_slots)) = self
+            .res
+            .pools
+            .rx
+            .waiters
+            .pop(self.res.pools.rx.store.budget())
+        {
+            self.peers.with(key, |peer| {
+                if has_slots {
+                    peer.association_mut().receiver_mut().grant_mut().relieve();
+                }
+                peer.service(&mut self.res);
+            });
+            self.answer_requests();
+        }
+    }
+}
+
+/// Operations.
+impl Engine {
+    /// Only a `bounded` transmit can find its queue full.
+    #[inline(always)]
+    pub fn transmit(
+        &mut self,
+        endpoint: EndpointKey,
+        dest: u64,
+        transmit: &mut Transmit,
+        bounded: bool,
+    ) -> Result<()> {
+        let owner = &mut self.res.endpoints[endpoint];
+        let size = bounded.then_some(owner.options().tx_size);
+        let has_room = |peer: &Peer| {
+            size.is_none_or(|size| !peer.association().sender().is_full(transmit, size))
+        };
+        let mut known = owner.route(dest).and_then(|key| self.peers.get_mut(key));
+        let hinted = known
+            .as_mut()
+            .and_then(|peer| peer.burst_mut().hinted_time());
+        let now = hinted.unwrap_or_else(|| self.res.reactor.now());
+        let is_stale = hinted.is_none() && self.res.reactor.is_stale(now);
+        let key = match known.filter(|peer| !is_stale && peer.is_active() && has_room(peer)) {
+            Some(peer) => peer.key(),
+            None => self.find_room(endpoint, dest, is_stale, has_room)?,
+        };
+        let (res, coalescer) = (&mut self.res, &mut self.coalescer);
+        let posted = self.peers.with(
+            key,
+            #[inline(always)]
+            |peer| {
+                let context = ContextId {
+                    endpoint,
+                    index: transmit.tx_context,
+                };
+                if let Some(cq) = res
+                    .endpoints
+                    .tx(context)
+                    .and_then(|binding| binding.queue.cq.as_ref())
+                {
+                    peer.burst_mut().end_if_drained(cq.drains());
+                }
+                let (len, flags) = (transmit.body.len(), transmit.report.flags);
+                let sender = peer.association_mut().sender_mut();
+                // At exit, an inject could not leave behind a payload that is only lent.
+                let must_flush = flags & FI_INJECT != 0 && sender.lends();
+                sender.post(transmit, &mut res.pools.tx, &res.endpoints)?;
+                if peer.dialer().is_some() {
+                    peer.on_early_post(now, res);
+                } else {
+                    coalescer.send_or_hold(peer, (len, flags & FI_MORE != 0), now, res);
+                    if must_flush {
+                        peer.flush(res);
+                    }
+                }
+                Ok(())
+            },
+        );
+        posted.unwrap_or(Err(Errno::NOTCONN))
+    }
+
+    /// The peer for a transmit, after a turn if the last poll `is_stale` or the peer has no room.
+    fn find_room(
+        &mut self,
+        endpoint: EndpointKey,
+        dest: u64,
+        is_stale: bool,
+        has_room: impl Fn(&Peer) -> bool,
+    ) -> Result<AssociationKey> {
+        if is_stale {
+            self.full_turn();
+        }
+        for is_first_try in [true, false] {
+            let known = self.res.endpoints[endpoint].route(dest);
+            let key = match known.filter(|&key| self.peers.get(key).is_some_and(Peer::is_active)) {
+                Some(key) => key,
+                None => self.cm().resolve(endpoint, dest)?,
+            };
+            if self.peers.get(key).is_some_and(&has_room) {
+                return Ok(key);
+            } else if is_first_try {
+                self.turn();
+            }
+        }
+        Err(Errno::AGAIN)
+    }
+
+    /// If it is posted `through` an endpoint, closing that takes it back even from a shared queue.
+    #[inline(always)]
+    pub fn receive(
+        &mut self,
+        queue: RxQueueKey,
+        through: Option<EndpointKey>,
+        receive: &mut Receive,
+    ) -> Result<()> {
+        if receive.report.flags & FI_PEEK != 0 {
+            self.turn();
+        }
+        let res = &mut self.res;
+        if let Some(endpoint) = through {
+            res.endpoints[endpoint].note_receive();
+        }
+        let result = post_receive(
+            (queue, through),
+            receive,
+            &mut res.pools.rx,
+            &mut self.peers,
+            &mut res.endpoints,
+        );
+        while let Some(key) = self.peers.pop_with_output() {
+            self.send_replies(key);
+        }
+        result
+    }
+
+    fn send_replies(&mut self, key: AssociationKey) {
+        let (res, coalescer) = (&mut self.res, &mut self.coalescer);
+        self.peers.with(key, |peer| {
+            coalescer.send_or_hold(peer, (0, false), res.reactor.now(), res)
+        });
+    }
+
+    /// Cancels a transmit of the context `index` that has not started, and returns whether there was one.
+    pub fn cancel_transmit(&mut self, endpoint: EndpointKey, index: u8, context: usize) -> bool {
+        let res = &mut self.res;
+        let is_own = |key| {
+            self.peers
+                .get(key)
+                .is_some_and(|peer| peer.endpoint() == Some(endpoint))
+        };
+        let found = res
+            .pools
+            .tx
+            .requests
+            .find_cancellable((index, context), is_own);
+        let cancelled = found.and_then(|(key, request)| {
+            self.peers.with(key, |peer| {
+                peer.association_mut().sender_mut().cancel(
+                    request,
+                    &mut res.pools.tx,
+                    &mut res.endpoints,
+                );
+                // It may have been in the way of others.
+                peer.flush(res);
+            })
+        });
+        cancelled.is_some()
+    }
+
+    /// Cancels a receive that has not matched, and returns whether there was one.
+    pub fn cancel_receive(&mut self, queue: RxQueueKey, context: usize) -> bool {
+        self.res
+            .pools
+            .rx
+            .matcher
+            .cancel_receive(queue, context, &mut self.res.endpoints)
+    }
+}
+
+/// Endpoints, receive queues and regions.
+impl Engine {
+    /// Makes room for an endpoint with this many receive queues.
+    pub fn reserve_endpoint(&mut self, queues: usize) -> Result<()> {
+        self.res.endpoints.reserve(queues)?;
+        self.res.pools.rx.matcher.reserve_queues(queues)
+    }
+
+    /// `binding` takes the entries that belong to no message.
+    pub fn open_rx_queue(&mut self, options: RxQueueOptions, binding: RxBinding) -> RxQueueKey {
+        let queue = self.res.pools.rx.matcher.open_queue(options);
+        self.bind_rx_queue(queue, binding);
+        queue
+    }
+
+    pub fn bind_rx_queue(&mut self, queue: RxQueueKey, binding: RxBinding) {
+        self.res.endpoints.bind_queue(queue, binding);
+    }
+
+    pub fn set_min_multi_recv(&mut self, queue: RxQueueKey, minimum: usize) {
+        self.res
+            .pools
+            .rx
+            .matcher
+            .queue(queue)
+            .set_min_multi_recv(minimum);
+    }
+
+    /// For a queue that no endpoint uses. An endpoint closes those that are not shared itself.
+    pub fn close_rx_queue(&mut self, queue: RxQueueKey) {
+        self.res.pools.rx.matcher.close_queue(queue);
+        self.res.endpoints.unbind_queue(queue);
+    }
+
+    pub fn bindings(&mut self, endpoint: EndpointKey) -> &mut EndpointBindings {
+        self.res.endpoints[endpoint].bindings_mut()
+    }
+
+    pub fn report(&mut self, endpoint: EndpointKey) -> EndpointReport {
+        EndpointReport::new(endpoint, &self.peers, &mut self.res)
+    }
+
+    fn close_peer(&mut self, key: AssociationKey, reason: Close<'_>) {
+        self.peers
+            .with(key, |peer| peer.close(reason, &mut self.res));
+    }
+
+    /// Drops the endpoint's operations without a report. A shared queue still hears of its receives.
+    pub fn close_endpoint(&mut self, key: EndpointKey) {
+        let (endpoint, rx) = (&mut self.res.endpoints[key], &mut self.res.pools.rx);
+        endpoint.bindings_mut().tx.fill(Default::default());
+        let queues = endpoint.bindings().rx.iter().map(|rx| rx.queue);
+        let queues: Vec<_> = queues
+            .map(|queue| (queue, rx.matcher.queue(queue).options().shared))
+            .collect();
+        for &(queue, is_shared) in queues
+            .iter()
+            .filter(|(_, is_shared)| !is_shared || endpoint.has_posted())
+        {
+            rx.drop_receives(queue, is_shared.then_some(key));
+        }
+        if let Some(table) = endpoint.table() {
+            self.listeners
+                .close(table.listener(), &mut self.res.reactor);
+        }
+        for peer in endpoint.peers() {
+            self.close_peer(peer, Close::Released(Parting::Close));
+        }
+        self.bindings(key).observer = None;
+        for (queue, is_shared) in queues {
+            let (rx, endpoints) = (&mut self.res.pools.rx, &mut self.res.endpoints);
+            rx.matcher.drop_messages(
+                (queue, key),
+                endpoints[key].unexpected(),
+                &mut rx.store,
+                endpoints,
+            );
+            if !is_shared {
+                self.close_rx_queue(queue);
+            }
+        }
+        self.res.endpoints.remove(key);
+    }
+
+    /// Closes one transmit context of a scalable endpoint.
+    pub fn close_tx(&mut self, endpoint: EndpointKey, index: u8) {
+        self.bindings(endpoint).tx[usize::from(index)] = Default::default();
+        let res = &mut self.res;
+        for key in res.endpoints[endpoint].peers() {
+            self.peers.with(key, |peer| {
+                peer.flush(res);
+                match peer.association_mut().sender_mut().release_context(
+                    index,
+                    &mut res.pools.tx,
+                    &mut res.endpoints,
+                ) {
+                    Ok(()) => peer.flush(res),
+                    Err(error) => peer.close(Close::Fault(error.into()), res),
+                }
+            });
+        }
+    }
+
+    /// Closes one receive context of a scalable endpoint. Messages still collect in its queue.
+    pub fn close_rx(&mut self, endpoint: EndpointKey, index: u8) {
+        let context = &mut self.res.endpoints[endpoint].bindings_mut().rx[usize::from(index)];
+        context.binding = Default::default();
+        self.res.pools.rx.drop_receives(context.queue, None);
+    }
+
+    /// Ends all use of a region that has left the table.
+    pub fn release_region(&mut self, region: RegionId) {
+        self.peers.for_each(|peer| {
+            if let Err(fault) = peer
+                .association_mut()
+                .release_region(region, &mut self.res.pools)
+            {
+                peer.close(Close::Fault(fault), &mut self.res);
+            }
+        });
+    }
+}
+
+/// The end of the engine, or of the process.
+impl Engine {
+    pub fn has_peers(&self) -> bool {
+        !self.peers.is_empty()
+    }
+
+    /// Whether peers are all that is left.
+    pub fn is_lingering(&self) -> bool {
+        self.res.endpoints.is_empty() && self.has_peers()
+    }
+
+    /// Whether everything has been given back.
+    pub fn is_empty(&self) -> bool {
+        let res = &self.res;
+        self.peers.is_empty()
+            && self.listeners.is_empty()
+            && res.endpoints.is_empty()
+            && res.reactor.is_empty()
+            && res.pools.is_empty()
+    }
+
+    /// Shortens the linger times by what the process has just `waited` for other engines, since `start`.
+    pub fn count_wait(&mut self, start: Time, waited: Duration) {
+        self.peers
+            .for_each(|peer| peer.count_wait(start, waited, &mut self.res));
+    }
+
+    /// For a process that exits. Returns whether peers should get to linger, and then has parted
+    /// them all from the application's memory, which it never touches.
+    pub fn prepare_to_exit(&mut self) -> bool {
+        if !self.peers.iter().any(Peer::is_delivering) {
+            return false;
+        }
+        // Other threads may still be reading queues, and must not take this for a failure.
+        for endpoint in self.res.endpoints.iter_mut() {
+            let bindings = endpoint.bindings_mut();
+            bindings.tx.fill(Default::default());
+            bindings
+                .rx
+                .iter_mut()
+                .for_each(|rx| rx.binding = Default::default());
+        }
+        self.listeners.close_all(&mut self.res.reactor);
+        self.peers
+            .for_each(|peer| peer.close(Close::Released(Parting::Exit), &mut self.res));
+        true
+    }
+}

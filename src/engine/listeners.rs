@@ -1,0 +1,228 @@
+//! Listeners, and the connections that they have accepted until their requests have arrived.
+
+use std::io;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use super::connection::{ConnRequest, Connection, Connector};
+use super::keys::{AcceptedKey, ListenerKey, Token};
+use super::reactor::Reactor;
+use super::resources::Resources;
+use super::timer::Timer;
+use crate::error::Result;
+use crate::list::{Arena, List};
+use crate::net::{self, Registration, Stream, Time};
+use crate::proto::{EndpointKey, Fault, Handshake, Key};
+use crate::slab::Slab;
+use crate::wire::hello::{Features, Hello};
+
+/// Nothing announces that descriptors are free again.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+
+/// Who gets a listener's requests.
+pub enum Owner {
+    Rdm(EndpointKey),
+    Passive(Box<dyn FnMut(ConnRequest) + Send>),
+}
+
+struct Listener {
+    /// It comes first so that it is dropped first.
+    _registration: Registration,
+    socket: Box<dyn net::Listener>,
+    owner: Owner,
+    key: Option<Key>,
+    deadline: Option<Time>,
+    has_warned: bool,
+}
+
+struct Accepted {
+    connection: Connection,
+    addr: SocketAddr,
+    listener: ListenerKey,
+    deadline: Option<Time>,
+}
+
+#[derive(Default)]
+pub struct Listeners {
+    listeners: Slab<ListenerKey, Listener>,
+    accepted: Arena<AcceptedKey, Accepted>,
+    /// The accepted connections of all listeners, oldest first.
+    order: List<AcceptedKey>,
+}
+
+impl Listeners {
+    pub fn is_empty(&self) -> bool {
+        self.listeners.is_empty() && self.order.is_empty()
+    }
+
+    /// Connectors must prove `key`, if there is one.
+    pub fn add(
+        &mut self,
+        socket: Box<dyn net::Listener>,
+        key: Option<Key>,
+        owner: Owner,
+        reactor: &Reactor,
+    ) -> Result<ListenerKey> {
+        self.listeners.reserve(1)?;
+        let token = Token::Listener(self.listeners.vacant_key());
+        Ok(self.listeners.insert(Listener {
+            _registration: reactor.register(socket.descriptor(), token)?,
+            socket,
+            owner,
+            key,
+            deadline: None,
+            has_warned: false,
+        }))
+    }
+
+    pub fn close(&mut self, key: ListenerKey, reactor: &mut Reactor) {
+        let mut cursor = self.order.cursor();
+        while let Some(accepted) = cursor.next(&self.accepted) {
+            if self.accepted[accepted].listener == key {
+                self.take(accepted, reactor);
+            }
+        }
+        if let Some(mut listener) = self.listeners.try_remove(key) {
+            reactor.set_timer(&mut listener.deadline, Timer::Accept(key), None);
+        }
+    }
+
+    pub fn close_all(&mut self, reactor: &mut Reactor) {
+        while let Some(key) = self.listeners.next_key(None) {
+            self.close(key, reactor);
+        }
+    }
+
+    /// Accepts one connection if there is `room` for its peer, and returns whether to try for
+    /// another. Without memory, connectors wait in the kernel's backlog.
+    pub fn accept(&mut self, key: ListenerKey, room: Result<()>, res: &mut Resources) -> bool {
+        let room = room.and(self.accepted.reserve(1));
+        let room = room.map_err(|error| io::Error::from_raw_os_error(error.0));
+        let listener = &mut self.listeners[key];
+        let error = match room.and_then(|()| listener.socket.accept()) {
+            Ok((stream, addr)) => {
+                if let Err(error) = self.begin_handshake(key, stream, addr, res) {
+                    tracing::warn!("cannot take a connection from {addr}: {error}");
+                }
+                return true;
+            }
+            Err(error) => error,
+        };
+        let is_drained = match error.raw_os_error() {
+            Some(libc::ECONNABORTED | libc::EPROTO) => return true,
+            code => code == Some(libc::EAGAIN),
+        };
+        if !std::mem::replace(&mut listener.has_warned, !is_drained) && !is_drained {
+            tracing::warn!(
+                "cannot accept connections for now: {error}; `ulimit -n` sets the limit on descriptors"
+            );
+        }
+        self.accept_after(key, (!is_drained).then_some(ACCEPT_PAUSE), &mut res.reactor);
+        false
+    }
+
+    /// Sets when a listener tries again although no event has come.
+    pub fn accept_after(
+        &mut self,
+        key: ListenerKey,
+        pause: Option<Duration>,
+        reactor: &mut Reactor,
+    ) {
+        let time = pause.map(|pause| reactor.now() + pause);
+        reactor.set_timer(&mut self.listeners[key].deadline, Timer::Accept(key), time);
+    }
+
+    fn begin_handshake(
+        &mut self,
+        listener: ListenerKey,
+        stream: Box<dyn Stream>,
+        addr: SocketAddr,
+        res: &mut Resources,
+    ) -> io::Result<()> {
+        let reactor = &mut res.reactor;
+        let handshake =
+            Handshake::acceptor(reactor.credentials(self.listeners[listener].key.clone())?);
+        let token = Token::Accepted(self.accepted.slab().vacant_key());
+        let connection = Connection::start(stream, handshake, token, reactor)?;
+        let key = self.accepted.push(
+            &mut self.order,
+            Accepted {
+                connection,
+                addr,
+                listener,
+                deadline: None,
+            },
+        );
+        let deadline = reactor.now() + res.settings.handshake_timeout;
+        reactor.set_timer(
+            &mut self.accepted[key].deadline,
+            Timer::Handshake(key),
+            Some(deadline),
+        );
+        self.advance_handshake(key, res);
+        if self.order.len() > res.settings.max_handshakes
+            && let Some(oldest) = self.order.first()
+        {
+            self.expire(oldest, "FI_TCP_MAX_HANDSHAKES", res);
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, key: AcceptedKey, reactor: &mut Reactor) -> Accepted {
+        let mut accepted = self.accepted.take(&mut self.order, key);
+        reactor.set_timer(&mut accepted.deadline, Timer::Handshake(key), None);
+        accepted
+    }
+
+    /// Gives a handshake a last chance, and then drops it because of the limit that `variable` sets.
+    pub fn expire(&mut self, key: AcceptedKey, variable: &str, res: &mut Resources) {
+        self.advance_handshake(key, res);
+        if self.accepted.slab().get(key).is_some() {
+            let Accepted {
+                connection, addr, ..
+            } = self.take(key, &mut res.reactor);
+            connection.dismiss(&Hello::dismissal(Features::RETRY));
+            tracing::warn!(
+                "dropping {addr}, which has not finished its handshake; {variable} sets the limit"
+            );
+        }
+    }
+
+    /// A request that this completes goes to a passive endpoint, or else to `res.requests`.
+    pub fn advance_handshake(&mut self, key: AcceptedKey, res: &mut Resources) {
+        if self.accepted.slab().get(key).is_none() {
+            return;
+        }
+        let Some(outcome) = self.accepted[key]
+            .connection
+            .handshake(&res.reactor)
+            .transpose()
+        else {
+            return;
+        };
+        let Accepted {
+            connection,
+            addr,
+            listener,
+            ..
+        } = self.take(key, &mut res.reactor);
+        let listener = &mut self.listeners[listener];
+        let key = listener.key.clone();
+        let request =
+            outcome.and_then(|request| connection.conclude(Connector { addr, request, key }));
+        match (request, &mut listener.owner) {
+            (Ok(request), Owner::Rdm(endpoint)) => res.requests.push((*endpoint, request)),
+            (Ok(request), Owner::Passive(take)) => take(request),
+            (Err(fault), _) => log_failure(addr, fault),
+        }
+    }
+}
+
+pub fn log_failure(addr: SocketAddr, fault: Fault) {
+    match fault {
+        Fault::Closed | Fault::Failed(_) => {
+            tracing::debug!("{addr} has left its handshake: {fault}")
+        }
+        _ => tracing::warn!("closing the connection with {addr}: {fault}"),
+    }
+}

@@ -1,0 +1,55 @@
+//! The owner of a driver.
+
+use std::os::fd::AsRawFd;
+use std::sync::Arc;
+
+use super::driver::Driver;
+use super::exit::{Registration, wait_for_peers};
+use crate::error::Result;
+use crate::queue::Triggers;
+use crate::settings::Settings;
+use crate::table::mr::MrTable;
+
+/// Dropping it ends the progress thread, and waits for the peers that linger.
+pub struct DriverHandle {
+    driver: Arc<Driver>,
+    _registration: Registration,
+}
+
+impl DriverHandle {
+    /// With `is_auto`, a thread makes progress whenever the application does not.
+    pub fn start(
+        settings: Arc<Settings>,
+        regions: Arc<MrTable>,
+        triggers: Arc<Triggers>,
+        is_auto: bool,
+    ) -> Result<Self> {
+        let driver = Arc::new(Driver::new(settings, regions, triggers, is_auto)?);
+        let handle = Self {
+            _registration: Registration::new(&driver)?,
+            driver,
+        };
+        handle.driver.start()?;
+        Ok(handle)
+    }
+
+    pub fn driver(&self) -> &Arc<Driver> {
+        &self.driver
+    }
+}
+
+impl Drop for DriverHandle {
+    fn drop(&mut self) {
+        self.driver.stop_thread();
+        if let Ok(mut state) = self.driver.lock() {
+            let engine = state.scheduler.stop();
+            if engine.is_lingering() {
+                wait_for_peers(&mut [(self.driver.as_raw_fd(), &mut *engine)]);
+            }
+            debug_assert!(
+                engine.is_empty() || std::thread::panicking(),
+                "an engine has lost track of an entry"
+            );
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! Why a connection ends.
+
+use std::io;
+
+use crate::error::Errno;
+use crate::wire::Violation;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Fault {
+    #[error("the peer has closed the connection")]
+    Closed,
+    #[error(transparent)]
+    Failed(#[from] Errno),
+    #[error(transparent)]
+    Violation(#[from] Violation),
+    #[error(
+        "the peer has dropped our handshake for being slow; its FI_TCP_HANDSHAKE_TIMEOUT sets the limit"
+    )]
+    Dropped,
+    /// The base protocol cannot refuse one operation, so a bad one ends the connection.
+    #[error("its remote access has a bad key, range or right")]
+    Denied,
+    #[error(
+        "authentication has failed: {0}; both sides need the same auth_key or FI_TCP_AUTH_KEY_FILE"
+    )]
+    Unauthenticated(&'static str),
+}
+
+impl From<io::Error> for Fault {
+    fn from(error: io::Error) -> Self {
+        Self::Failed(error.into())
+    }
+}
+
+impl Fault {
+    /// What the operations on the connection fail with.
+    pub fn errno(self) -> Errno {
+        match self {
+            Self::Closed | Self::Dropped | Self::Failed(Errno(libc::EPIPE)) => Errno::CONNRESET,
+            Self::Failed(error) => error,
+            Self::Violation(_) | Self::Denied => Errno::CONNABORTED,
+            Self::Unauthenticated(_) => Errno::ACCES,
+        }
+    }
+}

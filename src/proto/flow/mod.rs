@@ -1,0 +1,12 @@
+//! Flow control. A sender spends [`Credit`], which its receiver [`Grant`]s out of a [`Budget`].
+
+mod budget;
+mod credit;
+mod grant;
+
+pub use self::budget::{Budget, MAX_SLOTS, MIN_SLOTS, SMALL};
+pub use self::credit::Credit;
+pub use self::grant::Grant;
+
+/// The most requests that may be on their way or unanswered. It bounds the peer's replies.
+pub const MAX_IN_FLIGHT: usize = 1024;

@@ -1,0 +1,214 @@
+//! Posting a receive, which may also be a peek, a claim or a discard.
+
+use super::envelope::{Receive, recv_flags};
+use super::outcome::Delivery;
+use super::pool::RxPool;
+use super::queue::{Content, MessageId, PostedReceive};
+use super::receiver::Receiver;
+use crate::error::{Errno, Result};
+use crate::mem::heap;
+use crate::proto::events::Events;
+use crate::proto::keys::{AssociationKey, EndpointKey, RxQueueKey};
+use crate::proto::matching::Pattern;
+use crate::queue::Completion;
+use crate::sys::{FI_CLAIM, FI_DISCARD, FI_MULTI_RECV, FI_PEEK};
+
+/// Leads from an unexpected message to the association that it has come through.
+pub trait Receivers {
+    /// `None` if the association has ended.
+    fn get(&mut self, key: AssociationKey) -> Option<&mut Receiver>;
+    /// The receive has given the association something to send, such as a CTS.
+    fn on_output(&mut self, key: AssociationKey);
+}
+
+/// Posts `receive` to `queue`. If it has an `owner`, closing that takes it back.
+#[inline(always)]
+pub fn post_receive(
+    (queue, owner): (RxQueueKey, Option<EndpointKey>),
+    receive: &mut Receive,
+    rx: &mut RxPool,
+    receivers: &mut impl Receivers,
+    events: &mut impl Events,
+) -> Result<()> {
+    let mut post = Post {
+        queue,
+        owner,
+        rx,
+        receivers,
+        events,
+    };
+    match receive.report.flags & (FI_PEEK | FI_CLAIM) {
+        0 => post.receive(receive),
+        FI_CLAIM => post.claim(receive.take()),
+        _ => post.peek(receive),
+    }
+}
+
+struct Post<'a, R, E> {
+    queue: RxQueueKey,
+    owner: Option<EndpointKey>,
+    rx: &'a mut RxPool,
+    receivers: &'a mut R,
+    events: &'a mut E,
+}
+
+impl<R: Receivers, E: Events> Post<'_, R, E> {
+    /// The oldest unexpected message that fits.
+    #[inline(always)]
+    fn find(&mut self, tagged: bool, pattern: Pattern) -> Option<MessageId> {
+        let queue = self.queue;
+        let unexpected = self.rx.matcher.queue(queue).unexpected(tagged);
+        if unexpected.is_empty() {
+            return None;
+        }
+        let key = unexpected.find(pattern, self.rx.store.budget().index_limit())?;
+        Some(MessageId { queue, tagged, key })
+    }
+
+    #[inline(always)]
+    fn receive(&mut self, receive: &mut Receive) -> Result<()> {
+        let (tagged, pattern, context) = (receive.tagged, receive.pattern, receive.report.context);
+        let is_multi = receive.report.flags & FI_MULTI_RECV != 0;
+        if self.rx.matcher.queue(self.queue).is_full() {
+            return Err(Errno::AGAIN);
+        }
+        let mut found = self.find(tagged, pattern);
+        // A receive that frees memory must work without any.
+        if found.is_none() || is_multi {
+            heap::check()?;
+            self.rx.matcher.queue(self.queue).posted(tagged).reserve()?;
+        }
+        if found.is_some() {
+            self.rx.reserve_for_frame()?;
+        }
+        let multi = is_multi
+            .then(|| self.rx.matcher.add_multi_recv(self.queue))
+            .transpose()?;
+        let (receive, owner) = (receive.take(), self.owner);
+        let mut posted = PostedReceive {
+            receive,
+            owner,
+            multi,
+        };
+        while let Some(message) = found {
+            if self.fill(&mut posted, message) {
+                return Ok(());
+            }
+            // Releasing the buffer keeps later messages behind those that still wait.
+            if self.rx.reserve_for_frame().is_err() {
+                self.rx
+                    .matcher
+                    .end_receive(self.queue, &posted, Ok(()), self.events);
+                return Ok(());
+            }
+            found = self.find(tagged, pattern);
+        }
+        match self.rx.matcher.queue(self.queue) {
+            queue if !queue.is_disconnected() => {
+                queue.posted(tagged).push(pattern, context, posted)
+            }
+            _ => {
+                self.rx
+                    .matcher
+                    .end_receive(self.queue, &posted, Err(Errno::CANCELED), self.events)
+            }
+        }
+        Ok(())
+    }
+
+    fn peek(&mut self, receive: &Receive) -> Result<()> {
+        let (flags, context) = (receive.report.flags, receive.report.context);
+        if flags & FI_CLAIM != 0 {
+            self.rx.matcher.queue(self.queue).reserve_claim(context)?;
+        }
+        self.rx.reserve_for_frame()?;
+        let Some(message) = self.find(receive.tagged, receive.pattern) else {
+            let completion = Completion {
+                tag: receive.pattern.label.tag,
+                ..Completion::new(context, recv_flags(receive.tagged))
+            };
+            // That is an answer and no failed operation, so it is not counted.
+            self.events
+                .push_unmatched(self.queue, None, completion, Some(Errno::NOMSG));
+            return Ok(());
+        };
+        self.rx
+            .matcher
+            .message(message)
+            .envelope
+            .describe(context, self.events);
+        if flags & FI_DISCARD != 0 {
+            self.consume(message, None);
+        } else if flags & FI_CLAIM != 0 {
+            self.rx.matcher.queue(self.queue).claim(context, message);
+        }
+        Ok(())
+    }
+
+    fn claim(&mut self, receive: Receive) -> Result<()> {
+        self.rx.reserve_for_frame()?;
+        let (queue, owner, context) = (self.queue, self.owner, receive.report.context);
+        let key = self
+            .rx
+            .matcher
+            .queue(queue)
+            .take_claim(context)
+            .ok_or(Errno::INVAL)?;
+        let message = MessageId {
+            queue,
+            tagged: true,
+            key,
+        };
+        if receive.report.flags & FI_DISCARD != 0 {
+            self.rx
+                .matcher
+                .message(message)
+                .envelope
+                .describe(context, self.events);
+            self.consume(message, None);
+        } else {
+            self.fill(
+                &mut PostedReceive {
+                    receive,
+                    owner,
+                    multi: None,
+                },
+                message,
+            );
+        }
+        Ok(())
+    }
+
+    /// Matches an unexpected message, and returns whether that leaves the receive spent.
+    fn fill(&mut self, receive: &mut PostedReceive, message: MessageId) -> bool {
+        let (delivery, spent) = self.rx.matcher.match_message(receive, message, self.events);
+        if delivery.is_some() {
+            self.consume(message, delivery);
+        }
+        spent
+    }
+
+    /// Gives an unexpected message to `delivery`, or else discards it.
+    fn consume(&mut self, message: MessageId, mut delivery: Option<Delivery>) {
+        let rx = &mut *self.rx;
+        let message = rx.matcher.take_message(message, &mut rx.store, self.events);
+        if let Some(receiver) = self.receivers.get(message.association) {
+            receiver.deliver(message.content, delivery, rx, self.events);
+            if receiver.has_output() {
+                self.receivers.on_output(message.association);
+            }
+            return;
+        }
+        let mut result = Ok(());
+        match (message.content, &mut delivery) {
+            (Content::Stored(stored), Some(delivery)) => delivery.fill(stored, &mut rx.store),
+            (Content::Stored(stored), None) => rx.store.release(stored),
+            (Content::Lost(error), _) => result = Err(error),
+            (Content::Coming(_), _) => result = Err(Errno::CONNRESET),
+        }
+        if let Some(delivery) = delivery {
+            rx.matcher
+                .complete(delivery, result, &mut rx.store, self.events);
+        }
+    }
+}

@@ -1,0 +1,463 @@
+//! The send log: the frames that an association writes next, encoded and in order.
+//!
+//! Headers and short payloads lie together in one buffer, so a burst of short messages is one piece
+//! of one write. Long payloads stay where they are. The log holds about one write's worth, which
+//! keeps it cheap to cut a frame out or to move replies ahead.
+
+use std::collections::VecDeque;
+
+use super::body::Body;
+use crate::mem::{Gather, Pool, heap};
+use crate::proto::flow::MAX_IN_FLIGHT;
+use crate::proto::keys::RequestKey;
+use crate::wire::frame::{Dialect, Header, MAX_HEADER_SIZE};
+
+/// Up to here, copying a payload is cheaper than another piece for the kernel to walk.
+pub const INLINE_LIMIT: usize = 1024;
+/// The log takes no more requests once it has this many bytes, and no more replies either.
+const WRITE_BYTES: usize = 128 << 10;
+/// The kernel copies up to twice as fast if a payload lies at the same offset from a multiple of
+/// this in the stream as in memory. So the header of a long one is padded.
+const ALIGNMENT: usize = 32;
+const ALIGNED_FROM: usize = 8 << 10;
+/// The most buffers that are kept for reuse, and their most bytes.
+const IDLE_LOGS: (usize, usize) = (256, 16 << 20);
+
+/// What a frame is for, and so who has to hear that it has been written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Owner {
+    /// With whether the request is owed.
+    Request(RequestKey, bool),
+    Ask,
+    Reply,
+    /// A reply that counts as a remote read of `len` bytes at this receive context.
+    Response {
+        context: u8,
+        len: usize,
+    },
+}
+
+impl Owner {
+    fn is_reply(self) -> bool {
+        matches!(self, Self::Reply | Self::Response { .. })
+    }
+
+    fn is(self, key: RequestKey) -> bool {
+        matches!(self, Self::Request(own, _) if own == key)
+    }
+}
+
+/// A frame that answers the peer.
+pub struct Reply {
+    pub header: Header,
+    pub body: Body,
+    pub owner: Owner,
+}
+
+struct Entry {
+    owner: Owner,
+    /// Its unwritten bytes in the log's buffer.
+    inline: u32,
+    /// It has a payload outside that buffer.
+    is_long: bool,
+}
+
+/// The memory of a log, which it has only while it has frames.
+#[derive(Default)]
+struct Frames {
+    entries: VecDeque<Entry>,
+    bytes: Vec<u8>,
+    /// The payloads of the entries that are long, in their order.
+    payloads: VecDeque<Body>,
+    /// The front of `bytes` that the current write has taken.
+    consumed: usize,
+    /// All unwritten bytes.
+    len: usize,
+    /// A part of the first frame has been written.
+    started: bool,
+    replies: usize,
+}
+
+impl Frames {
+    /// The offsets in `bytes` and in `payloads` at which an entry begins.
+    fn locate(&self, index: usize) -> (usize, usize) {
+        let add = |(bytes, payloads), entry: &Entry| {
+            (
+                bytes + entry.inline as usize,
+                payloads + usize::from(entry.is_long),
+            )
+        };
+        self.entries.range(..index).fold((0, 0), add)
+    }
+
+    /// Makes room for any one frame.
+    #[inline(always)]
+    fn reserve(&mut self) -> bool {
+        (self.bytes.capacity() - self.bytes.len() >= MAX_HEADER_SIZE + INLINE_LIMIT
+            && self.entries.len() < self.entries.capacity()
+            && self.payloads.len() < self.payloads.capacity())
+            || self.grow()
+    }
+
+    #[cold]
+    fn grow(&mut self) -> bool {
+        let has_grown = heap::check().is_ok()
+            && self
+                .bytes
+                .try_reserve(MAX_HEADER_SIZE + INLINE_LIMIT)
+                .is_ok()
+            && self.entries.try_reserve(1).is_ok()
+            && self.payloads.try_reserve(1).is_ok();
+        // One frame always fits, from the allocator's reserve if need be, so sending never stops.
+        has_grown || self.entries.is_empty()
+    }
+
+    /// Numbers the frames that have not started, of which the one after the last gets `next`.
+    fn renumber(&mut self, next: u8) {
+        let (mut end, mut serial) = (self.bytes.len(), next);
+        for entry in self.entries.range(usize::from(self.started)..).rev() {
+            (end, serial) = (end - entry.inline as usize, serial.wrapping_sub(1));
+            Header::renumber(&mut self.bytes[end..], serial);
+        }
+    }
+}
+
+/// The memory of logs that have become empty.
+#[derive(Default)]
+pub struct IdleLogs {
+    #[expect(clippy::vec_box, reason = "logs own their memory by pointer")]
+    idle: Vec<Box<Frames>>,
+    bytes: usize,
+}
+
+impl IdleLogs {
+    #[inline(always)]
+    fn take(&mut self) -> Box<Frames> {
+        let frames = self.idle.pop().unwrap_or_default();
+        self.bytes -= frames.bytes.capacity();
+        frames
+    }
+
+    #[inline(always)]
+    fn give(&mut self, mut frames: Box<Frames>) {
+        if self.idle.len() < IDLE_LOGS.0 && self.bytes < IDLE_LOGS.1 {
+            frames.bytes.clear();
+            self.bytes += frames.bytes.capacity();
+            self.idle.push(frames);
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct SendLog {
+    frames: Option<Box<Frames>>,
+    dialect: Dialect,
+    /// The serial of the next frame to be appended.
+    serial: u8,
+    /// The offset in the stream of the next byte to be written.
+    written: u64,
+}
+
+impl SendLog {
+    pub fn set_dialect(&mut self, dialect: Dialect) {
+        self.dialect = dialect;
+    }
+
+    pub fn dialect(&self) -> Dialect {
+        self.dialect
+    }
+
+    pub fn written(&self) -> u64 {
+        self.written
+    }
+
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.frames.is_none()
+    }
+
+    pub fn replies(&self) -> usize {
+        self.frames.as_ref().map_or(0, |frames| frames.replies)
+    }
+
+    /// Makes room for one frame, and returns false if there is no memory for it.
+    pub fn reserve(&mut self) -> bool {
+        self.frames.as_mut().is_none_or(|frames| frames.reserve())
+    }
+
+    /// Whether a request may be appended.
+    #[inline(always)]
+    pub fn has_room(&mut self) -> bool {
+        self.frames
+            .as_mut()
+            .is_none_or(|frames| frames.len < WRITE_BYTES && frames.reserve())
+    }
+
+    /// Appends a frame. It takes the payload out of `body`, or copies it if it is short.
+    #[inline(always)]
+    pub fn append(&mut self, header: &Header, body: &mut Body, owner: Owner, idle: &mut IdleLogs) {
+        let frames = self.frames.get_or_insert_with(|| idle.take());
+        let (start, is_long) = (frames.bytes.len(), header.payload > INLINE_LIMIT);
+        frames.bytes.extend_from_slice(&[0; MAX_HEADER_SIZE]);
+        let mut size = 0;
+        if let Some(out) = frames.bytes.last_chunk_mut() {
+            size = header.encode(self.dialect, self.serial, out);
+            if header.payload >= ALIGNED_FROM
+                && self.dialect.extended
+                && let Some(address) = body.address()
+            {
+                size = header.pad(
+                    self.dialect,
+                    size + address.wrapping_sub(size) % ALIGNMENT,
+                    out,
+                );
+            }
+        }
+        frames.bytes.truncate(start + size);
+        if is_long {
+            frames.payloads.push_back(std::mem::take(body));
+        } else if header.payload > 0 {
+            body.append_to(&mut frames.bytes);
+        }
+        let inline = (frames.bytes.len() - start) as u32;
+        frames.entries.push_back(Entry {
+            owner,
+            inline,
+            is_long,
+        });
+        frames.len += size + header.payload;
+        self.serial = self.serial.wrapping_add(1);
+    }
+
+    /// Takes a write's worth of replies from `next`, and puts them ahead of all frames that have not
+    /// started. It takes none while it has some, so that replies keep their order.
+    pub fn insert_replies(
+        &mut self,
+        mut next: impl FnMut() -> Option<Reply>,
+        idle: &mut IdleLogs,
+        buffers: &mut Pool,
+    ) {
+        if self.replies() > 0 {
+            return;
+        }
+        let before = self.frames.as_ref().map(|frames| {
+            (
+                frames.entries.len(),
+                frames.bytes.len(),
+                frames.payloads.len(),
+            )
+        });
+        let (mut count, mut len) = (0, 0);
+        while count < MAX_IN_FLIGHT
+            && len < WRITE_BYTES
+            && self.reserve()
+            && let Some(reply) = &mut next()
+        {
+            self.append(&reply.header, &mut reply.body, reply.owner, idle);
+            reply.body.recycle(buffers);
+            (count, len) = (count + 1, len + reply.header.payload);
+        }
+        let Some(frames) = self.frames.as_deref_mut() else {
+            return;
+        };
+        frames.replies = count;
+        let first = usize::from(frames.started);
+        if let Some((_, bytes_end, payloads_end)) =
+            before.filter(|before| before.0 > first && count > 0)
+        {
+            let (bytes, payloads) = frames.locate(first);
+            frames.bytes[bytes..].rotate_left(bytes_end - bytes);
+            frames.payloads.make_contiguous()[payloads..].rotate_left(payloads_end - payloads);
+            frames.entries.make_contiguous()[first..].rotate_right(count);
+            frames.renumber(self.serial);
+        }
+    }
+
+    /// Adds what the next write should send.
+    #[inline(always)]
+    pub fn gather<'a>(&'a self, into: &mut Gather<'a>) {
+        let Some(frames) = self.frames.as_deref() else {
+            return;
+        };
+        if frames.payloads.is_empty() {
+            return into.push_bytes(&frames.bytes);
+        }
+        let (mut start, mut end, mut has_owed) = (0, 0, false);
+        let mut payloads = frames.payloads.iter();
+        for entry in &frames.entries {
+            has_owed |= matches!(entry.owner, Owner::Request(_, true));
+            let payload = entry.is_long.then(|| payloads.next()).flatten();
+            // An exiting program may have unmapped a lent payload, which fails the whole write.
+            if payload.is_some_and(|body| !into.has_room() || (has_owed && body.is_borrowed())) {
+                break;
+            }
+            end += entry.inline as usize;
+            if let Some(body) = payload {
+                into.push_bytes(&frames.bytes[start..end]);
+                body.gather(into);
+                start = end;
+            }
+        }
+        into.push_bytes(&frames.bytes[start..end]);
+    }
+
+    /// Calls `visit` with the header of each frame that a write of `count` bytes has started.
+    pub fn trace(&self, count: usize, mut visit: impl FnMut(&Header)) {
+        let Some(frames) = self.frames.as_deref() else {
+            return;
+        };
+        let (mut offset, mut long) = (0, 0);
+        let mut payloads = frames.payloads.iter().map(Body::len);
+        for (index, entry) in frames.entries.iter().enumerate() {
+            if offset + long < count
+                && index >= usize::from(frames.started)
+                && let Ok(Some((header, _))) = Header::decode(&frames.bytes[offset..], self.dialect)
+            {
+                visit(&header);
+            }
+            offset += entry.inline as usize;
+            long += entry
+                .is_long
+                .then(|| payloads.next())
+                .flatten()
+                .unwrap_or(0);
+        }
+    }
+
+    /// Takes the first frame's share of the `count` bytes that were written, and returns its owner
+    /// if that completes it. Call it until it returns `None`, and then call [`Self::compact`].
+    #[inline(always)]
+    pub fn pop_written(&mut self, count: &mut usize, buffers: &mut Pool) -> Option<Owner> {
+        let frames = self.frames.as_deref_mut()?;
+        let entry = frames.entries.front_mut()?;
+        let mut taken = (entry.inline as usize).min(*count);
+        entry.inline -= taken as u32;
+        frames.consumed += taken;
+        let (owner, mut is_done) = (entry.owner, entry.inline == 0);
+        if entry.is_long
+            && let Some(body) = frames.payloads.front_mut()
+        {
+            let step = body.len().min(*count - taken);
+            body.advance(step);
+            (taken, is_done) = (taken + step, body.is_empty());
+            if is_done {
+                body.recycle(buffers);
+                frames.payloads.pop_front();
+            }
+        }
+        *count -= taken;
+        frames.len -= taken;
+        self.written += taken as u64;
+        frames.started = !is_done && (frames.started || taken > 0);
+        if !is_done {
+            return None;
+        }
+        frames.entries.pop_front();
+        frames.replies -= usize::from(owner.is_reply());
+        Some(owner)
+    }
+
+    /// Drops the bytes that have been written, and gives the log's memory back if it is empty.
+    #[inline(always)]
+    pub fn compact(&mut self, idle: &mut IdleLogs) {
+        let Some(frames) = self.frames.as_deref_mut() else {
+            return;
+        };
+        let consumed = std::mem::take(&mut frames.consumed);
+        if !frames.entries.is_empty() {
+            frames.bytes.drain(..consumed);
+        } else if let Some(frames) = self.frames.take() {
+            idle.give(frames);
+        }
+    }
+
+    /// Whose frame the stream is in the middle of.
+    pub fn started(&self) -> Option<Owner> {
+        let frames = self.frames.as_deref().filter(|frames| frames.started)?;
+        frames.entries.front().map(|entry| entry.owner)
+    }
+
+    /// The long payloads.
+    pub fn payloads_mut(&mut self) -> impl Iterator<Item = &mut Body> {
+        self.frames
+            .iter_mut()
+            .flat_map(|frames| &mut frames.payloads)
+    }
+
+    pub fn payload_of(&mut self, key: RequestKey) -> Option<&mut Body> {
+        let frames = self.frames.as_deref_mut()?;
+        let mut long = frames.entries.iter().filter(|entry| entry.is_long);
+        frames
+            .payloads
+            .get_mut(long.position(|entry| entry.owner.is(key))?)
+    }
+
+    /// Notes that a request, which may be in the log, has become owed.
+    pub fn set_owed(&mut self, key: RequestKey) {
+        let mut entries = self
+            .frames
+            .iter_mut()
+            .flat_map(|frames| &mut frames.entries);
+        if let Some(entry) = entries.find(|entry| entry.owner.is(key)) {
+            entry.owner = Owner::Request(key, true);
+        }
+    }
+
+    /// Removes the frame of a request that has not started.
+    pub fn cut(&mut self, key: RequestKey, idle: &mut IdleLogs) {
+        let mut entries = self.frames.iter().flat_map(|frames| &frames.entries);
+        if let Some(index) = entries.position(|entry| entry.owner.is(key)) {
+            self.cut_range(index, index + 1, idle);
+        }
+    }
+
+    /// Removes the first response from a region that has not started, and the replies behind it,
+    /// since answers may have no gaps. Returns whether there was such a response.
+    pub fn cut_region_responses(&mut self, idle: &mut IdleLogs) -> bool {
+        let Some(frames) = self.frames.as_deref() else {
+            return false;
+        };
+        let long = frames
+            .entries
+            .iter()
+            .enumerate()
+            .filter(|(_, entry)| entry.is_long);
+        let mut all = long.map(|(index, _)| index).zip(&frames.payloads);
+        let Some((first, _)) =
+            all.find(|&(index, body)| body.is_in_region() && index >= usize::from(frames.started))
+        else {
+            return false;
+        };
+        let behind = frames
+            .entries
+            .range(first..)
+            .take_while(|entry| entry.owner.is_reply());
+        self.cut_range(first, first + behind.count(), idle);
+        true
+    }
+
+    fn cut_range(&mut self, first: usize, end: usize, idle: &mut IdleLogs) {
+        if let Some(frames) = self.frames.as_deref_mut() {
+            let (from, to) = (frames.locate(first), frames.locate(end));
+            frames.len -= frames.bytes.drain(from.0..to.0).len();
+            frames.len -= frames
+                .payloads
+                .drain(from.1..to.1)
+                .map(|body| body.len())
+                .sum::<usize>();
+            frames.replies -= frames
+                .entries
+                .drain(first..end)
+                .filter(|entry| entry.owner.is_reply())
+                .count();
+            self.serial = self.serial.wrapping_sub((end - first) as u8);
+            frames.renumber(self.serial);
+        }
+        self.compact(idle);
+    }
+
+    /// Drops all frames, even one that has started. Nothing can be sent afterwards.
+    pub fn clear(&mut self) {
+        self.frames = None;
+    }
+}

@@ -1,0 +1,819 @@
+//! Moves the requests of one association through their stages.
+
+use super::body::Body;
+use super::debt::{Debt, Parting};
+use super::flow::{Circumstances, Flow, Protocol, RendezvousIds};
+use super::loans::{Loans, SOCKET_BUFFERS};
+use super::log::{INLINE_LIMIT, Owner, Reply, SendLog};
+use super::pool::TxPool;
+use super::queues::{Queues, Requests};
+use super::request::{Draft, Part, Request, Stage};
+use super::table::RequestTable;
+use super::transmit::{Operation, Transmit};
+use crate::error::{Errno, Result};
+use crate::mem::{Sink, Target, heap};
+use crate::proto::events::{ContextId, Events};
+use crate::proto::flow::Credit;
+use crate::proto::keys::{AssociationKey, EndpointKey, RequestKey};
+use crate::queue::Style;
+use crate::slab::Key;
+use crate::sys::{FI_INJECT, FI_WRITE};
+use crate::table::mr::RegionId;
+use crate::wire::Violation;
+use crate::wire::frame::{Dialect, Flags, Frame, Header};
+use crate::wire::hello::Extension;
+
+pub struct Sender {
+    association: AssociationKey,
+    endpoint: Option<EndpointKey>,
+    flow: Flow,
+    queues: Queues,
+    log: SendLog,
+    loans: Loans,
+    /// A payload that is only lent may be waiting to be written.
+    lends: bool,
+    /// A request that the peer may yet answer has been dropped.
+    is_answer_due: bool,
+    /// The context whose pending requests get the next room in the log first.
+    next_context: u8,
+    /// The context that last wanted no answer. It gets the notices that name none.
+    last_context: u8,
+}
+
+/// Where the payload of a request is, unless it has been copied into the log or written.
+fn payload<'a>(
+    key: RequestKey,
+    log: &'a mut SendLog,
+    table: &'a mut RequestTable,
+) -> Option<&'a mut Body> {
+    match table[key].stage {
+        Stage::Logged {
+            part: Part::Whole | Part::Data,
+            ..
+        } => log.payload_of(key),
+        _ => table[key].draft.as_mut().map(|draft| &mut draft.body),
+    }
+}
+
+/// State and queries.
+impl Sender {
+    pub fn new(
+        association: AssociationKey,
+        endpoint: EndpointKey,
+        contexts: usize,
+        extensions: bool,
+    ) -> Self {
+        Self {
+            association,
+            endpoint: Some(endpoint),
+            flow: Flow::Opening { extensions },
+            queues: Queues::new(contexts),
+            log: SendLog::default(),
+            loans: Loans::default(),
+            lends: false,
+            is_answer_due: false,
+            next_context: 0,
+            last_context: 0,
+        }
+    }
+
+    /// Takes what the handshake has settled. `rendezvous` is for the base protocol.
+    pub fn open(&mut self, dialect: Dialect, credit: Extension, rendezvous: bool) {
+        self.log.set_dialect(dialect);
+        self.loans.reset_allowance();
+        self.flow = match dialect.extended {
+            true => Flow::Credited(Credit::new(credit)),
+            false => Flow::Base(rendezvous.then(RendezvousIds::default)),
+        };
+    }
+
+    /// `None` once the endpoint has closed.
+    #[inline(always)]
+    pub fn endpoint(&self) -> Option<EndpointKey> {
+        self.endpoint
+    }
+
+    pub fn log(&self) -> &SendLog {
+        &self.log
+    }
+
+    pub fn queues(&self) -> &Queues {
+        &self.queues
+    }
+
+    #[inline(always)]
+    pub fn is_stopped(&self) -> bool {
+        matches!(self.flow, Flow::Stopped)
+    }
+
+    #[inline(always)]
+    pub fn has_output(&self) -> bool {
+        !self.log.is_empty()
+            || self.queues.has_backlog()
+            || self.flow.credit().is_some_and(Credit::should_ask)
+    }
+
+    /// Whether it must go on even if the application makes no call.
+    #[inline(always)]
+    pub fn is_urgent(&self) -> bool {
+        self.queues.has_urgent()
+            || (self.queues.has_pending() && matches!(self.flow, Flow::Opening { .. }))
+    }
+
+    /// Whether a payload that is only lent may be waiting to be written.
+    pub fn lends(&self) -> bool {
+        self.lends
+    }
+
+    /// Whether the peer will send a frame that the application has not asked for. If the process
+    /// has gone by then, that draws a reset, and our kernel drops what it has not sent.
+    #[inline(always)]
+    pub fn expects_frame(&self) -> bool {
+        self.flow.credit().is_some_and(Credit::expects_answer) || !self.queues.offered().is_empty()
+    }
+
+    /// Whether a C peer may yet answer. A closed socket would reset it for that, and it would drop
+    /// the messages that it has not yet received.
+    pub fn fears_reset(&self) -> bool {
+        let is_waiting = !self.queues.awaiting().is_empty() || !self.queues.offered().is_empty();
+        !self.log.dialect().extended && (self.is_answer_due || is_waiting)
+    }
+
+    /// Whether `transmit` has to wait. A message is taken only if the receiver has a slot for it, or
+    /// is sure to grant one, so that it is never in the way of other operations.
+    #[inline(always)]
+    pub fn is_full(&self, transmit: &Transmit, queue_size: usize) -> bool {
+        let is_send = matches!(transmit.operation, Operation::Send { .. });
+        self.queues.queued(transmit.tx_context) >= queue_size
+            || (is_send && self.flow.slots() <= self.queues.pending_messages().into())
+    }
+
+    /// The transmit context that a notice is for.
+    pub fn notified(&self, origin: Option<u8>) -> Option<ContextId> {
+        self.context(origin.unwrap_or(self.last_context))
+    }
+
+    #[inline(always)]
+    fn context(&self, index: u8) -> Option<ContextId> {
+        self.endpoint.map(|endpoint| ContextId { endpoint, index })
+    }
+
+    fn has_entry(&self, request: &Request, events: &impl Events) -> bool {
+        let context = self.context(request.tx_context);
+        context.is_some_and(|context| events.has_entry(context, &request.report))
+    }
+}
+
+/// From the post into the send log.
+impl Sender {
+    #[inline(always)]
+    pub fn post(
+        &mut self,
+        transmit: &mut Transmit,
+        tx: &mut TxPool,
+        events: &impl Events,
+    ) -> Result<()> {
+        match transmit.operation {
+            // A call of its own, so that the compiler leaves out all that a message does not need.
+            Operation::Send { tag } => {
+                let kind = transmit.operation.kind();
+                let header = transmit.header(Frame::Message { tag }, kind, false);
+                self.post_frame(transmit, header, (kind, transmit.body.len()), None, tx)
+            }
+            _ => self.post_rma(transmit, tx, events),
+        }
+    }
+
+    fn post_rma(
+        &mut self,
+        transmit: &mut Transmit,
+        tx: &mut TxPool,
+        events: &impl Events,
+    ) -> Result<()> {
+        let (kind, len) = (transmit.operation.kind(), transmit.body.len());
+        let (frame, result) =
+            match std::mem::replace(&mut transmit.operation, Operation::Send { tag: None }) {
+                Operation::Send { tag } => (Frame::Message { tag }, None),
+                Operation::Write(segments) => (Frame::Write(segments), None),
+                Operation::Read(segments, sink) => (Frame::Read(segments), Some(sink)),
+                Operation::Atomic {
+                    atomic,
+                    segments,
+                    compare,
+                    result,
+                } => {
+                    if !compare.is_empty() {
+                        transmit.body.copy_with(&compare, &mut tx.buffers)?;
+                    }
+                    (Frame::Atomic(atomic, segments), result)
+                }
+            };
+        let context = self.context(transmit.tx_context);
+        let is_counted =
+            kind & FI_WRITE != 0 && context.is_some_and(|context| events.counts_writes(context));
+        let may_draw_notice = !matches!(frame, Frame::Read(_));
+        let mut header = transmit.header(frame, kind, is_counted);
+        header.origin =
+            (may_draw_notice && self.queues.contexts() > 1).then_some(transmit.tx_context);
+        let len = result.as_ref().map_or(len, Sink::len);
+        self.post_frame(transmit, header, (kind, len), result, tx)
+    }
+
+    /// Logs the frame at once if nothing is in its way, and otherwise leaves it to [`Self::admit`].
+    #[inline(always)]
+    fn post_frame(
+        &mut self,
+        transmit: &mut Transmit,
+        mut header: Header,
+        completion: (u64, usize),
+        result: Option<Sink>,
+        tx: &mut TxPool,
+    ) -> Result<()> {
+        if !self.flow.can_carry(&header) {
+            return Err(Errno::OPNOTSUPP);
+        } else if self.endpoint.is_none() || self.is_stopped() {
+            return Err(Errno::NOTCONN);
+        }
+        let key = tx.requests.reserve()?;
+        let mut request = Request::new(self.association, transmit, &header, completion);
+        let body = &mut transmit.body;
+        if header.payload > INLINE_LIMIT {
+            heap::check()?;
+            if request.report.flags & FI_INJECT != 0 || header.payload <= tx.settings.max_inject {
+                body.copy(&mut tx.buffers)?;
+            }
+            self.lends |= body.is_borrowed();
+        }
+        if result.is_none()
+            && !self.queues.has_backlog()
+            && let Some(protocol @ Protocol::Eager { .. }) = self.choose(key, &request, &header, tx)
+            && self.log.has_room()
+        {
+            self.flow.spend(protocol, &mut header, &mut request);
+            request.stage = self.append(key, request.owed, &header, body, tx);
+        } else {
+            heap::check()?;
+            if header.payload <= INLINE_LIMIT {
+                body.copy(&mut tx.buffers)?;
+            }
+            if request.owed && matches!(self.flow, Flow::Opening { .. }) {
+                self.copy_pending(request.tx_context, tx);
+            }
+            let body = std::mem::take(body);
+            request.draft = Some(tx.requests.box_draft(Draft {
+                header,
+                body,
+                result,
+            }));
+        }
+        self.queues.add(request, &mut tx.requests);
+        Ok(())
+    }
+
+    /// The application may exit before the connection is up. An inject then needs the payloads
+    /// ahead of it, which by then can no longer be read.
+    fn copy_pending(&mut self, context: u8, tx: &mut TxPool) {
+        let mut next = self.queues.pending(context).last();
+        while let Some(key) = next.filter(|&key| !tx.requests[key].owed) {
+            if let Some(body) = payload(key, &mut self.log, &mut tx.requests) {
+                self.loans.copy_ahead(body, &mut tx.buffers);
+            }
+            next = tx.requests.arena().before(key);
+        }
+    }
+
+    /// How to send the next request of a context now, or `None` if it has to wait.
+    #[inline(always)]
+    fn choose(
+        &self,
+        key: RequestKey,
+        request: &Request,
+        header: &Header,
+        tx: &TxPool,
+    ) -> Option<Protocol> {
+        if self.queues.holds_back(request) {
+            return None;
+        }
+        let circumstances = Circumstances {
+            key,
+            may_wait: !request.owed && self.endpoint.is_some(),
+            follows_rts: self.queues.has_undecided(request.tx_context),
+            threshold: tx.settings.max_saved_size,
+        };
+        self.flow.choose(header, circumstances)
+    }
+
+    /// Appends a request's frame to the log, and returns the request's new stage.
+    #[inline(always)]
+    fn append(
+        &mut self,
+        key: RequestKey,
+        owed: bool,
+        header: &Header,
+        body: &mut Body,
+        tx: &mut TxPool,
+    ) -> Stage {
+        self.log
+            .append(header, body, Owner::Request(key, owed), &mut tx.logs);
+        let part = match header.frame {
+            Frame::Rts { .. } => Part::Rts,
+            Frame::Data { .. } => Part::Data,
+            _ => Part::Whole,
+        };
+        if part != Part::Rts {
+            body.recycle(&mut tx.buffers);
+        }
+        Stage::Logged {
+            part,
+            started: false,
+        }
+    }
+
+    /// Moves requests into the log, as far as order, fences, flow control and its room allow.
+    #[inline(always)]
+    pub fn admit(&mut self, tx: &mut TxPool, events: &mut impl Events) {
+        if self.queues.has_backlog() {
+            self.admit_backlog(tx, events);
+        }
+        // It follows the frames that have used the credit, so that they can complete at once.
+        if let Some(credit) = self.flow.credit_mut().filter(|credit| credit.should_ask())
+            && self.log.reserve()
+        {
+            credit.on_ask_logged();
+            self.log.append(
+                &Frame::Ask.into(),
+                &mut Body::default(),
+                Owner::Ask,
+                &mut tx.logs,
+            );
+        }
+        self.lends &= !self.log.is_empty() || self.queues.has_pending();
+    }
+
+    fn admit_backlog(&mut self, tx: &mut TxPool, events: &mut impl Events) {
+        while let Some(key) = self.queues.cleared().first() {
+            if !self.log.has_room() {
+                return;
+            }
+            self.log_draft(key, None, tx);
+        }
+        for _ in 0..self.queues.contexts() {
+            let context = self.next_context;
+            self.next_context = ((usize::from(context) + 1) % self.queues.contexts()) as u8;
+            while let Some(key) = self.queues.pending(context).first() {
+                if !self.log.has_room() {
+                    return;
+                } else if !self.admit_one(key, tx, events) {
+                    break;
+                }
+            }
+        }
+    }
+
+    /// Returns false if the request has to stay pending.
+    fn admit_one(&mut self, key: RequestKey, tx: &mut TxPool, events: &mut impl Events) -> bool {
+        let request = &tx.requests[key];
+        let Some(Draft { header, .. }) = request.draft.as_deref() else {
+            return false;
+        };
+        if !self.flow.can_carry(header) && !self.queues.holds_back(request) {
+            self.finish(key, Err(Errno::OPNOTSUPP), tx, events);
+            return true;
+        }
+        let Some(protocol) = self.choose(key, request, header, tx) else {
+            return false;
+        };
+        self.log_draft(key, Some(protocol), tx);
+        if let Protocol::Rendezvous { .. } = protocol {
+            let (request, extended) = (&mut tx.requests[key], self.log.dialect().extended);
+            if !request.owed && !self.has_entry(request, events) {
+                self.loans.add_silent(request, key);
+            }
+            // The base protocol never says whether there is a receive, so later operations pass at once.
+            self.queues.set_undecided(request, extended);
+            let urgent = request.urgent || !extended || request.len <= SOCKET_BUFFERS;
+            self.queues.set_urgent(request, urgent);
+        }
+        true
+    }
+
+    /// Logs a request's first frame with this `protocol`, or without one its DATA frame.
+    fn log_draft(&mut self, key: RequestKey, protocol: Option<Protocol>, tx: &mut TxPool) {
+        let request = &mut tx.requests[key];
+        if let Some(mut draft) = request.draft.take() {
+            if let Some(protocol) = protocol {
+                self.flow.spend(protocol, &mut draft.header, request);
+            }
+            let owed = request.owed;
+            let stage = self.append(key, owed, &draft.header, &mut draft.body, tx);
+            tx.requests[key].draft = Some(draft);
+            self.queues.set_stage(key, stage, &mut tx.requests);
+        }
+    }
+
+    pub fn insert_replies(&mut self, next: impl FnMut() -> Option<Reply>, tx: &mut TxPool) {
+        self.log.insert_replies(next, &mut tx.logs, &mut tx.buffers);
+    }
+}
+
+/// From the write to the completion.
+impl Sender {
+    /// Accounts for `count` bytes that have been written from the front of the log.
+    #[inline(always)]
+    pub fn handle_sent(&mut self, mut count: usize, tx: &mut TxPool, events: &mut impl Events) {
+        while let Some(owner) = self.log.pop_written(&mut count, &mut tx.buffers) {
+            match owner {
+                Owner::Request(key, _) => self.on_written(key, tx, events),
+                Owner::Ask => self
+                    .flow
+                    .credit_mut()
+                    .into_iter()
+                    .for_each(Credit::on_ask_sent),
+                Owner::Reply => {}
+                Owner::Response { context, len } => {
+                    if let Some(context) = self.context(context) {
+                        events.count_remote_read(context, len);
+                    }
+                }
+            }
+        }
+        self.log.compact(&mut tx.logs);
+        if let Some(Owner::Request(key, _)) = self.log.started()
+            && let Stage::Logged { started, .. } = &mut tx.requests[key].stage
+        {
+            *started = true;
+        }
+    }
+
+    /// The last byte of a request's frame has been written.
+    #[inline(always)]
+    fn on_written(&mut self, key: RequestKey, tx: &mut TxPool, events: &mut impl Events) {
+        let request = &mut tx.requests[key];
+        if request.needs_cts() {
+            return self.queues.set_stage(key, Stage::Offered, &mut tx.requests);
+        }
+        self.queues.set_owed(request, false);
+        self.queues.set_urgent(request, false);
+        self.loans.end(request);
+        if request.expects_answer() {
+            self.queues
+                .set_stage(key, Stage::Awaiting, &mut tx.requests);
+            if self.endpoint.is_none() {
+                self.stop_awaiting(tx, events);
+            }
+            return;
+        }
+        self.last_context = request.tx_context;
+        if (self.expects_frame() || !self.queues.withheld().is_empty()) && self.endpoint.is_some() {
+            let end = self.log.written();
+            return self
+                .queues
+                .set_stage(key, Stage::Withheld { end }, &mut tx.requests);
+        }
+        self.succeed(key, tx, events);
+    }
+
+    /// Completes the withheld requests that a reset can no longer drop. If [`Self::expects_frame`],
+    /// `at_risk` is the bytes that have been written and have not left this host.
+    pub fn confirm(&mut self, at_risk: usize, tx: &mut TxPool, events: &mut impl Events) {
+        let safe = self.log.written().saturating_sub(at_risk as u64);
+        while let Some(key) = self.queues.withheld().first()
+            && matches!(tx.requests[key].stage, Stage::Withheld { end } if end <= safe)
+            && self.copy_silent_loans(key, tx, events).is_ok()
+        {
+            self.finish(key, Ok(()), tx, events);
+        }
+    }
+
+    /// Completes a request, or withholds that until there is room for the copies that it needs.
+    #[inline(always)]
+    pub fn succeed(&mut self, key: RequestKey, tx: &mut TxPool, events: &mut impl Events) {
+        if self.loans.has_silent() && self.copy_silent_loans(key, tx, events).is_err() {
+            return self
+                .queues
+                .set_stage(key, Stage::Withheld { end: 0 }, &mut tx.requests);
+        }
+        self.finish(key, Ok(()), tx, events);
+    }
+
+    /// The entry for `key` tells the application that earlier sends without one are complete too.
+    /// So those that it has passed are copied, and from then on owed. This fails while the copies
+    /// exceed the budget.
+    fn copy_silent_loans(
+        &mut self,
+        key: RequestKey,
+        tx: &mut TxPool,
+        events: &impl Events,
+    ) -> Result<()> {
+        while let Some(loan) = self.loans.silent_before(&tx.requests[key])
+            && self.has_entry(&tx.requests[key], events)
+        {
+            if !self.loans.has_free_copy() && tx.copied > tx.settings.unexpected_bytes {
+                return Err(Errno::AGAIN);
+            }
+            if let Some(body) = payload(loan, &mut self.log, &mut tx.requests) {
+                body.copy(&mut tx.buffers)?;
+            }
+            let request = &mut tx.requests[loan];
+            if let Stage::Logged { .. } = request.stage {
+                self.log.set_owed(loan);
+            }
+            self.queues.set_owed(request, true);
+            self.queues.set_urgent(request, true);
+            self.loans.add_copy(request, &mut tx.copied);
+        }
+        Ok(())
+    }
+
+    /// Reports and removes a request that has no frame in the log.
+    #[inline(always)]
+    fn finish(
+        &mut self,
+        key: RequestKey,
+        outcome: Result<()>,
+        tx: &mut TxPool,
+        events: &mut impl Events,
+    ) {
+        self.queues.remove(key, &mut tx.requests);
+        let request = &tx.requests[key];
+        self.loans.remove(request, &mut tx.copied);
+        self.report(request, outcome, events);
+        tx.requests.remove(key, &mut tx.buffers);
+    }
+
+    #[inline(always)]
+    fn report(&self, request: &Request, outcome: Result<()>, events: &mut impl Events) {
+        if let Some(context) = self.context(request.tx_context) {
+            let outcome = outcome.map(|()| request.len);
+            events.complete_transmit(context, &request.report, request.kind, outcome);
+        }
+    }
+}
+
+/// The peer's answers.
+impl Sender {
+    pub fn on_credit(&mut self, bytes: u64, slots: u64, answers: bool) {
+        if let Some(credit) = self.flow.credit_mut() {
+            credit.on_credit(bytes, slots, answers);
+        }
+    }
+
+    /// The send that a CTS or a park frame names. After a close it may have been dropped.
+    fn find_offer(
+        &self,
+        id: u64,
+        tx: &TxPool,
+    ) -> std::result::Result<Option<RequestKey>, Violation> {
+        let (all, has_id) = (tx.requests.arena(), |request: &Request| {
+            let frame = request.draft.as_ref().map(|draft| &draft.header.frame);
+            (request.stage, request.association) == (Stage::Offered, self.association)
+                && matches!(frame, Some(&Frame::Rts { id: own, .. }) if own == id)
+        });
+        let key = match self.log.dialect().extended {
+            true => Some(RequestKey::from_index(id as usize))
+                .filter(|&key| all.slab().get(key).is_some_and(has_id)),
+            false => all
+                .iter(&self.queues.offered())
+                .find(|(_, request)| has_id(request))
+                .map(|(key, _)| key),
+        };
+        match key.is_some() || self.endpoint.is_none() {
+            true => Ok(key),
+            false => Err(Violation(
+                "an answer names a rendezvous that we have not offered",
+            )),
+        }
+    }
+
+    pub fn on_cts(&mut self, id: u64, tx: &mut TxPool) -> std::result::Result<(), Violation> {
+        if let Some(key) = self.find_offer(id, tx)? {
+            self.flow.toggle_id(id);
+            let request = &mut tx.requests[key];
+            self.queues.set_undecided(request, false);
+            if let Some(Draft { header, .. }) = request.draft.as_deref_mut() {
+                *header = Header {
+                    flags: header.flags & (Flags::CQ_DATA | Flags::ACK),
+                    payload: request.len,
+                    ..Frame::Data { id }.into()
+                };
+            }
+            self.queues.set_stage(key, Stage::Cleared, &mut tx.requests);
+        }
+        Ok(())
+    }
+
+    /// A send that only waits for its receive leaves the queue to others.
+    pub fn on_park(&mut self, id: u64, tx: &mut TxPool) -> std::result::Result<(), Violation> {
+        if let Some(key) = self.find_offer(id, tx)? {
+            let request = &mut tx.requests[key];
+            self.queues.set_undecided(request, false);
+            self.queues.dequeue(request);
+            // The receiver reports nothing that it matches later until it has this payload.
+            self.queues.set_urgent(request, true);
+        }
+        Ok(())
+    }
+
+    /// The request that an ack, a nak or a response belongs to. Answers come in order.
+    pub fn answered(
+        &self,
+        answer: &Header,
+        tx: &TxPool,
+    ) -> std::result::Result<RequestKey, Violation> {
+        let fits = |request: &Request| match answer.frame {
+            Frame::Ack => !request.wants_response,
+            Frame::Response => request.wants_response && request.len == answer.payload,
+            _ => true,
+        };
+        let key = self
+            .queues
+            .awaiting()
+            .first()
+            .filter(|&key| fits(&tx.requests[key]));
+        key.ok_or(Violation("an answer does not fit the oldest request"))
+    }
+
+    /// Where the response to a request goes.
+    pub fn result(key: RequestKey, tx: &mut TxPool) -> Target<'_> {
+        let draft = tx.requests[key].draft.as_mut();
+        draft
+            .and_then(|draft| draft.result.as_mut())
+            .map_or(Target::Nowhere, Target::Sink)
+    }
+
+    pub fn on_nak(
+        &mut self,
+        key: RequestKey,
+        error: Errno,
+        tx: &mut TxPool,
+        events: &mut impl Events,
+    ) {
+        // An error cannot wait for memory, and promises nothing about other operations.
+        let _ = self.copy_silent_loans(key, tx, events);
+        self.finish(key, Err(error), tx, events);
+    }
+}
+
+/// Cancelling and closing.
+impl Sender {
+    /// For `fi_cancel`. The request must not have started.
+    pub fn cancel(&mut self, key: RequestKey, tx: &mut TxPool, events: &mut impl Events) {
+        tx.requests[key].report.style = Style::Cancelled;
+        self.withdraw(key, tx, events);
+    }
+
+    /// Fails a request that is not in the middle of a frame, and takes back its unused credit.
+    fn withdraw(&mut self, key: RequestKey, tx: &mut TxPool, events: &mut impl Events) {
+        let request = &tx.requests[key];
+        if let Stage::Logged { part, .. } = request.stage {
+            self.log.cut(key, &mut tx.logs);
+            if part != Part::Data && request.is_message() {
+                self.flow.refund(request);
+            }
+        }
+        self.finish(key, Err(Errno::CANCELED), tx, events);
+    }
+
+    fn finish_all(
+        &mut self,
+        list: Requests,
+        outcome: Result<()>,
+        tx: &mut TxPool,
+        events: &mut impl Events,
+    ) {
+        let mut cursor = list.cursor();
+        while let Some(key) = cursor.next(tx.requests.arena()) {
+            self.finish(key, outcome, tx, events);
+        }
+    }
+
+    /// Ends the requests that have been written, since nobody will wait for their answers.
+    pub fn stop_awaiting(&mut self, tx: &mut TxPool, events: &mut impl Events) {
+        self.is_answer_due = self.fears_reset();
+        self.finish_all(self.queues.withheld(), Ok(()), tx, events);
+        self.finish_all(self.queues.awaiting(), Err(Errno::CANCELED), tx, events);
+    }
+
+    /// Fails all requests that have not been written or answered, and sends nothing more.
+    pub fn stop(&mut self, error: Errno, tx: &mut TxPool, events: &mut impl Events) {
+        self.flow = Flow::Stopped;
+        self.log.clear();
+        self.finish_all(self.queues.withheld(), Ok(()), tx, events);
+        for list in [self.queues.awaiting()]
+            .into_iter()
+            .chain(self.queues.unsent())
+        {
+            self.finish_all(list, Err(error), tx, events);
+        }
+    }
+
+    /// Drops the responses from regions that have not started. Returns whether there were any.
+    pub fn cut_region_responses(&mut self, tx: &mut TxPool) -> bool {
+        self.log.cut_region_responses(&mut tx.logs)
+    }
+
+    /// Copies or drops all that needs the application's memory, and reports every request for the
+    /// last time. What is owed stays, with what it is ordered after. With `has_replies`, replies
+    /// wait for the log. Returns false if the stream cannot go on, since a frame has to be cut off.
+    pub fn keep_owed(
+        &mut self,
+        parting: Parting,
+        has_replies: bool,
+        tx: &mut TxPool,
+        events: &mut impl Events,
+    ) -> bool {
+        // A frame that has started is worth a copy only if something waits behind it.
+        let is_in_the_way = self.queues.owed() > 0 || has_replies || self.log.replies() > 0;
+        let mut debts = Debt::all(&self.queues, &tx.requests);
+        for list in self.queues.unsent() {
+            let mut cursor = list.cursor();
+            while let Some(key) = cursor.next(tx.requests.arena()) {
+                let request = &tx.requests[key];
+                let (debt, started) = (
+                    &mut debts[usize::from(request.tx_context)],
+                    request.is_being_written(),
+                );
+                let is_wanted = started || debt.wants(request, parting);
+                let may_copy = parting == Parting::Close && (is_in_the_way || !started);
+                let keep = |body: &mut Body| {
+                    !body.is_borrowed()
+                        || (may_copy && self.loans.copy_ahead(body, &mut tx.buffers))
+                };
+                if is_wanted && payload(key, &mut self.log, &mut tx.requests).is_none_or(keep) {
+                    self.report_early(&mut tx.requests[key], events);
+                } else if started {
+                    return false;
+                } else {
+                    debt.drop_request(&tx.requests[key]);
+                    self.withdraw(key, tx, events);
+                }
+            }
+        }
+        let may_copy = parting == Parting::Close
+            && (self.queues.owed() > 0 || has_replies || self.log.replies() > 1);
+        let mut responses = self.log.payloads_mut().filter(|body| body.is_in_region());
+        responses.all(|body| may_copy && self.loans.copy_ahead(body, &mut tx.buffers))
+    }
+
+    /// Nobody will hear how the request ends, so this is its one completion.
+    fn report_early(&self, request: &mut Request, events: &mut impl Events) {
+        let is_sure = request.owed && !request.expects_answer();
+        self.report(
+            request,
+            if is_sure {
+                Ok(())
+            } else {
+                Err(Errno::CANCELED)
+            },
+            events,
+        );
+        (request.report.style, request.wants_response) = (Style::Dropped, false);
+        if let Some(draft) = &mut request.draft {
+            draft.result = None;
+            draft.header.flags -= Flags::ON_MATCH;
+        }
+    }
+
+    /// Reports nothing from now on.
+    pub fn forget_endpoint(&mut self) {
+        self.endpoint = None;
+        self.loans.end_all();
+    }
+
+    /// Ends all use of one transmit context's buffers, while other contexts go on.
+    pub fn release_context(
+        &mut self,
+        context: u8,
+        tx: &mut TxPool,
+        events: &mut impl Events,
+    ) -> Result<()> {
+        let debt = Debt::all(&self.queues, &tx.requests).swap_remove(context.into());
+        let written = [self.queues.withheld(), self.queues.awaiting()];
+        for list in written.into_iter().chain(self.queues.unsent()) {
+            let mut cursor = list.cursor();
+            while let Some(key) = cursor.next(tx.requests.arena()) {
+                let request = &mut tx.requests[key];
+                if request.tx_context != context {
+                    continue;
+                }
+                request.report.style = Style::Dropped;
+                request
+                    .draft
+                    .iter_mut()
+                    .for_each(|draft| draft.result = None);
+                if request.is_unstarted() && !debt.depends_on(request) {
+                    self.withdraw(key, tx, events);
+                } else if let Some(body) = payload(key, &mut self.log, &mut tx.requests) {
+                    body.copy(&mut tx.buffers)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Copies the logged responses that read a region which is being closed.
+    pub fn release_region(&mut self, region: RegionId, tx: &mut TxPool) -> Result<()> {
+        let mut responses = self.log.payloads_mut().filter(|body| body.uses(region));
+        responses.try_for_each(|body| body.copy(&mut tx.buffers))
+    }
+}
