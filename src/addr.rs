@@ -1,15 +1,9 @@
-//! Peer identities, and the byte and text forms of socket addresses.
+//! Peer identities, and the text form of socket addresses.
 
 use std::fmt;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use arrayvec::ArrayVec;
-
-use crate::error::{Errno, Result};
 use crate::sys::{FI_SOCKADDR, FI_SOCKADDR_IN, FI_SOCKADDR_IN6};
-
-const SOCKADDR_IN_LEN: usize = size_of::<libc::sockaddr_in>();
-const SOCKADDR_IN6_LEN: usize = size_of::<libc::sockaddr_in6>();
 
 /// Who a peer is. Every spelling of one listener gives the same value, and the order (address
 /// bytes, then port) is the one that settles crossed connections.
@@ -94,57 +88,6 @@ pub fn fits(addr: SocketAddr, format: u32) -> bool {
     !matches!(format, FI_SOCKADDR_IN | FI_SOCKADDR_IN6) || format == format_of(addr)
 }
 
-/// The size of a socket address whose first two bytes hold `family`.
-pub fn sockaddr_len(family: u16) -> Result<usize> {
-    match i32::from(family) {
-        libc::AF_INET => Ok(SOCKADDR_IN_LEN),
-        libc::AF_INET6 => Ok(SOCKADDR_IN6_LEN),
-        _ => Err(Errno::INVAL),
-    }
-}
-
-/// The bytes of a `sockaddr_in` or `sockaddr_in6`.
-pub fn to_sockaddr(addr: SocketAddr) -> ArrayVec<u8, 28> {
-    let mut bytes = ArrayVec::new();
-    let family = if addr.is_ipv4() {
-        libc::AF_INET
-    } else {
-        libc::AF_INET6
-    };
-    bytes.extend((family as u16).to_ne_bytes());
-    bytes.extend(addr.port().to_be_bytes());
-    match addr {
-        SocketAddr::V4(addr) => {
-            bytes.extend(addr.ip().octets());
-            bytes.extend([0; 8]);
-        }
-        SocketAddr::V6(addr) => {
-            bytes.extend(addr.flowinfo().to_ne_bytes());
-            bytes.extend(addr.ip().octets());
-            bytes.extend(addr.scope_id().to_ne_bytes());
-        }
-    }
-    bytes
-}
-
-/// Reads the `sockaddr_in` or `sockaddr_in6` at the start of `bytes`.
-pub fn from_sockaddr(bytes: &[u8]) -> Result<SocketAddr> {
-    fn at<const N: usize>(bytes: &[u8], offset: usize) -> Result<[u8; N]> {
-        let field = bytes.get(offset..).and_then(<[u8]>::first_chunk);
-        field.copied().ok_or(Errno::INVAL)
-    }
-    let port = u16::from_be_bytes(at(bytes, 2)?);
-    match sockaddr_len(u16::from_ne_bytes(at(bytes, 0)?))? {
-        len if bytes.len() < len => Err(Errno::INVAL),
-        SOCKADDR_IN_LEN => Ok((at::<4>(bytes, 4)?, port).into()),
-        _ => {
-            let flow = u32::from_ne_bytes(at(bytes, 4)?);
-            let scope = u32::from_ne_bytes(at(bytes, 24)?);
-            Ok(SocketAddrV6::new(at::<16>(bytes, 8)?.into(), port, flow, scope).into())
-        }
-    }
-}
-
 /// libfabric's text form, as `fi_av_straddr` gives it.
 pub fn to_string(addr: SocketAddr) -> String {
     let scheme = if addr.is_ipv4() { "in" } else { "in6" };
@@ -152,19 +95,6 @@ pub fn to_string(addr: SocketAddr) -> String {
         "fi_sockaddr_{scheme}://{}",
         SocketAddr::new(addr.ip(), addr.port())
     )
-}
-
-/// Reads libfabric's text form with a numeric host. `os::resolve` also takes names.
-pub fn from_string(text: &str) -> Result<SocketAddr> {
-    let url = Url::parse(text).ok_or(Errno::INVAL)?;
-    let ip = match url.node {
-        Some(node) => node.parse().map_err(|_| Errno::INVAL)?,
-        None if url.format == FI_SOCKADDR_IN6 => IpAddr::from(Ipv6Addr::UNSPECIFIED),
-        None => Ipv4Addr::UNSPECIFIED.into(),
-    };
-    let port = url.service.map_or(Ok(0), str::parse);
-    let addr = SocketAddr::new(ip, port.map_err(|_| Errno::INVAL)?);
-    fits(addr, url.format).then_some(addr).ok_or(Errno::INVAL)
 }
 
 /// The parts of `format://node:service/more?options` that name a socket.
@@ -229,38 +159,35 @@ mod tests {
     }
 
     #[test]
-    fn bytes_round_trip_and_short_ones_are_refused() {
-        assert_eq!(to_sockaddr(socket("1.2.3.4:258"))[2..8], [1, 2, 1, 2, 3, 4]);
-        for (text, len) in [("1.2.3.4:258", 16), ("[fe80::1%2]:7", 28)] {
-            let bytes = to_sockaddr(socket(text));
-            assert_eq!(
-                (bytes.len(), from_sockaddr(&bytes)),
-                (len, Ok(socket(text)))
-            );
-            assert!((0..len).all(|cut| from_sockaddr(&bytes[..cut]).is_err()));
-        }
-        assert!(from_sockaddr(&[0; 28]).is_err());
-    }
-
-    #[test]
-    fn strings_round_trip_and_bad_ones_are_refused() {
-        for text in [
-            "fi_sockaddr_in://10.1.2.3:7471",
-            "fi_sockaddr_in6://[fe80::6:12]:7471",
-        ] {
-            assert_eq!(to_string(from_string(text).unwrap()), text);
-        }
-        assert_eq!(
-            from_string("fi_sockaddr://10.1.2.3:7?qos=3"),
-            Ok(socket("10.1.2.3:7"))
+    fn urls_give_their_parts() {
+        let parts = |text| Url::parse(text).map(|url| (url.format, url.node, url.service));
+        let (v4, v6) = (
+            to_string(socket("10.1.2.3:7")),
+            to_string(socket("[fe80::6:12]:7")),
         );
-        assert_eq!(from_string("fi_sockaddr_in6://:7"), Ok(socket("[::]:7")));
-        for bad in [
-            "10.1.2.3:7",
-            "fi_sockaddr_in://[::1]:7",
-            "fi_sockaddr://1.2.3.4:70000",
-        ] {
-            assert_eq!(from_string(bad), Err(Errno::INVAL));
-        }
+        assert_eq!(
+            (&*v4, &*v6),
+            (
+                "fi_sockaddr_in://10.1.2.3:7",
+                "fi_sockaddr_in6://[fe80::6:12]:7"
+            )
+        );
+        assert_eq!(
+            parts(&v4),
+            Some((FI_SOCKADDR_IN, Some("10.1.2.3"), Some("7")))
+        );
+        assert_eq!(
+            parts(&v6),
+            Some((FI_SOCKADDR_IN6, Some("fe80::6:12"), Some("7")))
+        );
+        assert_eq!(
+            parts("fi_sockaddr://10.1.2.3:7?qos=3"),
+            Some((FI_SOCKADDR, Some("10.1.2.3"), Some("7")))
+        );
+        assert_eq!(
+            parts("fi_sockaddr_in6://:7"),
+            Some((FI_SOCKADDR_IN6, None, Some("7")))
+        );
+        assert_eq!(parts("10.1.2.3:7"), None);
     }
 }

@@ -32,6 +32,7 @@ impl Errno {
     pub const NOSYS: Self = Self(libc::ENOSYS);
     pub const NOTCONN: Self = Self(libc::ENOTCONN);
     pub const OPNOTSUPP: Self = Self(libc::EOPNOTSUPP);
+    pub const PIPE: Self = Self(libc::EPIPE);
     pub const TIMEDOUT: Self = Self(libc::ETIMEDOUT);
     pub const OTHER: Self = Self(256);
     pub const TOOSMALL: Self = Self(257);

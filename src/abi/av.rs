@@ -4,24 +4,24 @@ use std::ffi::{c_char, c_int, c_void};
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use super::convert::{array, get, operations, put, put_sized, put_text, sockaddr};
-use super::handle::{self, Exposed, check, has_ops, object};
-use super::info::read_string;
+use super::convert::{array, get, get_sockaddr, put, put_sized, put_text};
+use super::handle::{self, Exposed, downcast, handle_types, object};
+use super::operations::operations;
+use super::string::read_string;
 use super::{guard, unsupported};
 use crate::addr;
 use crate::error::{Errno, Result};
 use crate::object::{Av, Domain};
+use crate::os::sockaddr;
 use crate::sys::*;
 
-has_ops!(Av);
+handle_types!(Av: fid_av);
 
 impl Exposed for Av {
-    type Head = fid_av;
-
     unsafe fn bind_fid(this: &Arc<Self>, own: *mut fid, other: *mut fid, _: u64) -> Result<()> {
         // SAFETY: the caller's promise.
         this.bind(
-            Arc::clone(unsafe { check(other) }?),
+            Arc::clone(unsafe { downcast(other) }?),
             own.expose_provenance(),
         )
     }
@@ -66,8 +66,7 @@ pub unsafe fn open(
             (*attr).r#type = FI_AV_TABLE;
         }
         if !name.is_null() {
-            (*attr).map_addr =
-                std::ptr::with_exposed_provenance_mut(object::<Av>(av).table.map_addr());
+            (*attr).map_addr = std::ptr::with_exposed_provenance_mut(object(av).table().map_addr());
         }
         Ok(())
     }
@@ -128,7 +127,7 @@ unsafe fn packed(
     };
     (0..count).map(move |_| {
         // SAFETY: it is null, or the next of the caller's addresses.
-        let read = unsafe { sockaddr(next, size.unwrap_or(usize::MAX)) };
+        let read = unsafe { get_sockaddr(next, size.unwrap_or(usize::MAX)) };
         let step = size.or(read.ok().map(|(_, len)| len));
         next = step.map_or(std::ptr::null(), |step| next.wrapping_byte_add(step));
         read.map(|(addr, _)| addr)
@@ -143,7 +142,7 @@ unsafe extern "C" fn straddr(
 ) -> *const c_char {
     // SAFETY: `address` is one, and `buffer` has `*len` bytes.
     guard::or(std::ptr::null(), || unsafe {
-        let text = sockaddr(address, usize::MAX)
+        let text = get_sockaddr(address, usize::MAX)
             .map_or_else(|_| "(unknown)".into(), |(addr, _)| addr::to_string(addr));
         put_text(buffer, get(len).unwrap_or(0), text.as_bytes());
         put(len, text.len() + 1).map_or(std::ptr::null(), |()| buffer.cast_const())
@@ -154,15 +153,15 @@ operations!(OPS: fi_ops_av {
     fn insert(
         av: *mut fid_av, addresses: *const c_void, count: usize, out: *mut fi_addr_t, flags: u64, context: *mut c_void,
     ) -> c_int {
-        let av = object::<Av>(av);
+        let av = object(av);
         array(addresses.cast::<u8>(), count, c_int::MAX as usize)?;
-        insert(av, packed(addresses, count, av.domain.info.addr_format), out, flags, context)
+        insert(av, packed(addresses, count, av.domain().info().addr_format), out, flags, context)
     }
     fn insertsvc(
         av: *mut fid_av, node: *const c_char, service: *const c_char, out: *mut fi_addr_t, flags: u64,
         context: *mut c_void,
     ) -> c_int {
-        let av = object::<Av>(av);
+        let av = object(av);
         let addr = av.resolve(read_string(node).as_deref(), read_string(service).as_deref());
         insert(av, [addr].into_iter(), out, flags, context)
     }
@@ -170,7 +169,7 @@ operations!(OPS: fi_ops_av {
         av: *mut fid_av, node: *const c_char, nodes: usize, service: *const c_char, services: usize,
         out: *mut fi_addr_t, flags: u64, context: *mut c_void,
     ) -> c_int {
-        let av = object::<Av>(av);
+        let av = object(av);
         let (node, service) = read_string(node).zip(read_string(service)).ok_or(Errno::INVAL)?;
         nodes.checked_mul(services).filter(|&count| c_int::try_from(count).is_ok()).ok_or(Errno::INVAL)?;
         insert(av, av.resolve_range(&node, nodes, &service, services), out, flags, context)
@@ -179,18 +178,18 @@ operations!(OPS: fi_ops_av {
         if flags != 0 {
             return Err(Errno::BADFLAGS);
         }
-        // A bad one does not keep the others.
-        let results = array(addresses, count, usize::MAX)?.iter().map(|&addr| object::<Av>(av).remove(addr));
+        // A bad address does not stop the removal of the others.
+        let results = array(addresses, count, usize::MAX)?.iter().map(|&addr| object(av).remove(addr));
         results.reduce(Result::and).unwrap_or(Ok(()))
     }
     fn lookup(av: *mut fid_av, addr: fi_addr_t, buffer: *mut c_void, len: *mut usize) -> c_int {
-        match put_sized(buffer, len, &addr::to_sockaddr(object::<Av>(av).lookup(addr)?)) {
+        match put_sized(buffer, len, &sockaddr::to_bytes(object(av).lookup(addr)?)) {
             Err(Errno::TOOSMALL) => Ok(()),
             result => result,
         }
     }
     fn set_user_id(av: *mut fid_av, addr: fi_addr_t, user_id: fi_addr_t, flags: u64) -> c_int {
-        if flags == 0 { object::<Av>(av).table.set_user_id(addr, user_id) } else { Err(Errno::BADFLAGS) }
+        if flags == 0 { object(av).table().set_user_id(addr, user_id) } else { Err(Errno::BADFLAGS) }
     }
     fn av_set(_: *mut fid_av, _: *mut c_void, _: *mut *mut c_void, _: *mut c_void) -> c_int {
         Err::<(), _>(Errno::NOSYS)

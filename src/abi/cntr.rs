@@ -3,26 +3,30 @@
 use std::ffi::{c_int, c_void};
 use std::sync::Arc;
 
-use super::convert::{get, operations, put, timeout};
-use super::handle::{self, Exposed, has_ops, object};
+use super::convert::{get, put, timeout};
+use super::handle::{self, Exposed, handle_types, object};
+use super::operations::operations;
 use super::{guard, unsupported, wait};
 use crate::error::{Errno, Result};
 use crate::object::{Cntr, Domain};
 use crate::os::process::cancel;
 use crate::sys::*;
 
-has_ops!(Cntr);
+handle_types!(Cntr: fid_cntr);
 
 impl Exposed for Cntr {
-    type Head = fid_cntr;
-
     /// Work that has reported its end may still be letting go of the counter.
     fn may_close(&self) -> Result<()> {
-        self.domain.triggers.settle();
+        self.domain().triggers().settle();
         Ok(())
     }
 
-    unsafe fn control(this: &Arc<Self>, command: c_int, arg: *mut c_void) -> Result<()> {
+    unsafe fn control(
+        this: &Arc<Self>,
+        _: *mut fid,
+        command: c_int,
+        arg: *mut c_void,
+    ) -> Result<()> {
         // SAFETY: each command takes the type that it is read as.
         unsafe {
             match command {
@@ -30,7 +34,7 @@ impl Exposed for Cntr {
                 FI_GETOPSFLAG => put(arg.cast(), 0u64),
                 FI_SETOPSFLAG if get(arg.cast::<u64>())? == 0 => Ok(()),
                 FI_SETOPSFLAG => Err(Errno::BADFLAGS),
-                _ => wait::control(&this.wait, command, arg),
+                _ => wait::control(this.waitable().object(), command, arg),
             }
         }
     }
@@ -69,7 +73,7 @@ const fn read<const ERRORS: bool>() -> unsafe extern "C" fn(*mut fid_cntr) -> u6
         // SAFETY: this is the entry point's own frame, and it owns nothing.
         unsafe { cancel::point() };
         // SAFETY: it is open.
-        guard::or(0, || unsafe { object::<Cntr>(cntr) }.read(ERRORS))
+        guard::or(0, || unsafe { object(cntr) }.read(ERRORS))
     }
     let read: unsafe extern "C-unwind" fn(_) -> _ = read::<ERRORS>;
     // SAFETY: both pass arguments alike, and only the application calls it.
@@ -78,24 +82,24 @@ const fn read<const ERRORS: bool>() -> unsafe extern "C" fn(*mut fid_cntr) -> u6
 
 operations!(OPS: fi_ops_cntr {
     fn add(cntr: *mut fid_cntr, value: u64) -> c_int {
-        object::<Cntr>(cntr).change(|counter| counter.add(value));
+        object(cntr).change(|counter| counter.add(value));
         Ok(())
     }
     fn set(cntr: *mut fid_cntr, value: u64) -> c_int {
-        object::<Cntr>(cntr).change(|counter| counter.set(value));
+        object(cntr).change(|counter| counter.set(value));
         Ok(())
     }
     fn adderr(cntr: *mut fid_cntr, value: u64) -> c_int {
-        object::<Cntr>(cntr).change_errors(|counter| counter.add_errors(value));
+        object(cntr).change_errors(|counter| counter.add_errors(value));
         Ok(())
     }
     fn seterr(cntr: *mut fid_cntr, value: u64) -> c_int {
-        object::<Cntr>(cntr).change_errors(|counter| counter.set_errors(value));
+        object(cntr).change_errors(|counter| counter.set_errors(value));
         Ok(())
     }
     #[blocking]
     fn wait(cntr: *mut fid_cntr, threshold: u64, milliseconds: c_int) -> c_int {
-        Ok(object::<Cntr>(cntr).wait(threshold, timeout(milliseconds)))
+        Ok(object(cntr).wait(threshold, timeout(milliseconds)))
     }
     let read = read::<false>();
     let readerr = read::<true>();

@@ -7,99 +7,11 @@ use std::time::Duration;
 use std::{ptr, slice};
 
 use super::host;
-use crate::addr;
 use crate::error::{Errno, Result};
 use crate::info::CM_DATA_SIZE;
 use crate::lock::lock;
+use crate::os::sockaddr;
 use crate::sys::FI_VERSION;
-
-/// Defines an operation table. Each slot runs its body under the panic guard.
-///
-/// The bodies may use their arguments as the call's man page describes them: that is the one reason
-/// for the `unsafe` block around each.
-///
-/// A cancelled thread ends on entering a slot that is `#[cancellable]`, which suits calls that a
-/// program may repeat for ever. Even asking would slow down a `#[hot]` one, which so asks only now
-/// and then, and when it gives `FI_EAGAIN`. A `#[blocking]` body gives a call for `guard::block`.
-macro_rules! operations {
-    ($name:ident: $table:ident {
-        $($(#[$kind:ident $(($object:ty))?])? fn $slot:ident($($arg:tt: $type:ty),* $(,)?) -> $result:ty $body:block)*
-        $(let $field:ident = $value:expr;)*
-    }) => {
-        pub static $name: $table = $table {
-            size: size_of::<$table>(),
-            $($slot: {
-                #[allow(unused_unsafe)]
-                unsafe extern "C-unwind" fn guarded($($arg: $type),*) -> $result {
-                    $crate::abi::convert::operations!(@run $($kind $(($object))?)? [$($arg)*] $body)
-                }
-                // SAFETY: both pass arguments alike, and only the application calls it.
-                unsafe {
-                    std::mem::transmute::<
-                        unsafe extern "C-unwind" fn($($type),*) -> $result,
-                        unsafe extern "C" fn($($type),*) -> $result,
-                    >(guarded)
-                }
-            },)*
-            $($field: $value,)*
-        };
-    };
-    (@run $args:tt $body:block) => {
-        $crate::abi::guard::status(|| {
-            // SAFETY: the application keeps to the call's man page.
-            let result: $crate::error::Result<_> = unsafe { $body };
-            result.map($crate::abi::convert::Success::status)
-        })
-    };
-    (@run cancellable $args:tt $body:block) => {{
-        // SAFETY: this is the entry point's own frame, and it owns nothing yet.
-        unsafe { $crate::os::process::cancel::point() };
-        $crate::abi::convert::operations!(@run $args $body)
-    }};
-    (@run hot($object:ty) [$handle:ident $($rest:tt)*] $body:block) => {{
-        // SAFETY: the handle is open. This is the entry point's own frame, and it owns nothing.
-        unsafe {
-            if $crate::abi::handle::is_sampled::<$object>($handle) {
-                $crate::os::process::cancel::point();
-            }
-        }
-        let status = $crate::abi::convert::operations!(@run [] $body);
-        if status == <isize as $crate::abi::guard::Status>::from_errno($crate::error::Errno::AGAIN) {
-            // SAFETY: as above. The call has had no effect that the application could miss.
-            unsafe { $crate::os::process::cancel::point() };
-        }
-        status
-    }};
-    (@run blocking $args:tt $body:block) => {{
-        // SAFETY: this is the entry point's own frame, and the application keeps to the man page.
-        let result = unsafe { $crate::abi::guard::block(|| $body) };
-        result.map_or_else($crate::abi::guard::Status::from_errno, $crate::abi::convert::Success::status)
-    }};
-}
-pub(super) use operations;
-
-/// What a successful call returns.
-pub trait Success<T> {
-    fn status(self) -> T;
-}
-
-impl<T: From<i8>> Success<T> for () {
-    fn status(self) -> T {
-        0.into()
-    }
-}
-
-impl Success<isize> for usize {
-    fn status(self) -> isize {
-        self.try_into().unwrap_or(isize::MAX)
-    }
-}
-
-impl Success<c_int> for usize {
-    fn status(self) -> c_int {
-        self.try_into().unwrap_or(c_int::MAX)
-    }
-}
 
 /// # Safety
 /// `pointer` is null or readable.
@@ -143,7 +55,7 @@ pub unsafe fn cm_data<'a>(data: *const c_void, len: usize) -> Result<&'a [u8]> {
     unsafe { array(data.cast(), len.min(CM_DATA_SIZE), CM_DATA_SIZE) }
 }
 
-/// Copies as much of `bytes` as fits in `room`, and gives how much that was.
+/// Copies as much of `bytes` as fits in `room`, and returns how much that was.
 ///
 /// # Safety
 /// `buffer` is null or has `room` writable bytes.
@@ -186,20 +98,23 @@ pub unsafe fn put_text(buffer: *mut c_char, room: usize, text: &[u8]) {
     }
 }
 
-/// Reads a socket address of at most `room` bytes, and gives its size too.
+/// Reads a socket address of at most `room` bytes, and returns its size too.
 ///
 /// # Safety
 /// `address` is null, or readable for `room` bytes or for the size that its family has.
-pub unsafe fn sockaddr(address: *const c_void, room: usize) -> Result<(SocketAddr, usize)> {
+pub unsafe fn get_sockaddr(address: *const c_void, room: usize) -> Result<(SocketAddr, usize)> {
     // SAFETY: the family comes first, and tells how much follows.
     unsafe {
         array(address.cast::<u8>(), size_of::<u16>(), room)?;
-        let len = addr::sockaddr_len(get(address.cast())?)?;
-        Ok((addr::from_sockaddr(array(address.cast(), len, room)?)?, len))
+        let len = sockaddr::size(get(address.cast())?)?;
+        Ok((
+            sockaddr::from_bytes(array(address.cast(), len, room)?)?,
+            len,
+        ))
     }
 }
 
-/// Negative means for ever.
+/// A negative timeout means none.
 pub fn timeout(milliseconds: c_int) -> Option<Duration> {
     milliseconds.try_into().ok().map(Duration::from_millis)
 }

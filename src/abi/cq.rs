@@ -5,23 +5,31 @@ use std::net::{IpAddr, SocketAddr, SocketAddrV6};
 use std::ptr::{null_mut, with_exposed_provenance_mut as pointer};
 use std::sync::Arc;
 
-use super::convert::{operations, put_err_data, strerror, timeout};
-use super::handle::{self, Exposed, has_ops, object};
+use super::convert::{put_err_data, strerror, timeout};
+use super::handle::{self, Exposed, handle_types, object};
+use super::operations::operations;
 use super::unsupported;
-use super::wait::{self, wait_control};
-use crate::addr::{self, Addr};
+use super::wait;
+use crate::addr::Addr;
 use crate::error::{Errno, Result};
 use crate::info::Info;
 use crate::object::{Cq, Domain};
+use crate::os::sockaddr;
 use crate::queue::Completion;
 use crate::sys::*;
 
-has_ops!(Cq);
+handle_types!(Cq: fid_cq);
 
 impl Exposed for Cq {
-    type Head = fid_cq;
-
-    wait_control!();
+    unsafe fn control(
+        this: &Arc<Self>,
+        _: *mut fid,
+        command: c_int,
+        arg: *mut c_void,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { wait::control(this.waitable().object(), command, arg) }
+    }
 }
 
 /// # Safety
@@ -55,7 +63,7 @@ pub unsafe fn open(
     }
 }
 
-/// Each format is the front of this one.
+/// Every other entry format is a prefix of this one.
 #[inline]
 fn entry(completion: &Completion) -> fi_cq_tagged_entry {
     fi_cq_tagged_entry {
@@ -68,7 +76,7 @@ fn entry(completion: &Completion) -> fi_cq_tagged_entry {
     }
 }
 
-/// What stores each completion that a read takes.
+/// Returns the function that stores the completions of a read.
 ///
 /// # Safety
 /// `buffer` has room for `count` entries, and so has `sources` unless it is null.
@@ -95,7 +103,7 @@ unsafe fn storing(
     }
     // SAFETY: the queue passes only indexes below `count`.
     Ok(move |index: usize, completion: &Completion| unsafe {
-        match cq.format {
+        match cq.format() {
             FI_CQ_FORMAT_TAGGED => store::<fi_cq_tagged_entry>(buffer, index, &entry(completion)),
             FI_CQ_FORMAT_DATA => store::<fi_cq_data_entry>(buffer, index, &entry(completion)),
             FI_CQ_FORMAT_MSG => store::<fi_cq_msg_entry>(buffer, index, &entry(completion)),
@@ -123,47 +131,47 @@ fn insertable(sender: Addr, domain: &Info) -> SocketAddr {
 }
 
 operations!(OPS: fi_ops_cq {
-    #[hot(Cq)]
+    #[hot]
     fn read(cq: *mut fid_cq, buffer: *mut c_void, count: usize) -> isize {
-        let cq = object::<Cq>(cq);
+        let cq = object(cq);
         cq.read(count, storing(cq, buffer, count, null_mut())?)
     }
-    #[hot(Cq)]
+    #[hot]
     fn readfrom(cq: *mut fid_cq, buffer: *mut c_void, count: usize, sources: *mut fi_addr_t) -> isize {
-        let cq = object::<Cq>(cq);
+        let cq = object(cq);
         cq.read(count, storing(cq, buffer, count, sources)?)
     }
     #[blocking]
     fn sread(cq: *mut fid_cq, buffer: *mut c_void, count: usize, _: *const c_void, wait: c_int) -> isize {
-        let cq = object::<Cq>(cq);
+        let cq = object(cq);
         Ok(cq.sread(count, timeout(wait), storing(cq, buffer, count, null_mut())?))
     }
     #[blocking]
     fn sreadfrom(
         cq: *mut fid_cq, buffer: *mut c_void, count: usize, sources: *mut fi_addr_t, _: *const c_void, wait: c_int,
     ) -> isize {
-        let cq = object::<Cq>(cq);
+        let cq = object(cq);
         Ok(cq.sread(count, timeout(wait), storing(cq, buffer, count, sources)?))
     }
     fn readerr(cq: *mut fid_cq, out: *mut fi_cq_err_entry, _: u64) -> isize {
         if out.is_null() {
             return Err(Errno::INVAL);
         }
-        let cq = object::<Cq>(cq);
-        let ((completion, failure), version) = (cq.read_error()?, cq.domain.fabric.api_version);
+        let cq = object(cq);
+        let ((completion, failure), version) = (cq.read_error()?, cq.domain().fabric().api_version());
         // Field by field, since older programs have a shorter structure.
         out.cast::<fi_cq_tagged_entry>().write(entry(&completion));
         ((*out).olen, (*out).err, (*out).prov_errno) = (failure.olen, failure.error.0, failure.error.0);
-        let sender = failure.sender.map(|sender| insertable(sender, &cq.domain.info));
-        let sender = sender.map(addr::to_sockaddr).unwrap_or_default();
-        put_err_data(version, &raw mut (*out).err_data, &raw mut (*out).err_data_size, &sender, &cq.err_data);
+        let sender = failure.sender.map(|sender| insertable(sender, cq.domain().info()));
+        let sender = sender.map(sockaddr::to_bytes).unwrap_or_default();
+        put_err_data(version, &raw mut (*out).err_data, &raw mut (*out).err_data_size, &sender, cq.err_data());
         if version >= FI_VERSION(1, 20) {
             (*out).src_addr = completion.source;
         }
         Ok(1)
     }
     fn signal(cq: *mut fid_cq) -> c_int {
-        object::<Cq>(cq).signal();
+        object(cq).signal();
         Ok(())
     }
     let strerror = strerror;

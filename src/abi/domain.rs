@@ -3,8 +3,9 @@
 use std::ffi::{c_int, c_void};
 use std::sync::Arc;
 
-use super::convert::{get, operations, put};
-use super::handle::{self, Exposed, check, has_ops, object};
+use super::convert::{get, put};
+use super::handle::{self, Exposed, downcast, handle_types, object};
+use super::operations::operations;
 use super::transfer::{self, Family};
 use super::{av, cntr, cq, endpoint, info, mr, unsupported, wait};
 use crate::error::{Errno, Result};
@@ -12,14 +13,12 @@ use crate::object::{Domain, Endpoint, Eq, Fabric};
 use crate::sys::*;
 use crate::wire::frame::MAX_ATOMIC_SIZE;
 
-has_ops!(Domain);
+handle_types!(Domain: fid_domain);
 
 impl Exposed for Domain {
-    type Head = fid_domain;
-
     unsafe fn bind_fid(this: &Arc<Self>, _: *mut fid, other: *mut fid, flags: u64) -> Result<()> {
         // SAFETY: the caller's promise.
-        let eq = unsafe { check::<Eq>(other) }?;
+        let eq = unsafe { downcast::<Eq>(other) }?;
         // Registration is always synchronous.
         if flags == 0 {
             this.bind(eq.clone())
@@ -28,7 +27,12 @@ impl Exposed for Domain {
         }
     }
 
-    unsafe fn control(this: &Arc<Self>, command: c_int, arg: *mut c_void) -> Result<()> {
+    unsafe fn control(
+        this: &Arc<Self>,
+        _: *mut fid,
+        command: c_int,
+        arg: *mut c_void,
+    ) -> Result<()> {
         // SAFETY: each command takes the type that it is read as.
         unsafe {
             match command {
@@ -53,7 +57,7 @@ pub unsafe fn open(
 ) -> Result<()> {
     // SAFETY: the application's structures are those of the fabric's version.
     unsafe {
-        let make = || Domain::open(fabric.clone(), &info::read(info, fabric.api_version)?);
+        let make = || Domain::open(fabric.clone(), &info::read(info, fabric.api_version())?);
         let head = |fid, _: &_| fid_domain {
             fid,
             ops: &OPS,
@@ -74,8 +78,8 @@ unsafe fn open_endpoint(
 ) -> Result<()> {
     // SAFETY: the application's structures are those of the fabric's version.
     unsafe {
-        let domain = object::<Domain>(domain);
-        let info = info::read(info, domain.fabric.api_version)?;
+        let domain = object(domain);
+        let info = info::read(info, domain.fabric().api_version())?;
         endpoint::open(out, context, || {
             Endpoint::open(domain.clone(), &info, scalable)
         })
@@ -116,7 +120,7 @@ operations!(OPS: fi_ops_domain {
         if op_flags.is_some_and(|flags| flags & FI_PEER != 0) {
             return Err(Errno::NOSYS);
         }
-        endpoint::open(out, context, || Ok(Endpoint::open_shared_rx(object::<Domain>(domain).clone(), op_flags)))
+        endpoint::open(out, context, || Ok(Endpoint::open_shared_rx(object(domain), op_flags)))
     }
     fn query_atomic(domain: *mut fid_domain, datatype: u32, op: u32, attr: *mut fi_atomic_attr, flags: u64) -> c_int {
         let family = match flags {
@@ -126,7 +130,7 @@ operations!(OPS: fi_ops_domain {
             _ if flags & FI_TAGGED != 0 => return Err(Errno::OPNOTSUPP),
             _ => return Err(Errno::BADFLAGS),
         };
-        let size = family.check(object::<Domain>(domain), datatype, op)?.size();
+        let size = family.check(object(domain), datatype, op)?.size();
         put(attr, fi_atomic_attr { count: MAX_ATOMIC_SIZE / size, size })
     }
     fn query_collective(_: *mut fid_domain, _: u32, _: *mut c_void, _: u64) -> c_int {

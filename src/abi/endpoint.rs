@@ -3,31 +3,38 @@
 use std::ffi::{CStr, c_int, c_void};
 use std::sync::Arc;
 
-use super::convert::{get, operations, put, put_sized};
-use super::handle::{self, Exposed, check, has_ops, object};
+use super::convert::{get, put, put_sized};
+use super::handle::{self, Exposed, check, downcast, handle_types, object};
+use super::operations::operations;
 use super::{cm, profile, stats, transfer, unsupported};
 use crate::error::{Errno, Result};
 use crate::info::{CM_DATA_SIZE, Info};
-use crate::object::{Domain, Endpoint, Fabric, Pep, Resource, Stx};
+use crate::object::{Direction, Domain, Endpoint, Fabric, Pep, Resource, Stx};
 use crate::sys::*;
 use crate::wire::frame::MAX_ATOMIC_SIZE;
 
-has_ops!(Endpoint, Pep, Stx);
+handle_types!(Endpoint: fid_ep, Pep: fid_pep, Stx: fid_stx);
 
 impl Exposed for Endpoint {
-    type Head = fid_ep;
-
     unsafe fn bind_fid(this: &Arc<Self>, _: *mut fid, other: *mut fid, flags: u64) -> Result<()> {
         // SAFETY: the caller's promise.
-        let resource = unsafe {
-            let av = check(other).cloned().map(Resource::Av);
-            av.or_else(|_| check(other).cloned().map(Resource::Cq))
-                .or_else(|_| check(other).cloned().map(Resource::Cntr))
-                .or_else(|_| check(other).cloned().map(Resource::Eq))
-                .or_else(|_| check(other).cloned().map(Resource::Srx))
-                .or_else(|_| check(other).cloned().map(Resource::Stx))
-        };
-        this.bind(resource?, flags)
+        unsafe {
+            if let Ok(srx) = downcast::<Endpoint>(other) {
+                return this.bind_srx(srx);
+            } else if let Ok(stx) = downcast(other) {
+                return this.bind_stx(stx);
+            }
+            let av = downcast(other).cloned().map(Resource::Av);
+            let resource = av
+                .or_else(|_| downcast(other).cloned().map(Resource::Cq))
+                .or_else(|_| downcast(other).cloned().map(Resource::Cntr))
+                .or_else(|_| downcast(other).cloned().map(Resource::Eq));
+            this.bind(resource?, flags)
+        }
+    }
+
+    fn may_close(&self) -> Result<()> {
+        (!self.has_dependents()).then_some(()).ok_or(Errno::BUSY)
     }
 
     fn open_ops(this: &Arc<Self>, name: &CStr, context: *mut c_void) -> Result<*mut c_void> {
@@ -38,18 +45,25 @@ impl Exposed for Endpoint {
         }
     }
 
-    unsafe fn control(this: &Arc<Self>, command: c_int, arg: *mut c_void) -> Result<()> {
+    unsafe fn control(
+        this: &Arc<Self>,
+        own: *mut fid,
+        command: c_int,
+        arg: *mut c_void,
+    ) -> Result<()> {
         // SAFETY: each command takes the type that it is read as.
         unsafe {
             match command {
                 FI_ENABLE => this.enable(),
-                FI_GETOPSFLAG => put(arg.cast(), this.op_flags(Endpoint::side(get(arg.cast())?)?)),
+                FI_GETOPSFLAG => put(
+                    arg.cast(),
+                    this.op_flags(Direction::from_flags(get(arg.cast())?)?),
+                ),
                 FI_SETOPSFLAG => this.set_op_flags(get(arg.cast())?),
-                FI_GET_FD => put(arg.cast(), this.descriptor()?),
+                FI_GET_FD => put(arg.cast(), this.msg()?.descriptor()?),
                 FI_ALIAS => {
                     let alias = get(arg.cast::<fi_alias>())?;
-                    let context = (*std::ptr::with_exposed_provenance::<fid>(this.fid())).context;
-                    open(alias.fid.cast(), context, || this.alias(alias.flags))
+                    open(alias.fid.cast(), (*own).context, || this.alias(alias.flags))
                 }
                 _ => Err(Errno::NOSYS),
             }
@@ -58,14 +72,17 @@ impl Exposed for Endpoint {
 }
 
 impl Exposed for Pep {
-    type Head = fid_pep;
-
     unsafe fn bind_fid(this: &Arc<Self>, _: *mut fid, other: *mut fid, _: u64) -> Result<()> {
         // SAFETY: the caller's promise.
-        this.bind(Arc::clone(unsafe { check(other) }?))
+        this.bind(Arc::clone(unsafe { downcast(other) }?))
     }
 
-    unsafe fn control(this: &Arc<Self>, command: c_int, arg: *mut c_void) -> Result<()> {
+    unsafe fn control(
+        this: &Arc<Self>,
+        _: *mut fid,
+        command: c_int,
+        arg: *mut c_void,
+    ) -> Result<()> {
         match command {
             // SAFETY: the command takes an `int`, and the socket is open as long as the endpoint.
             FI_BACKLOG => unsafe {
@@ -83,9 +100,7 @@ impl Exposed for Pep {
     }
 }
 
-impl Exposed for Stx {
-    type Head = fid_stx;
-}
+impl Exposed for Stx {}
 
 /// # Safety
 /// `out` is null or writable.
@@ -110,7 +125,7 @@ pub unsafe fn open(
     // SAFETY: the caller's promise, and the new handle is open.
     unsafe {
         let handle = handle::open(out, (FI_CLASS_EP, context), make, head)?;
-        object::<Endpoint>(handle).set_fid(handle.expose_provenance());
+        object(handle).set_fid(handle.expose_provenance());
     }
     Ok(())
 }
@@ -136,7 +151,7 @@ pub unsafe fn open_passive(
             || Pep::open(fabric.clone(), info),
             head,
         )?;
-        object::<Pep>(handle).set_fid(handle.expose_provenance());
+        object(handle).set_fid(handle.expose_provenance());
     }
     Ok(())
 }
@@ -168,9 +183,9 @@ fn size_option(endpoint: Option<&Endpoint>, name: c_int) -> Option<usize> {
     Some(match name {
         FI_OPT_CM_DATA_SIZE => CM_DATA_SIZE,
         FI_OPT_MIN_MULTI_RECV => endpoint?.min_multi_recv(),
-        FI_OPT_MAX_MSG_SIZE..=FI_OPT_MAX_RMA_SIZE => endpoint?.info.ep.max_msg_size,
+        FI_OPT_MAX_MSG_SIZE..=FI_OPT_MAX_RMA_SIZE => endpoint?.info().ep.max_msg_size,
         FI_OPT_MAX_ATOMIC_SIZE => endpoint.map(|_| MAX_ATOMIC_SIZE)?,
-        FI_OPT_INJECT_MSG_SIZE..=FI_OPT_INJECT_ATOMIC_SIZE => endpoint?.info.tx.inject_size,
+        FI_OPT_INJECT_MSG_SIZE..=FI_OPT_INJECT_ATOMIC_SIZE => endpoint?.info().tx.inject_size,
         _ => return None,
     })
 }
@@ -178,17 +193,17 @@ fn size_option(endpoint: Option<&Endpoint>, name: c_int) -> Option<usize> {
 /// Opens a context of a scalable endpoint. Of the attributes, only the flags can be its own, and the
 /// others are overwritten with what it has.
 macro_rules! open_context {
-    ($sep:ident, $index:ident, $attr:ident, $out:ident, $context:ident, $receives:literal,
+    ($sep:ident, $index:ident, $attr:ident, $out:ident, $context:ident, $direction:expr,
      $side:ident: $($size:ident),+) => {{
-        let sep = check::<Endpoint>($sep)?;
-        let (actual, given) = (&sep.info.$side, !$attr.is_null());
+        let sep = check($sep)?;
+        let (actual, given) = (&sep.info().$side, !$attr.is_null());
         // Field by field, since older programs have a shorter structure.
         if given && ($((*$attr).$size > actual.$size)||+) {
             return Err(Errno::INVAL);
         }
-        open($out, $context, || sep.open_context($receives, $index, given.then(|| (*$attr).op_flags)))?;
+        open($out, $context, || sep.open_context($direction, $index, given.then(|| (*$attr).op_flags)))?;
         if given {
-            (*$attr).op_flags = object::<Endpoint>(*$out).op_flags($receives);
+            (*$attr).op_flags = object(*$out).op_flags($direction);
             ((*$attr).caps, (*$attr).mode) = (actual.caps, 0);
             ((*$attr).msg_order, (*$attr).comp_order) = (actual.msg_order, actual.comp_order);
             (*$attr).size = actual.size;
@@ -201,20 +216,20 @@ macro_rules! open_context {
 // Passive endpoints and shared transmit contexts have this table too.
 operations!(OPS: fi_ops_ep {
     fn cancel(fid: *mut fid, context: *mut c_void) -> isize {
-        check::<Endpoint>(fid).map_err(|_| Errno::NOSYS)?.cancel(context.addr())
+        downcast::<Endpoint>(fid).map_err(|_| Errno::NOSYS)?.cancel(context.addr())
     }
     fn getopt(fid: *mut fid, level: c_int, name: c_int, value: *mut c_void, len: *mut usize) -> c_int {
-        let endpoint = check::<Endpoint>(fid).ok().map(|endpoint| &**endpoint);
+        let endpoint = downcast::<Endpoint>(fid).ok().map(|endpoint| &**endpoint);
         match (level, size_option(endpoint, name), endpoint) {
             (FI_OPT_ENDPOINT, Some(size), _) => put_sized(value, len, &size.to_ne_bytes()),
             (FI_OPT_ENDPOINT, _, Some(endpoint)) if name == FI_OPT_FIREWALL_ADDR => {
-                put_sized(value, len, &c_int::from(endpoint.domain.fabric.settings.firewall_addr).to_ne_bytes())
+                put_sized(value, len, &c_int::from(endpoint.domain().settings().firewall_addr).to_ne_bytes())
             }
             _ => Err(Errno::NOPROTOOPT),
         }
     }
     fn setopt(fid: *mut fid, level: c_int, name: c_int, value: *const c_void, len: usize) -> c_int {
-        let endpoint = check::<Endpoint>(fid).ok().filter(|_| level == FI_OPT_ENDPOINT).ok_or(Errno::NOPROTOOPT)?;
+        let endpoint = downcast::<Endpoint>(fid).ok().filter(|_| level == FI_OPT_ENDPOINT).ok_or(Errno::NOPROTOOPT)?;
         let size = || if len == size_of::<usize>() { get(value.cast::<usize>()) } else { Err(Errno::INVAL) };
         match name {
             FI_OPT_MIN_MULTI_RECV => endpoint.set_min_multi_recv(size()?),
@@ -228,12 +243,12 @@ operations!(OPS: fi_ops_ep {
     fn tx_ctx(
         sep: *mut fid_ep, index: c_int, attr: *mut fi_tx_attr, out: *mut *mut fid_ep, context: *mut c_void,
     ) -> c_int {
-        open_context!(sep, index, attr, out, context, false, tx: inject_size, iov_limit, rma_iov_limit)
+        open_context!(sep, index, attr, out, context, Direction::Transmit, tx: inject_size, iov_limit, rma_iov_limit)
     }
     fn rx_ctx(
         sep: *mut fid_ep, index: c_int, attr: *mut fi_rx_attr, out: *mut *mut fid_ep, context: *mut c_void,
     ) -> c_int {
-        open_context!(sep, index, attr, out, context, true, rx: iov_limit)
+        open_context!(sep, index, attr, out, context, Direction::Receive, rx: iov_limit)
     }
     fn rx_size_left(_: *mut fid_ep) -> isize {
         Err::<(), _>(Errno::NOSYS)

@@ -5,21 +5,28 @@ use std::ffi::{c_int, c_void};
 use std::ptr::{null_mut, with_exposed_provenance_mut as pointer};
 use std::sync::Arc;
 
-use super::convert::{array, operations, put, put_bytes, put_err_data, strerror, timeout};
-use super::handle::{self, Exposed, has_ops, object};
+use super::convert::{array, put, put_bytes, put_err_data, strerror, timeout};
+use super::handle::{self, Exposed, handle_types, object};
 use super::info::OwnedInfo;
-use super::wait::{self, wait_control};
+use super::operations::operations;
+use super::wait;
 use crate::error::{Errno, Result};
 use crate::object::{Eq, Event, Fabric, RequestInfo};
 use crate::os::wait::Blocking;
 use crate::sys::*;
 
-has_ops!(Eq);
+handle_types!(Eq: fid_eq);
 
 impl Exposed for Eq {
-    type Head = fid_eq;
-
-    wait_control!();
+    unsafe fn control(
+        this: &Arc<Self>,
+        _: *mut fid,
+        command: c_int,
+        arg: *mut c_void,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { wait::control(this.waitable().object(), command, arg) }
+    }
 }
 
 /// # Safety
@@ -46,19 +53,19 @@ pub unsafe fn open(
 
 /// Whoever takes the event owns the `fi_info`. After a `peek` it is still the event's.
 fn export(request: &mut RequestInfo, fabric: &Fabric, peek: bool) -> Result<*mut fi_info> {
-    let owned = match request.shown.take().map(<Box<dyn Any + Send>>::downcast) {
+    let owned = match request.peeked.take().map(<Box<dyn Any + Send>>::downcast) {
         Some(Ok(owned)) => *owned,
         _ => OwnedInfo::for_event(
             &request.info,
-            &fabric.settings.prov_name,
-            fabric.api_version,
+            &fabric.settings().prov_name,
+            fabric.api_version(),
         )?,
     };
     if !peek {
         return Ok(owned.into_raw());
     }
     let info = owned.as_ptr();
-    request.shown = Some(Box::new(owned));
+    request.peeked = Some(Box::new(owned));
     Ok(info)
 }
 
@@ -80,8 +87,8 @@ unsafe fn read(
     let peek = flags & FI_PEEK != 0;
     // SAFETY: nothing is written before `fits` has checked that there is room.
     unsafe {
-        let eq = object::<Eq>(eq);
-        let fabric = &eq.fabric;
+        let eq = object(eq);
+        let fabric = eq.fabric();
         eq.read(peek, timeout(wait), move |event| {
             let (kind, size) = match event {
                 Event::Cm {
@@ -142,7 +149,7 @@ operations!(OPS: fi_ops_eq {
         Ok(read(eq, kind, buffer, room, wait, flags))
     }
     fn readerr(eq: *mut fid_eq, out: *mut fi_eq_err_entry, flags: u64) -> isize {
-        let eq = object::<Eq>(eq);
+        let eq = object(eq);
         eq.read_error(flags & FI_PEEK != 0, |event| {
             let (Event::Error { fid, error, data, insertion }, false) = (event, out.is_null()) else {
                 return Err(Errno::INVAL);
@@ -153,12 +160,12 @@ operations!(OPS: fi_ops_eq {
             ((*out).context, (*out).data) = insertion.map_or(((*fid).context, 0), |(at, index)| (pointer(at), index));
             ((*out).fid, (*out).err, (*out).prov_errno) = (fid, error.0, error.0);
             let (err_data, size) = (&raw mut (*out).err_data, &raw mut (*out).err_data_size);
-            put_err_data(eq.fabric.api_version, err_data, size, data, &eq.err_data);
+            put_err_data(eq.fabric().api_version(), err_data, size, data, eq.err_data());
             Ok(size_of::<fi_eq_err_entry>())
         })
     }
     fn write(eq: *mut fid_eq, kind: u32, buffer: *const c_void, len: usize, _: u64) -> isize {
-        object::<Eq>(eq).write(kind, array(buffer.cast(), len, usize::MAX)?).map(|()| len)
+        object(eq).write(kind, array(buffer.cast(), len, usize::MAX)?).map(|()| len)
     }
     let strerror = strerror;
 });

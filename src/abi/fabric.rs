@@ -2,18 +2,17 @@
 
 use std::ffi::{c_int, c_void};
 
-use super::convert::{array, get, operations};
-use super::handle::{self, Exposed, INERT_OPS, has_ops, object};
+use super::convert::{array, get};
+use super::handle::{self, Exposed, INERT_OPS, handle_types, object};
+use super::operations::operations;
 use super::{domain, endpoint, eq, guard, info, params, wait};
 use crate::error::Errno;
 use crate::object::Fabric;
 use crate::sys::*;
 
-has_ops!(Fabric);
+handle_types!(Fabric: fid_fabric);
 
-impl Exposed for Fabric {
-    type Head = fid_fabric;
-}
+impl Exposed for Fabric {}
 
 /// # Safety
 /// The arguments are those of `fi_fabric`.
@@ -51,8 +50,8 @@ operations!(OPS: fi_ops_fabric {
         if flags == 0 { domain::open(object(fabric), info, out, context) } else { Err(Errno::BADFLAGS) }
     }
     fn passive_ep(fabric: *mut fid_fabric, info: *mut fi_info, out: *mut *mut fid_pep, context: *mut c_void) -> c_int {
-        let fabric = object::<Fabric>(fabric);
-        endpoint::open_passive(fabric, &info::read(info, fabric.api_version)?, out, context)
+        let fabric = object(fabric);
+        endpoint::open_passive(fabric, &info::read(info, fabric.api_version())?, out, context)
     }
     fn eq_open(fabric: *mut fid_fabric, attr: *mut fi_eq_attr, out: *mut *mut fid_eq, context: *mut c_void) -> c_int {
         eq::open(object(fabric), get(attr)?, out, context)
@@ -63,6 +62,6 @@ operations!(OPS: fi_ops_fabric {
     #[cancellable]
     fn trywait(_: *mut fid_fabric, fids: *mut *mut fid, count: c_int) -> c_int {
         let fids = array(fids, count.try_into().map_err(|_| Errno::INVAL)?, usize::MAX)?;
-        fids.iter().try_for_each(|&fid| wait::of(fid)?.try_wait())
+        fids.iter().try_for_each(|&fid| wait::try_wait(fid))
     }
 });

@@ -17,7 +17,7 @@ use crate::os::process::Origin;
 use crate::sys::{fi_ops, fid};
 
 #[repr(C)]
-struct Handle<T: Exposed> {
+struct Handle<T: HasHandle> {
     /// The application may write to it.
     head: UnsafeCell<T::Head>,
     object: Arc<T>,
@@ -27,10 +27,7 @@ struct Handle<T: Exposed> {
 }
 
 /// An object that has handles, and what it does for the calls that all objects have.
-pub trait Exposed: HasOps + Sized {
-    /// Its public C structure, which starts with a `fid`.
-    type Head;
-
+pub trait Exposed: HasHandle {
     /// Called before a close, which it can refuse.
     fn may_close(&self) -> Result<()> {
         Ok(())
@@ -49,32 +46,52 @@ pub trait Exposed: HasOps + Sized {
 
     /// # Safety
     /// `arg` is null or what `command` takes.
-    unsafe fn control(_this: &Arc<Self>, _command: c_int, _arg: *mut c_void) -> Result<()> {
+    unsafe fn control(
+        _this: &Arc<Self>,
+        _own: *mut fid,
+        _command: c_int,
+        _arg: *mut c_void,
+    ) -> Result<()> {
         Err(Errno::NOSYS)
     }
 
-    /// Gives what `fi_open_ops` returns for `name`.
+    /// Returns what `fi_open_ops` returns for `name`.
     fn open_ops(_this: &Arc<Self>, _name: &CStr, _context: *mut c_void) -> Result<*mut c_void> {
         Err(Errno::NOSYS)
     }
 }
 
-/// Each type has a table of its own, whose address tells its handles from all others.
-pub trait HasOps {
+/// Ties an object to its public C structure. Only [`handle_types`] implements it.
+pub trait HasHandle: Sized {
+    /// It starts with a `fid`.
+    type Head: Head<Object = Self>;
+
+    /// Each type has a table of its own, whose address tells its handles from all others.
     fn ops() -> &'static fi_ops;
 }
 
-macro_rules! has_ops {
-    ($($type:ty),*) => {$(
-        impl $crate::abi::handle::HasOps for $type {
+/// Ties a public C structure to the one type of object that this provider puts behind it.
+pub trait Head {
+    type Object: HasHandle<Head = Self>;
+}
+
+macro_rules! handle_types {
+    ($($object:ty: $head:ty),*) => {$(
+        impl $crate::abi::handle::HasHandle for $object {
+            type Head = $head;
+
             fn ops() -> &'static $crate::sys::fi_ops {
-                static OPS: $crate::sys::fi_ops = $crate::abi::handle::table::<$type>();
+                static OPS: $crate::sys::fi_ops = $crate::abi::handle::table::<$object>();
                 &OPS
             }
         }
+
+        impl $crate::abi::handle::Head for $head {
+            type Object = $object;
+        }
     )*};
 }
-pub(super) use has_ops;
+pub(super) use handle_types;
 
 pub const fn table<T: Exposed>() -> fi_ops {
     fi_ops {
@@ -158,9 +175,9 @@ pub unsafe fn open<T: Exposed>(
 /// # Safety
 /// `handle` is open, and stays so for `'a`.
 #[inline]
-pub unsafe fn object<'a, T: Exposed>(handle: *mut impl Sized) -> &'a Arc<T> {
+pub unsafe fn object<'a, H: Head>(handle: *mut H) -> &'a Arc<H::Object> {
     // SAFETY: an open handle is a `Handle`, and nothing writes to this field.
-    unsafe { &(*handle.cast::<Handle<T>>()).object }
+    unsafe { &(*handle.cast::<Handle<H::Object>>()).object }
 }
 
 /// True for one call in 31. That is prime, so that threads which take turns all get theirs.
@@ -168,9 +185,9 @@ pub unsafe fn object<'a, T: Exposed>(handle: *mut impl Sized) -> &'a Arc<T> {
 /// # Safety
 /// `handle` is open.
 #[inline(always)]
-pub unsafe fn is_sampled<T: Exposed>(handle: *mut impl Sized) -> bool {
+pub unsafe fn is_sampled<H: Head>(handle: *mut H) -> bool {
     // SAFETY: an open handle is a `Handle`.
-    let countdown = unsafe { &(*handle.cast::<Handle<T>>()).countdown };
+    let countdown = unsafe { &(*handle.cast::<Handle<H::Object>>()).countdown };
     // A count that threads lose now and then does no harm.
     let left = countdown.load(Ordering::Relaxed).checked_sub(1);
     countdown.store(left.unwrap_or(30), Ordering::Relaxed);
@@ -181,14 +198,21 @@ pub unsafe fn is_sampled<T: Exposed>(handle: *mut impl Sized) -> bool {
 ///
 /// # Safety
 /// `handle` is null or a handle of any provider, and stays open for `'a`.
-pub unsafe fn check<'a, T: Exposed>(handle: *mut impl Sized) -> Result<&'a Arc<T>> {
-    // SAFETY: every handle starts with a `fid`, and only ours of this type have this table.
+pub unsafe fn check<'a, H: Head>(handle: *mut H) -> Result<&'a Arc<H::Object>> {
+    // SAFETY: the caller's promise. Every handle starts with a `fid`.
+    unsafe { downcast(handle.cast()) }
+}
+
+/// Like [`check`], for an argument that may be a handle of any type.
+///
+/// # Safety
+/// As for [`check`].
+pub unsafe fn downcast<'a, T: HasHandle>(handle: *mut fid) -> Result<&'a Arc<T>> {
+    // SAFETY: only our handles of this type have this table.
     unsafe {
-        let is_ours = !handle.is_null() && ptr::eq((*handle.cast::<fid>()).ops, T::ops());
-        if is_ours {
-            Ok(object(handle))
-        } else {
-            Err(Errno::INVAL)
+        match !handle.is_null() && ptr::eq((*handle).ops, T::ops()) {
+            true => Ok(object(handle.cast::<T::Head>())),
+            false => Err(Errno::INVAL),
         }
     }
 }
@@ -197,7 +221,7 @@ unsafe extern "C" fn close<T: Exposed>(fid: *mut fid) -> c_int {
     let handle = fid.cast::<Handle<T>>();
     // SAFETY: it is open, and the application gives it up. Nothing else refers to the box.
     guard::call(|| unsafe {
-        // The connections are the parent's, and so may be a lock. Exiting frees the rest.
+        // In a forked child, the connections and perhaps a lock belong to the parent. So nothing closes.
         if !(*handle).origin.is_here() {
             return Ok(());
         }
@@ -212,12 +236,12 @@ unsafe extern "C" fn close<T: Exposed>(fid: *mut fid) -> c_int {
 
 unsafe extern "C" fn bind<T: Exposed>(fid: *mut fid, other: *mut fid, flags: u64) -> c_int {
     // SAFETY: `fid` is open, and `other` is what `fi_*_bind` takes.
-    guard::call(|| unsafe { T::bind_fid(object(fid), fid, other, flags) })
+    guard::call(|| unsafe { T::bind_fid(object(fid.cast::<T::Head>()), fid, other, flags) })
 }
 
 unsafe extern "C" fn control<T: Exposed>(fid: *mut fid, command: c_int, arg: *mut c_void) -> c_int {
     // SAFETY: `fid` is open, and `arg` is what `fi_control` takes for the command.
-    guard::call(|| unsafe { T::control(object(fid), command, arg) })
+    guard::call(|| unsafe { T::control(object(fid.cast::<T::Head>()), fid, command, arg) })
 }
 
 unsafe extern "C" fn ops_open<T: Exposed>(
@@ -232,7 +256,8 @@ unsafe extern "C" fn ops_open<T: Exposed>(
     }
     // SAFETY: `fid` is open, `name` is a C string and `ops` is writable.
     guard::call(|| unsafe {
-        T::open_ops(object(fid), CStr::from_ptr(name), context).map(|opened| ops.write(opened))
+        T::open_ops(object(fid.cast::<T::Head>()), CStr::from_ptr(name), context)
+            .map(|opened| ops.write(opened))
     })
 }
 

@@ -8,10 +8,10 @@ use std::net::SocketAddr;
 use std::ptr::{self, NonNull};
 
 use super::host;
-use super::log::c_string;
-use crate::addr;
+use super::string::{c_string, read_string};
 use crate::error::{Errno, Result};
 use crate::info::{AuthKey, Info, PROVIDER_VERSION};
+use crate::os::sockaddr;
 use crate::sys::*;
 
 /// Hands `$each` the plain fields, by C structure and by the version that added them.
@@ -88,18 +88,6 @@ pub unsafe fn read(c: *const fi_info, version: u32) -> Result<Info> {
     Ok(info)
 }
 
-/// Cuts a text that is too long for any name or path, so that copying it cannot exhaust memory.
-///
-/// # Safety
-/// `text` is null or a C string.
-pub unsafe fn read_string(text: *const c_char) -> Option<String> {
-    const LONGEST: usize = 2 * libc::PATH_MAX as usize;
-    // SAFETY: it is not null, and the bytes come before its end.
-    let bytes = (!text.is_null())
-        .then(|| unsafe { std::slice::from_raw_parts(text.cast(), libc::strnlen(text, LONGEST)) });
-    Some(String::from_utf8_lossy(bytes?).into())
-}
-
 /// A zeroed address is none.
 ///
 /// # Safety
@@ -118,7 +106,7 @@ unsafe fn read_address(address: *const c_void, len: usize) -> Result<Option<Sock
         {
             Ok(None)
         }
-        family => addr::from_sockaddr(first(addr::sockaddr_len(family)?)).map(Some),
+        family => sockaddr::from_bytes(first(sockaddr::size(family)?)).map(Some),
     }
 }
 
@@ -224,6 +212,6 @@ fn duplicate_string(text: Option<&str>) -> Result<*mut c_char> {
 }
 
 fn duplicate_address(address: Option<SocketAddr>) -> Result<(*mut c_void, usize)> {
-    let bytes = address.map(addr::to_sockaddr);
+    let bytes = address.map(sockaddr::to_bytes);
     Ok((duplicate(bytes.as_deref())?, bytes.map_or(0, |b| b.len())))
 }

@@ -1,13 +1,14 @@
 //! Passes `tracing` events to `fi_log`, so that `FI_LOG_LEVEL` and `FI_LOG_SUBSYS` apply.
 
-use std::ffi::{CString, c_int};
+use std::ffi::c_int;
 use std::fmt::{self, Write};
 
 use tracing::field::Field;
 use tracing::subscriber::Interest;
 use tracing::{Event, Level, Metadata, Subscriber, span};
 
-use super::{host, provider};
+use super::string::c_string;
+use super::{host, registration};
 use crate::os::process::cancel;
 use crate::sys::*;
 
@@ -34,20 +35,15 @@ fn subsystem(metadata: &Metadata<'_>) -> u32 {
         "domain" => Some(FI_LOG_DOMAIN),
         "av" => Some(FI_LOG_AV),
         "cq" => Some(FI_LOG_CQ),
-        "eq" => Some(FI_LOG_EQ),
+        "eq" | "event" => Some(FI_LOG_EQ),
         "mr" => Some(FI_LOG_MR),
         "cntr" | "counter" => Some(FI_LOG_CNTR),
         "proto" | "wire" => Some(FI_LOG_EP_DATA),
-        "engine" | "object" => Some(FI_LOG_EP_CTRL),
+        "engine" | "progress" | "object" => Some(FI_LOG_EP_CTRL),
         _ => None,
     };
     let mut modules = metadata.target().rsplit("::");
     modules.find_map(of_module).unwrap_or(FI_LOG_FABRIC)
-}
-
-/// `text` as a C string, with any NUL made visible.
-pub fn c_string(text: &str) -> CString {
-    CString::new(text.replace('\0', "\\0")).unwrap_or_default()
 }
 
 impl Subscriber for Bridge {
@@ -57,7 +53,7 @@ impl Subscriber for Bridge {
     }
 
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        let Some(provider) = provider::registered().filter(|_| metadata.is_event()) else {
+        let Some(provider) = registration::provider().filter(|_| metadata.is_event()) else {
             return false;
         };
         // SAFETY: the provider is a static, and the host has not cleaned it up.
@@ -77,7 +73,7 @@ impl Subscriber for Bridge {
         });
         let text = c_string(&text.replace('\n', " "));
         let module = c_string(metadata.target().rsplit("::").next().unwrap_or_default());
-        let Some(provider) = provider::registered() else {
+        let Some(provider) = registration::provider() else {
             return;
         };
         // SAFETY: as in `enabled`; the format takes the one C string that follows it.

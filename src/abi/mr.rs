@@ -3,36 +3,44 @@
 use std::ffi::{c_int, c_void};
 use std::sync::Arc;
 
-use super::convert::{array, get, operations, put, put_sized};
-use super::handle::{self, Exposed, check, has_ops};
+use super::convert::{array, get, put, put_sized};
+use super::handle::{self, Exposed, downcast, handle_types};
+use super::operations::operations;
 use crate::error::{Errno, Result};
 use crate::info::AuthKey;
 use crate::mem::Memory;
 use crate::object::{Cntr, Domain, Endpoint, Mr};
 use crate::sys::*;
 
-has_ops!(Mr);
+handle_types!(Mr: fid_mr);
 
 impl Exposed for Mr {
-    type Head = fid_mr;
-
     unsafe fn bind_fid(this: &Arc<Self>, _: *mut fid, other: *mut fid, flags: u64) -> Result<()> {
         // SAFETY: the caller's promise.
-        match unsafe { (check::<Cntr>(other), check::<Endpoint>(other)) } {
+        match unsafe { (downcast::<Cntr>(other), downcast::<Endpoint>(other)) } {
             (Ok(cntr), _) => this.bind(cntr, flags),
             // Every endpoint of the domain serves it anyway.
-            (_, Ok(endpoint)) if Arc::ptr_eq(&endpoint.domain, &this.domain) => Ok(()),
+            (_, Ok(endpoint)) if Arc::ptr_eq(endpoint.domain(), this.domain()) => Ok(()),
             _ => Err(Errno::INVAL),
         }
     }
 
-    unsafe fn control(this: &Arc<Self>, command: c_int, arg: *mut c_void) -> Result<()> {
+    unsafe fn control(
+        this: &Arc<Self>,
+        _: *mut fid,
+        command: c_int,
+        arg: *mut c_void,
+    ) -> Result<()> {
         match command {
             FI_ENABLE | FI_REFRESH => Ok(()),
             // SAFETY: the command takes this structure.
             FI_GET_RAW_MR => unsafe {
                 let attr = get(arg.cast::<fi_mr_raw_attr>())?;
-                put_sized(attr.raw_key.cast(), attr.key_size, &this.key.to_le_bytes())?;
+                put_sized(
+                    attr.raw_key.cast(),
+                    attr.key_size,
+                    &this.key().to_le_bytes(),
+                )?;
                 put(attr.base_addr, this.start())
             },
             _ => Err(Errno::NOSYS),
@@ -68,8 +76,8 @@ unsafe fn register(
     });
     // SAFETY: the application keeps the memory until it closes the region, which ends all access.
     unsafe {
-        let domain = check::<Domain>(domain)?;
-        let start = if domain.info.domain.virtual_addresses() {
+        let domain = downcast::<Domain>(domain)?;
+        let start = if domain.info().domain.virtual_addresses() {
             base as u64
         } else {
             0
@@ -88,7 +96,7 @@ unsafe fn register(
         let head = |fid, mr: &Mr| fid_mr {
             fid,
             mem_desc: std::ptr::dangling_mut(),
-            key: mr.key,
+            key: mr.key(),
         };
         handle::open(out, (FI_CLASS_MR, context), make, head).map(drop)
     }
@@ -110,11 +118,11 @@ operations!(OPS: fi_ops_mr {
     fn regattr(domain: *mut fid, attr: *const fi_mr_attr, flags: u64, out: *mut *mut fid_mr) -> c_int {
         // Field by field, since older programs have a shorter structure.
         let iov = array(get(attr.cast::<*const iovec>())?, (*attr).iov_count, 1)?;
-        let owner = check::<Domain>(domain)?;
+        let owner = downcast::<Domain>(domain)?;
         let mut auth_key = None;
-        if owner.fabric.api_version >= FI_VERSION(1, 5) && (*attr).auth_key_size != 0 {
+        if owner.fabric().api_version() >= FI_VERSION(1, 5) && (*attr).auth_key_size != 0 {
             // Without the extensions no peer can prove one.
-            owner.fabric.settings.extensions.then_some(()).ok_or(Errno::INVAL)?;
+            owner.settings().extensions.then_some(()).ok_or(Errno::INVAL)?;
             auth_key = Some(array((*attr).auth_key, (*attr).auth_key_size, AuthKey::MAX_SIZE)?);
         }
         register(domain, iov, [(*attr).access, (*attr).requested_key, flags], auth_key, out, (*attr).context)

@@ -4,9 +4,8 @@ use std::ffi::{CStr, c_char, c_int};
 use std::ptr;
 use std::sync::{Arc, OnceLock};
 
-use super::info::read_string;
-use super::log::c_string;
-use super::{host, provider};
+use super::string::{c_string, read_string};
+use super::{host, registration};
 use crate::os::process::cancel;
 use crate::settings::{Settings, VARIABLES, Variable};
 use crate::sys::{FI_PARAM_STRING, fi_provider};
@@ -81,7 +80,7 @@ pub unsafe fn text(provider: *mut fi_provider, name: &str) -> Option<String> {
 
 fn own_text(name: &str) -> Option<String> {
     // SAFETY: it is this library's provider.
-    unsafe { text(provider::registered()?, name) }
+    unsafe { text(registration::provider()?, name) }
 }
 
 /// # Safety

@@ -4,9 +4,10 @@ use std::ffi::{CStr, c_int, c_void};
 use std::ptr;
 use std::sync::{Arc, Mutex};
 
-use super::convert::{get, operations, put, put_sized};
+use super::convert::{get, put, put_sized};
 use super::guard;
-use super::handle::{self, Exposed, has_ops, object};
+use super::handle::{self, Exposed, handle_types, object};
+use super::operations::operations;
 use crate::engine::Observer;
 use crate::error::{Errno, Result};
 use crate::lock::lock;
@@ -74,14 +75,14 @@ struct Count {
 }
 
 /// What the profile shares with its endpoint, so that either can close first.
-struct Watch {
+struct Shared {
     /// Locked during a callback, so that none runs after the close, which leaves `None`.
     callbacks: Mutex<Option<[Option<Callback>; EVENTS.len()]>>,
     /// A copy, since a callback may read it while the engine is locked.
     count: Mutex<Count>,
 }
 
-impl Observer for Watch {
+impl Observer for Shared {
     fn changed(&self, received: bool, count: usize) {
         lock(&self.count).now = Some(count);
         let id = if received {
@@ -110,31 +111,29 @@ impl Observer for Watch {
     }
 }
 
-struct Profile(Arc<Watch>);
+pub struct Profile(Arc<Shared>);
 
-has_ops!(Profile);
+handle_types!(Profile: fid_profile);
 
 impl Exposed for Profile {
-    type Head = fid_profile;
-
     fn may_close(&self) -> Result<()> {
         *lock(&self.0.callbacks) = None;
         Ok(())
     }
 }
 
-/// Gives the address of the new handle's `ops`, from which `fi_profile_open` finds the handle.
+/// Returns the address of the new handle's `ops`, from which `fi_profile_open` finds the handle.
 pub fn open(endpoint: &Endpoint, context: *mut c_void) -> Result<*mut c_void> {
     let make = || {
-        let watch = Arc::new(Watch {
+        let shared = Arc::new(Shared {
             callbacks: Mutex::new(Some(Default::default())),
             count: Mutex::default(),
         });
-        endpoint.observe(watch.clone())?;
-        // A change since the last line is newer than the report.
+        endpoint.observe(shared.clone())?;
+        // If the observer has been called meanwhile, its count is newer than the report.
         let earlier = endpoint.report()?.unexpected_messages;
-        lock(&watch.count).now.get_or_insert(earlier);
-        Ok(Profile(watch))
+        lock(&shared.count).now.get_or_insert(earlier);
+        Ok(Profile(shared))
     };
     let head = |fid, _: &Profile| fid_profile { fid, ops: &OPS };
     // SAFETY: the place for the handle is ours, and the new handle is open.
@@ -159,7 +158,7 @@ operations!(OPS: fi_profile_ops {
     }
 
     fn read_var(profile: *mut fid_profile, id: u32, data: *mut c_void, size: *mut usize) -> isize {
-        let count = lock(&object::<Profile>(profile).0.count);
+        let count = lock(&object(profile).0.count);
         let value = count.frozen.or(count.now).filter(|_| id == FI_VAR_UNEXP_MSG_CNT).ok_or(Errno::INVAL)?;
         put_sized(data, size, &(value as u64).to_ne_bytes()).map(|()| size_of::<u64>())
     }
@@ -167,7 +166,7 @@ operations!(OPS: fi_profile_ops {
     fn reg_callback(
         profile: *mut fid_profile, id: u32, function: Option<fi_profile_callback>, context: *mut c_void,
     ) -> c_int {
-        let mut callbacks = lock(&object::<Profile>(profile).0.callbacks);
+        let mut callbacks = lock(&object(profile).0.callbacks);
         let slot = callbacks.as_mut().and_then(|callbacks| callbacks.get_mut(id as usize));
         *slot.ok_or(Errno::INVAL)? = function.map(|function| Callback { function, profile, context });
         Ok(())
@@ -182,7 +181,7 @@ operations!(OPS: fi_profile_ops {
 unsafe extern "C" fn freeze<const ON: bool>(profile: *mut fid_profile, _flags: u64) {
     guard::or((), || {
         // SAFETY: the profile is open.
-        let mut count = lock(&unsafe { object::<Profile>(profile) }.0.count);
+        let mut count = lock(&unsafe { object(profile) }.0.count);
         count.frozen = count.now.filter(|_| ON);
     });
 }

@@ -3,10 +3,10 @@
 use std::ffi::{CString, c_char, c_int};
 use std::ptr;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::info::{self, OwnedInfo, read_string};
-use super::{guard, host, log, params};
+use super::info::{self, OwnedInfo};
+use super::string::{c_string, read_string};
+use super::{guard, host, log, params, registration};
 use crate::error::Errno;
 use crate::info::{PROVIDER_VERSION, Query};
 use crate::os::process;
@@ -25,14 +25,6 @@ static mut PROVIDER: fi_provider = fi_provider {
     cleanup,
 };
 
-/// A host that finds this file twice registers it twice, and cleans it up twice.
-static REGISTRATIONS: AtomicUsize = AtomicUsize::new(0);
-
-/// The provider, for as long as the host may be called on its behalf.
-pub fn registered() -> Option<*mut fi_provider> {
-    (REGISTRATIONS.load(Ordering::Acquire) > 0).then_some(&raw mut PROVIDER)
-}
-
 /// The entry point that libfabric calls after loading this library. Null declines.
 ///
 /// # Safety
@@ -45,14 +37,14 @@ pub unsafe extern "C" fn fi_prov_ini() -> *mut fi_provider {
             return ptr::null_mut();
         }
         let provider = &raw mut PROVIDER;
-        if REGISTRATIONS.fetch_add(1, Ordering::AcqRel) == 0 {
+        if registration::add(provider) {
             process::prepare_for_forks();
             log::install();
             guard::log_panics();
             // SAFETY: nothing else uses the provider during this call.
             unsafe { (*provider).fi_version = host::version() };
             params::load(provider, |name| {
-                let name = NAME.get_or_init(|| log::c_string(name));
+                let name = NAME.get_or_init(|| c_string(name));
                 // SAFETY: as above, and the string is never freed.
                 unsafe { (*provider).name = name.as_ptr() };
             });
@@ -64,7 +56,7 @@ pub unsafe extern "C" fn fi_prov_ini() -> *mut fi_provider {
 /// Runs at exit, possibly with objects open and threads alive, so it frees nothing.
 extern "C" fn cleanup() {
     guard::or((), crate::progress::finish_at_exit);
-    REGISTRATIONS.fetch_sub(1, Ordering::AcqRel);
+    registration::remove();
 }
 
 unsafe extern "C" fn getinfo(

@@ -2,9 +2,10 @@
 
 use std::ffi::CStr;
 
-use super::convert::{operations, put, put_text};
+use super::convert::{put, put_text};
 use super::ext::*;
-use super::handle::check;
+use super::handle::downcast;
+use super::operations::operations;
 use crate::addr::Addr;
 use crate::engine::{PeerReport, PeerState};
 use crate::object::Endpoint;
@@ -15,7 +16,7 @@ pub const NAME: &CStr = c"fi_tcp_stats_ops_v1";
 
 operations!(OPS: fi_tcp_stats_ops {
     fn endpoint(ep: *mut fid, stats: *mut fi_tcp_ep_stats) -> std::ffi::c_int {
-        let report = check::<Endpoint>(ep)?.report()?;
+        let report = downcast::<Endpoint>(ep)?.report()?;
         put(stats, fi_tcp_ep_stats {
             posted_receives: report.posted_receives as u64,
             unexpected_messages: report.unexpected_messages as u64,
@@ -24,7 +25,7 @@ operations!(OPS: fi_tcp_stats_ops {
     }
 
     fn peers(ep: *mut fid, stats: *mut fi_tcp_peer_stats, count: usize) -> isize {
-        let peers = check::<Endpoint>(ep)?.report()?.peers;
+        let peers = downcast::<Endpoint>(ep)?.report()?.peers;
         for (index, (&addr, peer)) in peers.iter().take(count).enumerate() {
             put(stats.wrapping_add(index), describe(addr, peer))?;
         }

@@ -4,42 +4,49 @@ use std::ffi::{c_int, c_void};
 use std::ptr;
 use std::sync::Arc;
 
-use super::convert::{get, operations, put, timeout};
-use super::handle::{self, Exposed, check, has_ops, object};
+use super::convert::{get, put, timeout};
+use super::handle::{self, Exposed, check, downcast, handle_types, object};
+use super::operations::operations;
 use crate::error::{Errno, Result};
-use crate::object::{Cntr, Cq, Domain, Eq, Fabric, Member, PollSet, Wait, WaitAttr, WaitSet};
+use crate::object::{
+    Cntr, Cq, Domain, Eq, Fabric, PollMember, PollSet, WaitAttr, WaitObject, WaitSet,
+};
 use crate::os::wait::readable;
 use crate::sys::*;
 
-has_ops!(WaitSet, PollSet);
+handle_types!(WaitSet: fid_wait, PollSet: fid_poll);
 
 /// # Safety
 /// With `FI_WAIT_SET`, `set` is null or a handle.
 pub unsafe fn attr(kind: u32, set: *mut fid_wait) -> Result<WaitAttr> {
-    // SAFETY: the caller's promise.
-    let set = (kind == FI_WAIT_SET)
-        .then(|| unsafe { check(set) }.cloned())
-        .transpose()?;
-    Ok(WaitAttr { kind, set })
+    match kind {
+        // SAFETY: the caller's promise.
+        FI_WAIT_SET => unsafe { check(set) }.cloned().map(WaitAttr::Set),
+        _ => Ok(WaitAttr::Own(kind)),
+    }
 }
 
-/// The waiting side of whatever `fid` is.
+/// `fi_trywait` for one queue, counter or wait set.
 ///
 /// # Safety
 /// As for [`check`].
-pub unsafe fn of<'a>(fid: *mut fid) -> Result<&'a Wait> {
+pub unsafe fn try_wait(fid: *mut fid) -> Result<()> {
     // SAFETY: the caller's promise.
     unsafe {
-        let wait = check::<Cq>(fid).map(|cq| &cq.wait);
-        wait.or_else(|_| check::<Eq>(fid).map(|eq| &eq.wait))
-            .or_else(|_| check::<Cntr>(fid).map(|cntr| &cntr.wait))
-            .or_else(|_| check::<WaitSet>(fid).map(|set| &set.wait))
+        let waitable = downcast::<Cq>(fid)
+            .map(|cq| cq.waitable())
+            .or_else(|_| downcast::<Eq>(fid).map(|eq| eq.waitable()))
+            .or_else(|_| downcast::<Cntr>(fid).map(|cntr| cntr.waitable()));
+        match waitable {
+            Ok(waitable) => waitable.try_wait(),
+            Err(_) => downcast::<WaitSet>(fid)?.try_wait(),
+        }
     }
 }
 
 /// # Safety
 /// `arg` is null or what `command` takes.
-pub unsafe fn control(wait: &Wait, command: c_int, arg: *mut c_void) -> Result<()> {
+pub unsafe fn control(wait: &WaitObject, command: c_int, arg: *mut c_void) -> Result<()> {
     // SAFETY: the kind of the wait object decides the type that `FI_GETWAIT` takes.
     unsafe {
         match command {
@@ -66,26 +73,19 @@ pub unsafe fn control(wait: &Wait, command: c_int, arg: *mut c_void) -> Result<(
     }
 }
 
-/// Implements `Exposed::control` for a type that has a `wait`.
-macro_rules! wait_control {
-    () => {
-        unsafe fn control(this: &Arc<Self>, command: c_int, arg: *mut c_void) -> Result<()> {
-            // SAFETY: the caller's promise.
-            unsafe { $crate::abi::wait::control(&this.wait, command, arg) }
-        }
-    };
-}
-pub(super) use wait_control;
-
 impl Exposed for WaitSet {
-    type Head = fid_wait;
-
-    wait_control!();
+    unsafe fn control(
+        this: &Arc<Self>,
+        _: *mut fid,
+        command: c_int,
+        arg: *mut c_void,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { control(this.object(), command, arg) }
+    }
 }
 
 impl Exposed for PollSet {
-    type Head = fid_poll;
-
     fn may_close(&self) -> Result<()> {
         self.is_empty().then_some(()).ok_or(Errno::BUSY)
     }
@@ -130,7 +130,7 @@ pub unsafe fn open_poll_set(domain: &Arc<Domain>, out: *mut *mut fid_poll) -> Re
 operations!(WAIT_OPS: fi_ops_wait {
     #[blocking]
     fn wait(set: *mut fid_wait, milliseconds: c_int) -> c_int {
-        Ok(object::<WaitSet>(set).wait(timeout(milliseconds)))
+        Ok(object(set).wait(timeout(milliseconds)))
     }
 });
 
@@ -140,15 +140,15 @@ operations!(POLL_OPS: fi_ops_poll {
         let count = usize::try_from(count).ok().filter(|&count| count == 0 || !contexts.is_null());
         // A member cannot be closed.
         let name = |index, fid| contexts.add(index).write((*ptr::with_exposed_provenance::<fid>(fid)).context);
-        object::<PollSet>(set).poll(count.ok_or(Errno::INVAL)?, name)
+        object(set).poll(count.ok_or(Errno::INVAL)?, name)
     }
     fn poll_add(set: *mut fid_poll, fid: *mut fid, _: u64) -> c_int {
-        let member = check(fid).cloned().map(Member::Cq)
-            .or_else(|_| check(fid).cloned().map(Member::Eq))
-            .or_else(|_| check::<Cntr>(fid).map(|cntr| Member::Cntr(cntr.clone(), cntr.values())));
-        member.and_then(|member| object::<PollSet>(set).add(fid.expose_provenance(), member))
+        let member = downcast(fid).cloned().map(PollMember::Cq)
+            .or_else(|_| downcast(fid).cloned().map(PollMember::Eq))
+            .or_else(|_| downcast::<Cntr>(fid).map(|cntr| PollMember::Cntr(cntr.clone(), cntr.values())));
+        member.and_then(|member| object(set).add(fid.expose_provenance(), member))
     }
     fn poll_del(set: *mut fid_poll, fid: *mut fid, _: u64) -> c_int {
-        object::<PollSet>(set).remove(fid.addr())
+        object(set).remove(fid.addr())
     }
 });

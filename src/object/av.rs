@@ -3,7 +3,9 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::{Arc, OnceLock};
 
-use super::{Domain, Eq, Event};
+use super::domain::Domain;
+use super::eq::Eq;
+use super::event::Event;
 use crate::addr;
 use crate::error::{Errno, Result};
 use crate::os::resolve::resolve;
@@ -11,13 +13,13 @@ use crate::sys::*;
 use crate::table::av::{AvTable, InsertOptions};
 
 pub struct Av {
-    pub table: Arc<AvTable>,
+    table: Arc<AvTable>,
     /// How many of an `fi_addr_t`'s high bits name a receive context.
     rx_ctx_bits: u32,
     flags: u64,
-    /// With the address of this object's handle.
+    /// The bound EQ, and the address of this vector's handle for its events.
     eq: OnceLock<(Arc<Eq>, usize)>,
-    pub domain: Arc<Domain>,
+    domain: Arc<Domain>,
 }
 
 impl Av {
@@ -36,7 +38,7 @@ impl Av {
             Some(name) => AvTable::named(
                 name,
                 flags & FI_READ != 0,
-                count.max(domain.fabric.settings.universe_size),
+                count.max(domain.settings().universe_size),
             )?,
             None if flags & FI_READ != 0 => return Err(Errno::INVAL),
             None => AvTable::new(),
@@ -50,11 +52,19 @@ impl Av {
         })
     }
 
+    pub fn domain(&self) -> &Arc<Domain> {
+        &self.domain
+    }
+
+    pub fn table(&self) -> &Arc<AvTable> {
+        &self.table
+    }
+
     pub fn bind(&self, eq: Arc<Eq>, fid: usize) -> Result<()> {
         self.eq.set((eq, fid)).map_err(|_| Errno::INVAL)
     }
 
-    /// The index and the receive context in `addr`.
+    /// Splits an `fi_addr_t` into the index of the address and that of the receive context.
     #[inline]
     pub(super) fn split(&self, addr: u64) -> (u64, u64) {
         (
@@ -69,10 +79,10 @@ impl Av {
     }
 
     pub fn resolve(&self, node: Option<&str>, service: Option<&str>) -> Result<SocketAddr> {
-        resolve(node, service, self.domain.info.addr_format, 0).map_err(|_| Errno::ADDRNOTAVAIL)
+        resolve(node, service, self.domain.info().addr_format, 0).map_err(|_| Errno::ADDRNOTAVAIL)
     }
 
-    /// `services` ports on each of `nodes` hosts, counted from the given ones.
+    /// The addresses of `fi_av_insertsym`: `services` consecutive ports on `nodes` consecutive hosts.
     pub fn resolve_range(
         &self,
         node: &str,
@@ -92,6 +102,7 @@ impl Av {
         })
     }
 
+    /// Resolves the host that comes `nodes` after `node`, by address or by the number in its name.
     fn resolve_later_host(&self, node: &str, nodes: usize, service: &str) -> Result<SocketAddr> {
         let node = match node.parse() {
             _ if nodes == 0 => Some(node.to_owned()),
@@ -117,10 +128,10 @@ impl Av {
     }
 
     fn insert_one(&self, addr: SocketAddr, flags: u64, user_id: Option<u64>) -> Result<u64> {
-        if addr.port() == 0 || !addr::fits(addr, self.domain.info.addr_format) {
+        if addr.port() == 0 || !addr::fits(addr, self.domain.info().addr_format) {
             return Err(Errno::ADDRNOTAVAIL);
         }
-        // Such a vector names nobody until it is told how.
+        // With `FI_AV_USER_ID`, completions name no source until the application sets an id.
         let unnamed = self.flags & FI_AV_USER_ID != 0 && self.table.find(addr.into()).is_none();
         let options = InsertOptions {
             user_id: user_id.or(unnamed.then_some(FI_ADDR_NOTAVAIL)),
@@ -129,8 +140,10 @@ impl Av {
         self.table.insert(addr, options)
     }
 
-    /// Inserts addresses with their user identifiers, and tells `done` about each. The result is
-    /// how many succeeded, unless events report that; none for want of memory is `FI_ENOMEM`.
+    /// Inserts addresses with their user ids, and passes each index and result to `done`.
+    ///
+    /// Returns how many were inserted, or 0 if an event reports that. It fails with `FI_ENOMEM` if
+    /// none was inserted and memory ran out.
     pub fn insert(
         &self,
         addresses: impl Iterator<Item = (Result<SocketAddr>, Option<u64>)>,
@@ -151,7 +164,7 @@ impl Av {
             no_memory |= result == Err(Errno::NOMEM);
             if let (Err(error), Some(&(ref eq, fid))) = (result, eq) {
                 let insertion = Some((context, index as u64));
-                eq.events.push(
+                eq.events().push(
                     Event::Error {
                         fid,
                         error,
@@ -165,7 +178,7 @@ impl Av {
         }
         if let Some(&(ref eq, fid)) = eq {
             let count = std::mem::take(&mut count) as u64;
-            eq.events.push(
+            eq.events().push(
                 Event::Inserted {
                     fid,
                     context,
@@ -181,9 +194,10 @@ impl Av {
 
     pub fn remove(&self, addr: u64) -> Result<()> {
         if let Some(peer) = self.table.remove(self.split(addr).0)? {
-            let cleanup = self.domain.fabric.settings.av_remove_cleanup;
+            let cleanup = self.domain.settings().av_remove_cleanup;
             self.domain
-                .visit(|core| core.cm().forget(&self.table, peer.into(), cleanup));
+                .placement()
+                .for_each_engine(|engine| engine.cm().forget(&self.table, peer.into(), cleanup));
         }
         Ok(())
     }
@@ -192,7 +206,7 @@ impl Av {
 impl Drop for Av {
     fn drop(&mut self) {
         if let Some((eq, fid)) = self.eq.get() {
-            eq.events.purge(*fid);
+            eq.events().purge(*fid);
         }
     }
 }

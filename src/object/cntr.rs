@@ -4,25 +4,23 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use super::Domain;
-use super::domain::Home;
-use super::endpoint::Gate;
-use super::lane::Lane;
-use super::wait::{Patience, Wait, WaitAttr};
+use super::domain::Domain;
+use super::group::Affinity;
+use super::wait::{BlockingCall, CallKind, WaitAttr, Waitable};
 use crate::error::{Errno, Result};
 use crate::os::wait::Blocking;
 use crate::queue::{Counter, Which};
-use crate::sys::{FI_CNTR_EVENTS_BYTES, FI_CNTR_EVENTS_COMP};
+use crate::sys::*;
 
 pub struct Cntr {
-    pub wait: Wait,
-    pub(super) counter: Arc<Counter>,
-    pub(super) home: Home,
-    /// The value and the errors that the application knows of.
+    waitable: Waitable,
+    counter: Arc<Counter>,
+    affinity: Affinity,
+    /// The value and the error count as the application last saw them.
     seen: Arc<[AtomicU64; 2]>,
-    /// The errors, and the error entries read from the lane, when the application was last told.
-    told: [AtomicU64; 2],
-    pub domain: Arc<Domain>,
+    /// [`Self::error_totals`] when the application last learnt the error count.
+    acknowledged: [AtomicU64; 2],
+    domain: Arc<Domain>,
 }
 
 impl Cntr {
@@ -30,39 +28,56 @@ impl Cntr {
         if !matches!(events, FI_CNTR_EVENTS_COMP | FI_CNTR_EVENTS_BYTES) {
             return Err(Errno::INVAL);
         }
-        let wait = wait.open(&domain.fabric.settings)?;
-        domain.adopt(&wait.0)?;
-        let counter = Arc::new(Counter::new(
-            events == FI_CNTR_EVENTS_BYTES,
-            wait.0.signal.clone(),
-            &domain.triggers,
-        ));
+        let object = wait.object(domain.settings())?;
+        domain.placement().attach_to_single(&object)?;
+        let counter = Arc::new(
+            domain
+                .triggers()
+                .new_counter(events == FI_CNTR_EVENTS_BYTES, object.signal().clone()),
+        );
         let seen = Arc::<[AtomicU64; 2]>::default();
         let (values, known) = (counter.clone(), seen.clone());
-        let news = move || {
+        let has_changed = move || {
             let now = [values.value(), values.errors()];
             [0, 1].map(|index| known[index].swap(now[index], Ordering::Relaxed)) != now
         };
         Ok(Self {
-            wait: Wait::new(wait, news)?,
+            waitable: Waitable::new(wait, object, has_changed)?,
             counter,
-            home: Home::new(),
+            affinity: Affinity::default(),
             seen,
-            told: Default::default(),
+            acknowledged: Default::default(),
             domain,
         })
     }
 
+    pub fn domain(&self) -> &Arc<Domain> {
+        &self.domain
+    }
+
+    pub fn waitable(&self) -> &Waitable {
+        &self.waitable
+    }
+
+    pub(super) fn counter(&self) -> &Arc<Counter> {
+        &self.counter
+    }
+
+    pub(super) fn affinity(&self) -> &Affinity {
+        &self.affinity
+    }
+
+    /// The value and the error count, without making progress.
     pub fn values(&self) -> (u64, u64) {
         (self.counter.value(), self.counter.errors())
     }
 
-    /// The value, or else the `errors`.
+    /// Makes progress, and returns the error count if `errors` is set, or else the value.
     pub fn read(&self, errors: bool) -> u64 {
-        // There is no way to report a failed engine here; the next wait or post does.
-        let _ = self.wait.catch_up();
+        // This call cannot report a failed engine. The next wait or post does.
+        let _ = self.waitable.object().progress_all();
         let value = if errors {
-            self.tell()
+            self.acknowledge_errors()
         } else {
             self.counter.value()
         };
@@ -70,58 +85,46 @@ impl Cntr {
         value
     }
 
+    /// Changes the counter, and starts the work that this makes due.
     pub fn change(&self, change: impl FnOnce(&Counter)) {
         change(&self.counter);
-        self.domain.triggers.run();
+        self.domain.triggers().run();
     }
 
-    /// Changes the errors, which the application then knows of.
+    /// Like [`Self::change`], for the error count. The application's own change fails no later wait.
     pub fn change_errors(&self, change: impl FnOnce(&Counter)) {
         self.change(change);
-        self.tell();
+        self.acknowledge_errors();
     }
 
-    /// The errors, and the error entries that have been read from the lane.
-    fn failures(&self) -> [u64; 2] {
-        let read = |lane: &Arc<Lane>| lane.errors_read.load(Ordering::Relaxed);
-        [self.counter.errors(), self.home.get().map_or(0, read)]
+    /// The error count, and how many error entries have been read from the CQs of its group.
+    fn error_totals(&self) -> [u64; 2] {
+        [self.counter.errors(), self.affinity.errors_read()]
     }
 
-    /// Gives the errors, which are no news from now on.
-    fn tell(&self) -> u64 {
-        let now = self.failures();
-        for (told, now) in self.told.iter().zip(now) {
-            told.store(now, Ordering::Relaxed);
+    /// Returns the error count, and notes that the application knows it.
+    fn acknowledge_errors(&self) -> u64 {
+        let now = self.error_totals();
+        for (acknowledged, now) in self.acknowledged.iter().zip(now) {
+            acknowledged.store(now, Ordering::Relaxed);
         }
         now[0]
     }
 
-    /// Changes it once `gate` opens.
-    pub fn defer(
-        self: &Arc<Self>,
-        gate: Gate,
-        change: impl FnOnce(&Counter) + Send + 'static,
-    ) -> Result<()> {
-        let target = self.clone();
-        gate.add(&self.domain, 0, move |go| {
-            if go {
-                change(&target.counter);
-            }
-        })
-    }
-
-    /// Any change of the errors ends the wait. So does an earlier error that neither the counter nor
-    /// a CQ has shown yet: a post or the engine's thread may have counted it just before the call.
+    /// Waits for the value to reach `threshold`. Any change of the error count ends the wait with
+    /// `FI_EAVAIL`. So does an earlier error that the application has seen neither here nor in a
+    /// CQ, since a post or the progress thread may have counted it just before this call.
     pub fn wait(&self, threshold: u64, timeout: Option<Duration>) -> impl Blocking<Output = ()> {
-        let now = self.failures();
-        let [counted, shown] =
-            [0, 1].map(|index| now[index].saturating_sub(self.told[index].load(Ordering::Relaxed)));
-        self.wait.until(timeout, Patience::Wait, move || {
+        let now = self.error_totals();
+        let [counted, read_from_cqs] = [0, 1].map(|index| {
+            now[index].saturating_sub(self.acknowledged[index].load(Ordering::Relaxed))
+        });
+        BlockingCall::new(self.waitable.object(), CallKind::Wait, timeout, move || {
             let (value, errors) = self.values();
             if value >= threshold {
                 Some(Ok(()))
-            } else if errors != now[0] || counted > shown {
-                self.tell();
+            } else if errors != now[0] || counted > read_from_cqs {
+                self.acknowledge_errors();
                 Some(Err(Errno::AVAIL))
             } else {
                 None
@@ -131,8 +134,6 @@ impl Cntr {
 
     /// Drops the deferred work that waits for this counter.
     pub fn flush_work(&self) {
-        self.domain
-            .triggers
-            .discard(Which::DeferredOn(&self.counter));
+        (self.domain.triggers()).discard(Which::DeferredOn(&self.counter));
     }
 }

@@ -4,9 +4,9 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::Domain;
-use super::domain::Home;
-use super::wait::{Patience, Wait, WaitAttr};
+use super::domain::Domain;
+use super::group::Affinity;
+use super::wait::{BlockingCall, CallKind, WaitAttr, Waitable};
 use crate::error::{Errno, Result};
 use crate::os::wait::Blocking;
 use crate::queue::{Completion, CompletionQueue, Failure, Wakeups};
@@ -16,15 +16,16 @@ use crate::sys::{FI_CQ_FORMAT_CONTEXT, FI_CQ_FORMAT_TAGGED};
 const PROGRESS_EVERY: u32 = 32;
 
 pub struct Cq {
-    pub format: u32,
-    pub wait: Wait,
-    /// The `err_data` that the application has borrowed.
-    pub err_data: Mutex<Vec<u8>>,
-    pub(super) queue: Arc<CompletionQueue>,
-    pub(super) home: Home,
+    format: u32,
+    waitable: Waitable,
+    err_data: Mutex<Vec<u8>>,
+    queue: Arc<CompletionQueue>,
+    affinity: Affinity,
+    /// Calls of `fi_cq_signal`.
     wakeups: Arc<Wakeups>,
+    /// How many reads there have been since the last that made progress.
     reads: AtomicU32,
-    pub domain: Arc<Domain>,
+    domain: Arc<Domain>,
 }
 
 impl Cq {
@@ -32,38 +33,65 @@ impl Cq {
         if format > FI_CQ_FORMAT_TAGGED {
             return Err(Errno::INVAL);
         }
-        let wait = wait.open(&domain.fabric.settings)?;
-        domain.adopt(&wait.0)?;
-        let queue = Arc::new(CompletionQueue::new(wait.0.signal.clone()));
+        let object = wait.object(domain.settings())?;
+        domain.placement().attach_to_single(&object)?;
+        let queue = Arc::new(CompletionQueue::new(object.signal().clone()));
         let wakeups = Arc::new(Wakeups::default());
         let (entries, signals) = (queue.clone(), wakeups.clone());
         Ok(Self {
             format: format.max(FI_CQ_FORMAT_CONTEXT),
-            wait: Wait::new(wait, move || signals.take() || !entries.is_empty())?,
+            waitable: Waitable::new(wait, object, move || signals.take() || !entries.is_empty())?,
             err_data: Mutex::default(),
             queue,
-            home: Home::new(),
+            affinity: Affinity::default(),
             wakeups,
             reads: AtomicU32::new(0),
             domain,
         })
     }
 
-    /// Programs read with a `count` of 0 to make progress.
+    pub fn domain(&self) -> &Arc<Domain> {
+        &self.domain
+    }
+
+    /// An `FI_CQ_FORMAT_*` value.
+    #[inline]
+    pub fn format(&self) -> u32 {
+        self.format
+    }
+
+    pub fn waitable(&self) -> &Waitable {
+        &self.waitable
+    }
+
+    /// The buffer that the application borrows if it reads an error without one of its own.
+    pub fn err_data(&self) -> &Mutex<Vec<u8>> {
+        &self.err_data
+    }
+
+    pub(super) fn queue(&self) -> &Arc<CompletionQueue> {
+        &self.queue
+    }
+
+    pub(super) fn affinity(&self) -> &Affinity {
+        &self.affinity
+    }
+
+    /// Passes up to `count` entries to `take`, with their indexes. A `count` of 0 only makes progress.
     #[inline]
     pub fn read(&self, count: usize, take: impl FnMut(usize, &Completion)) -> Result<usize> {
-        // A count that threads lose now and then does no harm.
+        // Threads may lose each other's updates, which does no harm.
         let reads = self.reads.load(Ordering::Relaxed) + 1;
         let due = reads >= PROGRESS_EVERY || count == 0 || self.queue.is_empty();
         self.reads
             .store(if due { 0 } else { reads }, Ordering::Relaxed);
         if due {
-            self.wait.progress()?;
+            self.waitable.object().progress()?;
         }
         self.queue.read(count, take)
     }
 
-    /// Blocks until there is an entry, or until the timeout or a signal.
+    /// Blocks until there is an entry, or until the timeout, a POSIX signal or [`Self::signal`].
     pub fn sread(
         &self,
         count: usize,
@@ -71,15 +99,16 @@ impl Cq {
         mut take: impl FnMut(usize, &Completion),
     ) -> impl Blocking<Output = usize> {
         let mut waiting = None;
-        self.wait.until(timeout, Patience::Read, move || {
-            // Once it waits, every look follows a turn.
+        let object = self.waitable.object();
+        BlockingCall::new(object, CallKind::Read, timeout, move || {
+            // Only the first attempt may need to make progress. The caller does so before the others.
             let result = match waiting.is_none() && !self.queue.is_empty() {
                 true => self.read(count, &mut take),
                 false => self.queue.read(count, &mut take),
             };
             let is_over = result != Err(Errno::AGAIN)
                 || waiting
-                    .get_or_insert_with(|| self.wakeups.enter(&self.wait.waiter.signal))
+                    .get_or_insert_with(|| self.wakeups.enter(object.signal()))
                     .is_woken();
             is_over.then_some(result)
         })
@@ -87,14 +116,12 @@ impl Cq {
 
     pub fn read_error(&self) -> Result<(Completion, Failure)> {
         let entry = self.queue.read_error().ok_or(Errno::AGAIN)?;
-        if let Some(lane) = self.home.get() {
-            lane.errors_read.fetch_add(1, Ordering::Relaxed);
-        }
+        self.affinity.count_error_read();
         Ok(entry)
     }
 
-    /// Ends the current waits, or else the next.
+    /// Ends all blocking reads. If there is none, it ends the next one.
     pub fn signal(&self) {
-        self.wakeups.raise(&self.wait.waiter.signal);
+        self.wakeups.raise(self.waitable.object().signal());
     }
 }

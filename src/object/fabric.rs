@@ -6,19 +6,31 @@ use super::request::Requests;
 use crate::settings::Settings;
 
 pub struct Fabric {
-    pub settings: Arc<Settings>,
-    /// The version that the application was written for, which fixes the sizes of its structures.
-    pub api_version: u32,
-    pub(super) requests: Arc<Requests>,
+    settings: Arc<Settings>,
+    api_version: u32,
+    requests: Arc<Requests>,
 }
 
 impl Fabric {
-    /// `request_ops` is the address of the operation table for connection handles.
+    /// `request_ops` is the address of the operation table for the handles of connection requests.
     pub fn open(settings: Arc<Settings>, api_version: u32, request_ops: usize) -> Self {
         Self {
             settings,
             api_version,
             requests: Arc::new(Requests::new(request_ops)),
         }
+    }
+
+    pub fn settings(&self) -> &Arc<Settings> {
+        &self.settings
+    }
+
+    /// The version that the application was written for, which fixes the sizes of its structures.
+    pub fn api_version(&self) -> u32 {
+        self.api_version
+    }
+
+    pub(super) fn requests(&self) -> &Arc<Requests> {
+        &self.requests
     }
 }

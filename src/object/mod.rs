@@ -1,31 +1,40 @@
 //! The objects that an application opens.
 //!
-//! Each lives in an `Arc`. Its handle owns one reference, and every child or object that is bound to
-//! it owns another. So it is in use exactly while it has more than one, and dropping the last closes
-//! it. Engines and queues hold none of these references, which rules out cycles.
+//! Each lives in an `Arc`. Its handle owns one reference, and so does every child and every object
+//! that is bound to it. An object is therefore in use exactly while it has several references, and
+//! dropping the last one closes it. Engines and queues hold none, which rules out cycles.
 
 mod av;
 mod cntr;
 mod cq;
+mod dense_map;
 mod domain;
 mod endpoint;
 mod eq;
+mod event;
 mod fabric;
-mod lane;
+mod group;
 mod mr;
 mod pep;
+mod placement;
+mod poll_set;
 mod request;
-mod set;
+mod stx;
+mod trigger;
 mod wait;
+mod weak_list;
 
 pub use av::Av;
 pub use cntr::Cntr;
 pub use cq::Cq;
-pub use domain::{Domain, Stx};
-pub use endpoint::{Endpoint, Gate, Resource};
-pub use eq::{Eq, Event, RequestInfo};
+pub use domain::Domain;
+pub use endpoint::{Direction, Endpoint, Resource};
+pub use eq::Eq;
+pub use event::{Event, RequestInfo};
 pub use fabric::Fabric;
 pub use mr::Mr;
 pub use pep::Pep;
-pub use set::{Member, PollSet, WaitSet};
-pub use wait::{Wait, WaitAttr};
+pub use poll_set::{PollMember, PollSet};
+pub use stx::Stx;
+pub use trigger::Trigger;
+pub use wait::{WaitAttr, WaitObject, WaitSet};

@@ -4,9 +4,11 @@ use std::net::SocketAddr;
 use std::os::fd::RawFd;
 use std::sync::{Arc, Mutex};
 
-use super::endpoint::own_address;
-use super::lane::Lane;
-use super::{Eq, Event, Fabric, RequestInfo};
+use super::endpoint::requested_addr;
+use super::eq::Eq;
+use super::event::{Event, RequestInfo};
+use super::fabric::Fabric;
+use super::group::ProgressGroup;
 use crate::engine::{ConnRequest, ListenerKey};
 use crate::error::{Errno, Result};
 use crate::info::{self, AuthKey, Info};
@@ -15,18 +17,25 @@ use crate::net::Socket;
 use crate::os::socket::Tcp;
 use crate::sys::{FI_CONNREQ, FI_EP_MSG};
 
+struct Listening {
+    group: Arc<ProgressGroup>,
+    id: ListenerKey,
+    fd: RawFd,
+}
+
 struct State {
+    /// The address of the handle.
     fid: usize,
     name: SocketAddr,
     backlog: Option<i32>,
     eq: Option<Arc<Eq>>,
-    listener: Option<(Arc<Lane>, ListenerKey, RawFd)>,
+    listener: Option<Listening>,
 }
 
 pub struct Pep {
     info: Info,
     key: Option<AuthKey>,
-    /// Until it listens, or an endpoint takes the socket.
+    /// Empty once it listens, or once an active endpoint has taken the socket.
     socket: Arc<Mutex<Option<Tcp>>>,
     state: Mutex<State>,
     fabric: Arc<Fabric>,
@@ -34,12 +43,12 @@ pub struct Pep {
 
 impl Pep {
     pub fn open(fabric: Arc<Fabric>, info: &Info) -> Result<Self> {
-        let info = info::check(info, &fabric.settings)?;
+        let info = info::check(info, fabric.settings())?;
         if info.ep.r#type != FI_EP_MSG {
             return Err(Errno::INVAL);
         }
-        let key = AuthKey::choose(&info, None, &fabric.settings)?;
-        let socket = Tcp::named(own_address(&info), fabric.settings.port_range.as_ref())?;
+        let key = AuthKey::choose(&info, None, fabric.settings())?;
+        let socket = Tcp::named(requested_addr(&info), fabric.settings().port_range.as_ref())?;
         Ok(Self {
             state: Mutex::new(State {
                 fid: 0,
@@ -55,10 +64,10 @@ impl Pep {
         })
     }
 
-    /// Tells it the address of its handle.
+    /// Records the address of its handle.
     pub fn set_fid(&self, fid: usize) {
         lock(&self.state).fid = fid;
-        self.fabric.requests.add_donor(fid, &self.socket);
+        self.fabric.requests().add_passive(fid, &self.socket);
     }
 
     pub fn bind(&self, eq: Arc<Eq>) -> Result<()> {
@@ -80,20 +89,20 @@ impl Pep {
         if state.listener.is_some() {
             return Err(Errno::OPBADSTATE);
         }
-        let socket = Tcp::named(name, self.fabric.settings.port_range.as_ref())?;
+        let socket = Tcp::named(name, self.fabric.settings().port_range.as_ref())?;
         state.name = socket.local_addr()?;
         *lock(&self.socket) = Some(socket);
         Ok(())
     }
 
-    /// Gives the socket if it is listening already, and so has to be told.
+    /// Returns the socket if it is already listening. The caller must then apply the backlog to it.
     pub fn set_backlog(&self, backlog: i32) -> Result<Option<RawFd>> {
         if backlog < 0 {
             return Err(Errno::INVAL);
         }
         let mut state = lock(&self.state);
         state.backlog = Some(backlog);
-        Ok(state.listener.as_ref().map(|&(_, _, fd)| fd))
+        Ok(state.listener.as_ref().map(|listener| listener.fd))
     }
 
     pub fn listen(&self) -> Result<()> {
@@ -102,52 +111,56 @@ impl Pep {
         if state.listener.is_some() {
             return Ok(());
         }
-        let lane = eq.listener_lane()?;
+        let group = eq.listener_group()?;
         let socket = lock(&self.socket)
             .take()
             .map_or_else(|| Tcp::named(state.name, None), Ok)?;
         socket.listen(state.backlog)?;
-        let (events, requests) = (eq.events.clone(), self.fabric.requests.clone());
+        let (events, requests) = (eq.events().clone(), self.fabric.requests().clone());
         let (fid, mut template) = (state.fid, self.info.clone());
         template.src_addr = Some(state.name);
         let announce = move |request: ConnRequest| {
             let (mut info, data) = (template.clone(), request.data().to_vec());
             info.dest_addr = Some(request.peer());
-            let ticket = requests.add(request);
-            info.handle = ticket.handle();
+            let guard = requests.add(request);
+            info.handle = guard.handle();
             events.push(
                 Event::Cm {
                     kind: FI_CONNREQ,
                     fid,
-                    info: Some(Box::new(RequestInfo { info, shown: None })),
+                    info: Some(Box::new(RequestInfo { info, peeked: None })),
                     data,
                 },
-                Some(ticket),
+                Some(guard),
             );
         };
         let (key, fd) = (self.key.as_deref().map(Arc::from), socket.descriptor());
-        let id = lane
-            .engine()
-            .with(|core| core.cm().listen(Box::new(socket), key, announce))?;
-        state.listener = Some((lane, id, fd));
+        let id = group
+            .driver()
+            .with(|engine| engine.cm().listen(Box::new(socket), key, announce))?;
+        state.listener = Some(Listening { group, id, fd });
         Ok(())
     }
 
     pub fn reject(&self, handle: usize, data: &[u8]) -> Result<()> {
-        self.fabric.requests.reject(handle, data)
+        self.fabric.requests().reject(handle, data)
     }
 }
 
 impl Drop for Pep {
     fn drop(&mut self) {
         let mut state = lock(&self.state);
-        self.fabric.requests.remove_donor(state.fid, &self.socket);
-        if let Some((lane, id, _)) = state.listener.take() {
-            // An engine that has panicked takes no more turns.
-            let _ = lane.engine().enter(|core| core.cm().close_listener(id));
+        self.fabric
+            .requests()
+            .remove_passive(state.fid, &self.socket);
+        if let Some(Listening { group, id, .. }) = state.listener.take() {
+            // This fails only if the engine has panicked, and then it accepts nothing more.
+            let _ = group
+                .driver()
+                .enter(|engine| engine.cm().close_listener(id));
         }
         if let Some(eq) = &state.eq {
-            eq.events.purge(state.fid);
+            eq.events().purge(state.fid);
         }
     }
 }

@@ -1,6 +1,6 @@
 //! What `fi_info::handle` can name: connection requests, and the sockets of passive endpoints.
 //!
-//! A handle is looked up and never followed, so a stale or made-up one does no harm.
+//! A handle is looked up and never dereferenced, so a stale or made-up one does no harm.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::AtomicUsize;
@@ -13,17 +13,17 @@ use crate::os::process::ProcessLocal;
 use crate::os::socket::Tcp;
 use crate::sys::FI_CLASS_CONNREQ;
 
-/// This many finished handles keep their addresses, so that none names a new request too soon.
+/// This many finished handles stay allocated, so that a stale one does not soon name a new request.
 const QUARANTINE: usize = 128;
 
-/// The table of each request, since a program may accept one through another fabric.
+/// Maps each handle to its table, since a program may accept a request through another fabric.
 static OWNERS: ProcessLocal<Mutex<BTreeMap<usize, Weak<Requests>>>> = ProcessLocal::new();
 
 enum State {
     Open(Box<ConnRequest>),
     /// An endpoint has been made from it.
     Claimed(Box<ConnRequest>),
-    /// Its endpoint has closed without accepting. `ofi_rxm` still rejects it.
+    /// Its guard has been dropped. `ofi_rxm` rejects a request after closing its endpoint.
     Abandoned,
     Finished,
 }
@@ -40,16 +40,16 @@ impl Drop for Entry {
     }
 }
 
-/// Trees, since they grow by small allocations however many requests peers make.
+/// The maps are trees, which grow by small allocations however many requests peers make.
 #[derive(Default)]
 struct Table {
     entries: BTreeMap<usize, Entry>,
     finished: VecDeque<usize>,
-    donors: BTreeMap<usize, Weak<Mutex<Option<Tcp>>>>,
+    passive_sockets: BTreeMap<usize, Weak<Mutex<Option<Tcp>>>>,
 }
 
 impl Table {
-    /// Moves a request that is still unanswered to `end`.
+    /// Takes out a request that is still unanswered, and leaves the state `end` in its place.
     fn finish(&mut self, handle: usize, end: State) -> Option<ConnRequest> {
         let state = &mut self.entries.get_mut(&handle)?.state;
         match std::mem::replace(state, end) {
@@ -70,27 +70,30 @@ impl Table {
     }
 }
 
+/// The connection requests and the passive endpoints of a fabric, by their handles.
 pub(super) struct Requests {
     table: Mutex<Table>,
+    /// The address of the operation table that the handles of requests point to.
     ops: usize,
 }
 
-/// Hangs up on a request when it is dropped, unless the request has been answered or released.
-pub(super) struct Ticket {
+/// Owns a request. Dropping it closes the request's connection, unless that has been answered.
+pub(super) struct RequestGuard {
     requests: Option<Arc<Requests>>,
     handle: usize,
 }
 
-impl Ticket {
+impl RequestGuard {
     pub fn handle(&self) -> usize {
         self.handle
     }
 
-    /// The application has the handle now. The fabric keeps the request for it.
-    pub fn release(&mut self) {
+    /// Leaves the request to the fabric, once the application has its handle.
+    pub fn release(mut self) {
         self.requests = None;
     }
 
+    /// Gives `None` if the request has been rejected.
     pub fn inspect<T>(&self, look: impl FnOnce(&ConnRequest) -> T) -> Option<T> {
         match &lock(&self.requests.as_ref()?.table)
             .entries
@@ -102,13 +105,13 @@ impl Ticket {
         }
     }
 
-    /// `None` if it has been rejected.
-    pub fn redeem(mut self) -> Option<ConnRequest> {
+    /// Takes the request in order to accept it. Gives `None` if it has been rejected.
+    pub fn take(mut self) -> Option<ConnRequest> {
         lock(&self.requests.take()?.table).finish(self.handle, State::Finished)
     }
 }
 
-impl Drop for Ticket {
+impl Drop for RequestGuard {
     fn drop(&mut self) {
         if let Some(requests) = &self.requests {
             lock(&requests.table).finish(self.handle, State::Abandoned);
@@ -122,22 +125,23 @@ impl Requests {
         Self { table, ops }
     }
 
-    fn ticket(self: &Arc<Self>, handle: usize) -> Ticket {
+    fn guard(self: &Arc<Self>, handle: usize) -> RequestGuard {
         let requests = Some(self.clone());
-        Ticket { requests, handle }
+        RequestGuard { requests, handle }
     }
 
-    pub fn add(self: &Arc<Self>, request: ConnRequest) -> Ticket {
+    pub fn add(self: &Arc<Self>, request: ConnRequest) -> RequestGuard {
         let fid = Box::new([FI_CLASS_CONNREQ, 0, self.ops].map(AtomicUsize::new));
         let handle = fid.as_ptr().expose_provenance();
         let state = State::Open(Box::new(request));
         let entry = Entry { fid, state };
         lock(&self.table).entries.insert(handle, entry);
         lock(OWNERS.get()).insert(handle, Arc::downgrade(self));
-        self.ticket(handle)
+        self.guard(handle)
     }
 
-    pub fn claim(&self, handle: usize) -> Option<Ticket> {
+    /// Reserves a request of any fabric for a new endpoint. That succeeds only once.
+    pub fn claim(&self, handle: usize) -> Option<RequestGuard> {
         let owner = lock(OWNERS.get()).get(&handle)?.upgrade()?;
         let mut table = lock(&owner.table);
         let state = &mut table.entries.get_mut(&handle)?.state;
@@ -146,7 +150,7 @@ impl Requests {
             other => (other, false),
         };
         *state = next;
-        claimed.then(|| owner.ticket(handle))
+        claimed.then(|| owner.guard(handle))
     }
 
     pub fn reject(&self, handle: usize, data: &[u8]) -> Result<()> {
@@ -163,21 +167,21 @@ impl Requests {
     }
 
     /// Lets an endpoint that is opened with `handle` take a passive endpoint's socket.
-    pub fn add_donor(&self, handle: usize, socket: &Arc<Mutex<Option<Tcp>>>) {
+    pub fn add_passive(&self, handle: usize, socket: &Arc<Mutex<Option<Tcp>>>) {
         let socket = Arc::downgrade(socket);
-        lock(&self.table).donors.insert(handle, socket);
+        lock(&self.table).passive_sockets.insert(handle, socket);
     }
 
-    /// `handle` may name a newer passive endpoint by now, whose socket stays.
-    pub fn remove_donor(&self, handle: usize, socket: &Arc<Mutex<Option<Tcp>>>) {
-        let donors = &mut lock(&self.table).donors;
-        if donors.get(&handle).map(Weak::as_ptr) == Some(Arc::as_ptr(socket)) {
-            donors.remove(&handle);
+    /// Does nothing if `handle` has been reused for a newer passive endpoint.
+    pub fn remove_passive(&self, handle: usize, socket: &Arc<Mutex<Option<Tcp>>>) {
+        let passive_sockets = &mut lock(&self.table).passive_sockets;
+        if passive_sockets.get(&handle).map(Weak::as_ptr) == Some(Arc::as_ptr(socket)) {
+            passive_sockets.remove(&handle);
         }
     }
 
-    pub fn take_donation(&self, handle: usize) -> Option<Tcp> {
-        let socket = lock(&self.table).donors.get(&handle)?.upgrade()?;
+    pub fn take_passive_socket(&self, handle: usize) -> Option<Tcp> {
+        let socket = lock(&self.table).passive_sockets.get(&handle)?.upgrade()?;
         lock(&socket).take()
     }
 }

@@ -6,5 +6,6 @@ pub mod poller;
 pub mod process;
 pub mod resolve;
 pub mod shm;
+pub mod sockaddr;
 pub mod socket;
 pub mod wait;

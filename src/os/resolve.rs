@@ -5,6 +5,7 @@ use std::net::{SocketAddr, UdpSocket};
 use std::ptr;
 
 use super::iface;
+use super::sockaddr;
 use crate::addr::{self, Url};
 use crate::error::{Errno, Result};
 use crate::sys::{FI_NUMERICHOST, FI_SOCKADDR_IN, FI_SOCKADDR_IN6, FI_SOURCE};
@@ -69,7 +70,7 @@ fn look_up(
         }
         for entry in std::iter::successors(list.as_ref(), |entry| entry.ai_next.as_ref()) {
             let bytes = std::slice::from_raw_parts(entry.ai_addr.cast(), entry.ai_addrlen as usize);
-            found.extend(addr::from_sockaddr(bytes));
+            found.extend(sockaddr::from_bytes(bytes));
         }
         libc::freeaddrinfo(list);
     }

@@ -36,7 +36,7 @@ impl Fault {
     /// What the operations on the connection fail with.
     pub fn errno(self) -> Errno {
         match self {
-            Self::Closed | Self::Dropped | Self::Failed(Errno(libc::EPIPE)) => Errno::CONNRESET,
+            Self::Closed | Self::Dropped | Self::Failed(Errno::PIPE) => Errno::CONNRESET,
             Self::Failed(error) => error,
             Self::Violation(_) | Self::Denied => Errno::CONNABORTED,
             Self::Unauthenticated(_) => Errno::ACCES,

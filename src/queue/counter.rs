@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
-use super::Signal;
-use super::trigger::Due;
+use super::due::Due;
+use super::signal::Signal;
 use crate::error::Result;
 
 pub struct Counter {
@@ -15,21 +15,34 @@ pub struct Counter {
     bytes: bool,
     signal: Arc<Signal>,
     /// How much triggered work waits for it.
-    pub(super) waiting: AtomicUsize,
-    /// Tells the domain's triggers to look.
-    pub(super) due: Arc<Due>,
+    waiting: AtomicUsize,
+    /// Shared with the triggers of its domain.
+    due: Arc<Due>,
 }
 
 impl Counter {
-    pub fn new(bytes: bool, signal: Arc<Signal>, triggers: &super::Triggers) -> Self {
+    pub(super) fn new(bytes: bool, signal: Arc<Signal>, due: Arc<Due>) -> Self {
         Self {
             value: AtomicU64::new(0),
             errors: AtomicU64::new(0),
             bytes,
             signal,
             waiting: AtomicUsize::new(0),
-            due: triggers.due.clone(),
+            due,
         }
+    }
+
+    pub(super) fn address(&self) -> usize {
+        std::ptr::from_ref(self).addr()
+    }
+
+    /// Makes changes show in [`Due`], until [`Self::unwatch`] has been called as often.
+    pub(super) fn watch(&self) {
+        self.waiting.fetch_add(1, SeqCst);
+    }
+
+    pub(super) fn unwatch(&self) {
+        self.waiting.fetch_sub(1, SeqCst);
     }
 
     pub fn value(&self) -> u64 {
@@ -71,7 +84,7 @@ impl Counter {
 
     fn changed(&self) {
         if self.waiting.load(SeqCst) > 0 {
-            self.due.note(self);
+            self.due.note(self.address());
         }
         self.signal.notify();
     }

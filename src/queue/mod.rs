@@ -3,6 +3,7 @@
 mod binding;
 mod counter;
 mod cq;
+mod due;
 mod signal;
 mod trigger;
 

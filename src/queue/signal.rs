@@ -1,7 +1,7 @@
 //! The handshake between threads that produce results and threads that sleep for them.
 //!
 //! A consumer notes the [`Epoch`], looks for results, and sleeps only if the epoch still stands.
-//! A producer publishes a result, moves the epoch, and rings the bell if somebody has armed it.
+//! A producer publishes a result, moves the epoch, and wakes every sleeper that has armed a waker.
 
 use std::collections::{TryReserveError, VecDeque};
 use std::sync::{Arc, OnceLock, PoisonError};
@@ -12,14 +12,14 @@ use atomic::Ordering::SeqCst;
 #[cfg(loom)]
 use loom::sync::{Mutex, MutexGuard, atomic};
 
-/// Something that a sleeper can wait for, and that stays rung until it is cleared.
-pub trait Bell {
-    fn ring(&self);
+/// Something that a thread can sleep on. After `wake` it stays ready until `clear`.
+pub trait Waker {
+    fn wake(&self);
     fn clear(&self);
 }
 
-impl Bell for crate::os::wait::EventFd {
-    fn ring(&self) {
+impl Waker for crate::os::wait::EventFd {
+    fn wake(&self) {
         self.raise();
     }
 
@@ -38,61 +38,61 @@ const APPLICATION: u64 = 2;
 const ARMED: u64 = SLEEPER | APPLICATION;
 const TICK: u64 = 4;
 
-/// A bell that is made on first use.
-pub struct Slot<B> {
-    bell: OnceLock<B>,
-    /// Spares most sleeps the system call that clears the bell.
-    rung: atomic::AtomicBool,
+/// A waker that is made on first use.
+struct Slot<W> {
+    waker: OnceLock<W>,
+    /// Spares most sleeps the system call that clears the waker.
+    is_ready: atomic::AtomicBool,
 }
 
-impl<B: Bell> Slot<B> {
+impl<W: Waker> Slot<W> {
     fn new() -> Self {
         Self {
-            bell: OnceLock::new(),
-            rung: atomic::AtomicBool::new(false),
+            waker: OnceLock::new(),
+            is_ready: atomic::AtomicBool::new(false),
         }
     }
 
-    pub fn get<E>(&self, make: impl FnOnce() -> Result<B, E>) -> Result<&B, E> {
-        if let Some(bell) = self.bell.get() {
-            return Ok(bell);
+    fn get<E>(&self, make: impl FnOnce() -> Result<W, E>) -> Result<&W, E> {
+        if let Some(waker) = self.waker.get() {
+            return Ok(waker);
         }
-        let bell = make()?;
-        Ok(self.bell.get_or_init(|| bell))
+        let waker = make()?;
+        Ok(self.waker.get_or_init(|| waker))
     }
 
-    fn ring(&self) {
-        if let Some(bell) = self.bell.get() {
-            bell.ring();
-            self.rung.store(true, SeqCst);
+    fn wake(&self) {
+        if let Some(waker) = self.waker.get() {
+            waker.wake();
+            self.is_ready.store(true, SeqCst);
         }
     }
 
     fn clear(&self) {
-        if self.rung.swap(false, SeqCst)
-            && let Some(bell) = self.bell.get()
+        if self.is_ready.swap(false, SeqCst)
+            && let Some(waker) = self.waker.get()
         {
-            bell.clear();
+            waker.clear();
         }
     }
 }
 
-/// The bells of threads that sleep in calls of ours. There are as many as have ever slept at once.
-struct Sleepers<B> {
-    /// Not yet rung, oldest first.
-    armed: VecDeque<Arc<Slot<B>>>,
-    spare: Vec<Arc<Slot<B>>>,
+/// The wakers of threads that sleep in calls of ours. There are as many as have ever slept at once.
+struct Sleepers<W> {
+    /// Not yet woken, oldest first.
+    armed: VecDeque<Arc<Slot<W>>>,
+    spare: Vec<Arc<Slot<W>>>,
     made: usize,
 }
 
-/// Sleepers never share a bell, since clearing it for one would rob the other of its wake-up.
-pub struct Signal<B = crate::os::wait::EventFd> {
+/// Sleepers never share a waker, since clearing it for one would rob the other of its wake-up.
+pub struct Signal<W = crate::os::wait::EventFd> {
     state: atomic::AtomicU64,
-    sleepers: Mutex<Sleepers<B>>,
-    pub application: Slot<B>,
+    sleepers: Mutex<Sleepers<W>>,
+    application: Slot<W>,
 }
 
-impl<B: Bell> Default for Signal<B> {
+impl<W: Waker> Default for Signal<W> {
     fn default() -> Self {
         Self {
             state: atomic::AtomicU64::new(0),
@@ -106,38 +106,43 @@ impl<B: Bell> Default for Signal<B> {
     }
 }
 
-impl<B: Bell> Signal<B> {
+impl<W: Waker> Signal<W> {
     pub fn epoch(&self) -> Epoch {
         Epoch(self.state.load(SeqCst) / TICK)
+    }
+
+    /// The waker on which the application sleeps. The first call makes it.
+    pub fn application_waker<E>(&self, make: impl FnOnce() -> Result<W, E>) -> Result<&W, E> {
+        self.application.get(make)
     }
 
     /// Call it after the result is visible.
     #[inline]
     pub fn notify(&self) {
         if self.state.fetch_add(TICK, SeqCst) & ARMED != 0 {
-            self.ring();
+            self.wake();
         }
     }
 
-    fn ring(&self) {
+    fn wake(&self) {
         let armed = self.state.fetch_and(!ARMED, SeqCst);
         if armed & SLEEPER != 0 {
             let count = self.sleepers().armed.len();
-            // Ringing under the lock would make the woken thread wait for it.
+            // Waking under the lock would make the woken thread wait for it.
             for slot in (0..count).map_while(|_| self.sleepers().armed.pop_front()) {
-                slot.ring();
+                slot.wake();
             }
         }
         if armed & APPLICATION != 0 {
-            self.application.ring();
+            self.application.wake();
         }
     }
 
-    fn sleepers(&self) -> MutexGuard<'_, Sleepers<B>> {
+    fn sleepers(&self) -> MutexGuard<'_, Sleepers<W>> {
         self.sleepers.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Makes the next result ring the application's bell, unless one came since `seen`.
+    /// Makes the next result wake the application's waker. Returns `false` if one has come since `seen`.
     pub fn arm(&self, seen: Epoch) -> bool {
         self.application.clear();
         self.arm_for(APPLICATION, seen)
@@ -147,13 +152,13 @@ impl<B: Bell> Signal<B> {
         Epoch(self.state.fetch_or(who, SeqCst) / TICK) == seen
     }
 
-    /// Lends the thread a bell that the next result rings, unless one came since `seen`. It may also
-    /// ring for nothing.
+    /// Lends the thread a waker for the next result, unless one has come since `seen`. The thread
+    /// may also wake for nothing.
     pub fn listen<E: From<TryReserveError>>(
         &self,
         seen: Epoch,
-        make: impl FnOnce() -> Result<B, E>,
-    ) -> Result<Option<Listener<'_, B>>, E> {
+        make: impl FnOnce() -> Result<W, E>,
+    ) -> Result<Option<Listener<'_, W>>, E> {
         let mut sleepers = self.sleepers();
         let slot = match sleepers.spare.pop() {
             Some(slot) => slot,
@@ -175,18 +180,18 @@ impl<B: Bell> Signal<B> {
 }
 
 /// A thread that is about to sleep, or asleep.
-pub struct Listener<'a, B: Bell> {
-    signal: &'a Signal<B>,
-    slot: Arc<Slot<B>>,
+pub struct Listener<'a, W: Waker> {
+    signal: &'a Signal<W>,
+    slot: Arc<Slot<W>>,
 }
 
-impl<B: Bell> Listener<'_, B> {
-    pub fn bell(&self) -> Option<&B> {
-        self.slot.bell.get()
+impl<W: Waker> Listener<'_, W> {
+    pub fn waker(&self) -> Option<&W> {
+        self.slot.waker.get()
     }
 }
 
-impl<B: Bell> Drop for Listener<'_, B> {
+impl<W: Waker> Drop for Listener<'_, W> {
     fn drop(&mut self) {
         let mut sleepers = self.signal.sleepers();
         sleepers.armed.retain(|slot| !Arc::ptr_eq(slot, &self.slot));
@@ -197,19 +202,19 @@ impl<B: Bell> Drop for Listener<'_, B> {
     }
 }
 
-/// A wake-up that found nobody to wake.
+/// Set by a wake-up that has found no wait.
 const PENDING: u64 = 1;
 /// Counts the waits that no wake-up has reached yet.
 const WAITING: u64 = 2;
-/// Counts the wake-ups that have reached any.
+/// Counts the wake-ups that have ended at least one wait.
 const ROUND: u64 = 1 << 32;
 
-/// Wake-ups without a result. Each ends all waits that no earlier one has, or else the next wait.
+/// For `fi_cq_signal`. A wake-up ends all current waits, or the next wait if there is none.
 #[derive(Default)]
 pub struct Wakeups(atomic::AtomicU64);
 
 impl Wakeups {
-    pub fn raise<B: Bell>(&self, signal: &Signal<B>) {
+    pub fn raise<W: Waker>(&self, signal: &Signal<W>) {
         let raise = |state| match state % ROUND / WAITING {
             0 => Some(state | PENDING),
             waiting => Some(u64::wrapping_add(state - waiting * WAITING, ROUND)),
@@ -224,7 +229,7 @@ impl Wakeups {
         self.0.load(SeqCst) & PENDING != 0 && self.0.fetch_and(!PENDING, SeqCst) & PENDING != 0
     }
 
-    pub fn enter<'a, B: Bell>(&'a self, signal: &'a Signal<B>) -> Waiting<'a, B> {
+    pub fn enter<'a, W: Waker>(&'a self, signal: &'a Signal<W>) -> Waiting<'a, W> {
         Waiting {
             wakeups: self,
             signal,
@@ -234,22 +239,22 @@ impl Wakeups {
     }
 }
 
-/// One wait.
-pub struct Waiting<'a, B: Bell> {
+/// A wait that [`Wakeups::raise`] can end.
+pub struct Waiting<'a, W: Waker> {
     wakeups: &'a Wakeups,
-    signal: &'a Signal<B>,
+    signal: &'a Signal<W>,
     round: u64,
     woken: bool,
 }
 
-impl<B: Bell> Waiting<'_, B> {
+impl<W: Waker> Waiting<'_, W> {
     pub fn is_woken(&mut self) -> bool {
         self.woken = self.wakeups.0.load(SeqCst) / ROUND != self.round;
         self.woken || self.wakeups.take()
     }
 }
 
-impl<B: Bell> Drop for Waiting<'_, B> {
+impl<W: Waker> Drop for Waiting<'_, W> {
     fn drop(&mut self) {
         let leave = |state| (state / ROUND == self.round).then(|| state - WAITING);
         if !self.woken && self.wakeups.0.fetch_update(SeqCst, SeqCst, leave).is_err() {

@@ -3,13 +3,13 @@
 //! A counter changes under an engine's lock, where no work can start. So it only leaves a note, and
 //! whoever unlocks the engine calls [`Triggers::run`].
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, TryLockError};
 
-use super::Counter;
+use super::counter::Counter;
+use super::due::Due;
+use super::signal::Signal;
 use crate::lock::lock;
 
 pub struct Work {
@@ -53,33 +53,20 @@ struct Table {
     serial: u64,
 }
 
-/// The counters that have changed while work waited for them.
-#[derive(Default)]
-pub(super) struct Due {
-    any: AtomicBool,
-    counters: Mutex<BTreeSet<usize>>,
-}
-
-impl Due {
-    pub fn note(&self, counter: &Counter) {
-        lock(&self.counters).insert(address(counter));
-        self.any.store(true, SeqCst);
-    }
-
-    fn next(&self) -> Option<usize> {
-        lock(&self.counters).pop_first()
-    }
-}
-
 /// All waiting work of a domain.
 #[derive(Default)]
 pub struct Triggers {
     /// Stays locked while work runs, which keeps it in order and lets a close wait for it.
     table: Mutex<Table>,
-    pub(super) due: Arc<Due>,
+    due: Arc<Due>,
 }
 
 impl Triggers {
+    /// A counter for which work of this domain can wait.
+    pub fn new_counter(&self, counts_bytes: bool, signal: Arc<Signal>) -> Counter {
+        Counter::new(counts_bytes, signal, self.due.clone())
+    }
+
     pub fn add(&self, work: Work) {
         let mut table = lock(&self.table);
         let counter = table.insert(work);
@@ -95,7 +82,7 @@ impl Triggers {
         work
     }
 
-    /// Drops all such work, and tells whether there was any. None of it is running afterwards.
+    /// Drops all such work, and returns whether there was any. None of it is running afterwards.
     pub fn discard(&self, which: Which<'_>) -> bool {
         let mut table = lock(&self.table);
         let count = std::iter::from_fn(|| table.take_one(which)).count();
@@ -113,30 +100,25 @@ impl Triggers {
     /// Starts what is due. Must not be called under an engine's lock.
     #[inline(always)]
     pub fn run(&self) {
-        if self.due.any.load(SeqCst) {
+        if self.due.any() {
             self.run_due();
         }
     }
 
     #[cold]
     fn run_due(&self) {
-        while self.due.any.load(SeqCst) {
+        while self.due.any() {
             let mut table = match self.table.try_lock() {
                 Ok(table) => table,
                 Err(TryLockError::Poisoned(table)) => table.into_inner(),
-                // The holder looks again when it lets go.
+                // The holder checks again after unlocking.
                 Err(TryLockError::WouldBlock) => return,
             };
-            self.due.any.store(false, SeqCst);
-            while let Some(counter) = self.due.next() {
+            for counter in self.due.drain() {
                 table.run_for(counter);
             }
         }
     }
-}
-
-fn address(counter: &Counter) -> usize {
-    std::ptr::from_ref(counter).addr()
 }
 
 /// The keys of one kind of work that waits for a counter.
@@ -145,12 +127,12 @@ fn on(counter: usize, deferred: bool) -> RangeInclusive<Key> {
 }
 
 impl Table {
-    /// Gives the address of its counter.
+    /// Returns the address of its counter.
     fn insert(&mut self, work: Work) -> usize {
         self.serial += 1;
-        let (counter, serial) = (address(&work.counter), self.serial);
+        let (counter, serial) = (work.counter.address(), self.serial);
         let key = (counter, work.deferred, work.threshold, serial);
-        work.counter.waiting.fetch_add(1, SeqCst);
+        work.counter.watch();
         self.owned
             .insert((work.owner, work.deferred, work.context, serial), key);
         if work.deferred {
@@ -165,7 +147,7 @@ impl Table {
         self.owned
             .remove(&(work.owner, work.deferred, work.context, serial));
         self.deferred.remove(&(work.context, serial));
-        work.counter.waiting.fetch_sub(1, SeqCst);
+        work.counter.unwatch();
         Some(work)
     }
 
@@ -183,7 +165,7 @@ impl Table {
                 let mut found = self.deferred.range((context, 0)..=(context, u64::MAX));
                 found.next()?.1
             }
-            Which::DeferredOn(counter) => self.waiting.range(on(address(counter), true)).next()?.0,
+            Which::DeferredOn(counter) => self.waiting.range(on(counter.address(), true)).next()?.0,
             Which::AllDeferred => self.deferred.values().next()?,
         };
         self.take(&key)

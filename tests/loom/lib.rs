@@ -42,7 +42,7 @@ use loom::thread;
 use self::os::wait::EventFd;
 use self::signal::{Signal, Slot, Waiting, Wakeups};
 
-fn bell(slot: &Slot<EventFd>) -> &EventFd {
+fn waker(slot: &Slot<EventFd>) -> &EventFd {
     slot.get(|| Ok::<_, ()>(EventFd::default())).unwrap()
 }
 
@@ -76,7 +76,7 @@ impl Counter {
     fn sleep(&self, seen: signal::Epoch) {
         let make = || Ok::<_, TryReserveError>(EventFd::default());
         if let Some(listener) = self.signal.listen(seen, make).unwrap() {
-            listener.bell().unwrap().poll();
+            listener.waker().unwrap().poll();
         }
     }
 
@@ -117,7 +117,7 @@ impl Counter {
     fn poll(&self, value: usize) {
         self.until(value, |seen| {
             if self.signal.arm(seen) {
-                bell(&self.signal.application).poll();
+                waker(&self.signal.application).poll();
             }
         });
     }
@@ -128,7 +128,7 @@ fn explore(threads: &'static [fn(&Counter)]) {
     model.preemption_bound.get_or_insert(3);
     model.check(move || {
         let counter = Arc::new(Counter::default());
-        bell(&counter.signal.application);
+        waker(&counter.signal.application);
         let spawn = |&run: &fn(&Counter)| {
             let counter = counter.clone();
             thread::spawn(move || run(&counter))

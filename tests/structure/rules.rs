@@ -12,7 +12,15 @@ const LAYERS: &[&str] = &[
 ];
 
 /// The plain values of `queue` and `table` that `proto` may name.
-const PROTO_MAY_NAME: &[&str] = &["Report", "Style", "RegionId", "RegionSink", "RegionSource"];
+const PROTO_MAY_NAME: &[&str] = &[
+    "Completion",
+    "Failure",
+    "Report",
+    "Style",
+    "RegionId",
+    "RegionSink",
+    "RegionSource",
+];
 
 /// The modules of which `proto` may name nothing.
 const IMPURE_LAYERS: &[&str] = &["progress", "os", "net", "lock"];

@@ -4,11 +4,17 @@ use std::ffi::c_int;
 
 use arrayvec::ArrayVec;
 
-use super::*;
-use crate::abi::convert::put;
+use super::post::*;
+use crate::abi::convert::{array, get, put};
+use crate::abi::handle::object;
+use crate::abi::operations::operations;
+use crate::error::{Errno, Result};
 use crate::mem::atomic::Atomic;
-use crate::object::Domain;
-use crate::wire::frame::MAX_ATOMIC_SIZE;
+use crate::mem::{IOV_LIMIT, Sink, Source};
+use crate::object::{Domain, Endpoint};
+use crate::proto::Operation;
+use crate::sys::*;
+use crate::wire::frame::{MAX_ATOMIC_SIZE, Segment};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Family {
@@ -26,14 +32,14 @@ impl Family {
         };
         let atomic = Atomic::new(datatype, op).filter(fits);
         atomic
-            .filter(|_| domain.fabric.settings.extensions)
+            .filter(|_| domain.settings().extensions)
             .ok_or(Errno::OPNOTSUPP)
     }
 }
 
 /// The local buffers of one call, beyond its operands.
 #[derive(Clone, Copy)]
-pub(super) enum Extra<'a> {
+pub(super) enum ExtraBuffers<'a> {
     None,
     Fetch(&'a [fi_ioc]),
     /// The values to compare with, and the results.
@@ -55,22 +61,25 @@ fn ioc(addr: Buf, count: usize) -> [fi_ioc; 1] {
 /// # Safety
 /// The arguments are those of `fi_compare_atomicmsg`, or of its siblings.
 unsafe fn post(
-    endpoint: &Arc<Endpoint>,
+    endpoint: &Endpoint,
     operands: &[fi_ioc],
-    extra: Extra<'_>,
+    extra: ExtraBuffers<'_>,
     remote: &[fi_rma_ioc],
     (datatype, op): (u32, u32),
-    common: Common,
-    how: How,
+    fields: MsgFields,
+    flags: OpFlags,
 ) -> Result<()> {
     let (family, compares, results) = match extra {
-        Extra::None => (Family::Base, None, None),
-        Extra::Fetch(results) => (Family::Fetch, None, Some(results)),
-        Extra::Compare(compares, results) => (Family::Compare, Some(compares), Some(results)),
+        ExtraBuffers::None => (Family::Base, None, None),
+        ExtraBuffers::Fetch(results) => (Family::Fetch, None, Some(results)),
+        ExtraBuffers::Compare(compares, results) => {
+            (Family::Compare, Some(compares), Some(results))
+        }
     };
-    let atomic = family.check(&endpoint.domain, datatype, op)?;
+    let atomic = family.check(endpoint.domain(), datatype, op)?;
     // Its key would be a tag, which must not be taken for a region's.
-    if matches!(how, How::Given(flags) | How::Deferred(flags, _) if flags & FI_TAGGED != 0) {
+    if matches!(flags, OpFlags::Given(flags) | OpFlags::Deferred(flags, _) if flags & FI_TAGGED != 0)
+    {
         return Err(Errno::OPNOTSUPP);
     }
     let bytes = |count: usize| count.saturating_mul(atomic.size());
@@ -124,7 +133,7 @@ unsafe fn post(
             compare: compare.unwrap_or_default(),
             result,
         };
-        transmit(endpoint, operation, source, common, how)
+        transmit(endpoint, operation, source, fields, flags)
     }
 }
 
@@ -135,10 +144,10 @@ unsafe fn post(
 unsafe fn simple(
     ep: Ep,
     operands: &[fi_ioc],
-    extra: Extra<'_>,
+    extra: ExtraBuffers<'_>,
     (addr, at, key, datatype, op): (u64, u64, u64, u32, u32),
     context: Ptr,
-    how: How,
+    flags: OpFlags,
 ) -> Result<()> {
     let remote = [fi_rma_ioc {
         addr: at,
@@ -153,12 +162,12 @@ unsafe fn simple(
             extra,
             &remote,
             (datatype, op),
-            Common {
+            MsgFields {
                 addr,
                 context,
                 data: 0,
             },
-            how,
+            flags,
         )
     }
 }
@@ -166,10 +175,10 @@ unsafe fn simple(
 /// # Safety
 /// As for [`post`].
 pub(super) unsafe fn msg(
-    endpoint: &Arc<Endpoint>,
+    endpoint: &Endpoint,
     msg: fi_msg_atomic,
-    extra: Extra<'_>,
-    how: How,
+    extra: ExtraBuffers<'_>,
+    flags: OpFlags,
 ) -> Result<()> {
     let fi_msg_atomic {
         msg_iov,
@@ -200,12 +209,12 @@ pub(super) unsafe fn msg(
             extra,
             remote,
             (datatype, op),
-            Common {
+            MsgFields {
                 addr,
                 context,
                 data,
             },
-            how,
+            flags,
         )
     }
 }
@@ -217,79 +226,76 @@ unsafe fn valid(ep: Ep, family: Family, datatype: u32, op: u32, count: *mut usiz
     unsafe {
         put(
             count,
-            MAX_ATOMIC_SIZE
-                / family
-                    .check(&object::<Endpoint>(ep).domain, datatype, op)?
-                    .size(),
+            MAX_ATOMIC_SIZE / family.check(object(ep).domain(), datatype, op)?.size(),
         )
     }
 }
 
 operations!(ATOMIC_OPS: fi_ops_atomic {
-    #[hot(Endpoint)]
+    #[hot]
     fn write(ep: Ep, buf: Buf, count: usize, _: Ptr, addr: u64, at: u64, key: u64, ty: u32, op: u32, context: Ptr) -> isize {
-        simple(ep, &ioc(buf, count), Extra::None, (addr, at, key, ty, op), context, PLAIN)
+        simple(ep, &ioc(buf, count), ExtraBuffers::None, (addr, at, key, ty, op), context, PLAIN)
     }
-    #[hot(Endpoint)]
+    #[hot]
     fn writev(
         ep: Ep, iov: *const fi_ioc, _: *mut Ptr, count: usize, addr: u64, at: u64, key: u64, ty: u32, op: u32,
         context: Ptr,
     ) -> isize {
-        simple(ep, iocs(iov, count)?, Extra::None, (addr, at, key, ty, op), context, PLAIN)
+        simple(ep, iocs(iov, count)?, ExtraBuffers::None, (addr, at, key, ty, op), context, PLAIN)
     }
-    #[hot(Endpoint)]
+    #[hot]
     fn writemsg(ep: Ep, atomic: *const fi_msg_atomic, flags: u64) -> isize {
-        msg(object(ep), get(atomic)?, Extra::None, How::Given(flags))
+        msg(object(ep), get(atomic)?, ExtraBuffers::None, OpFlags::Given(flags))
     }
-    #[hot(Endpoint)]
+    #[hot]
     fn inject(ep: Ep, buf: Buf, count: usize, addr: u64, at: u64, key: u64, ty: u32, op: u32) -> isize {
-        simple(ep, &ioc(buf, count), Extra::None, (addr, at, key, ty, op), std::ptr::null_mut(), INJECT)
+        simple(ep, &ioc(buf, count), ExtraBuffers::None, (addr, at, key, ty, op), std::ptr::null_mut(), INJECT)
     }
-    #[hot(Endpoint)]
+    #[hot]
     fn readwrite(
         ep: Ep, buf: Buf, count: usize, _: Ptr, result: Ptr, _: Ptr, addr: u64, at: u64, key: u64, ty: u32, op: u32,
         context: Ptr,
     ) -> isize {
-        simple(ep, &ioc(buf, count), Extra::Fetch(&ioc(result, count)), (addr, at, key, ty, op), context, PLAIN)
+        simple(ep, &ioc(buf, count), ExtraBuffers::Fetch(&ioc(result, count)), (addr, at, key, ty, op), context, PLAIN)
     }
-    #[hot(Endpoint)]
+    #[hot]
     fn readwritev(
         ep: Ep, iov: *const fi_ioc, _: *mut Ptr, count: usize, results: *mut fi_ioc, _: *mut Ptr, result_count: usize,
         addr: u64, at: u64, key: u64, ty: u32, op: u32, context: Ptr,
     ) -> isize {
         let operands = if iov.is_null() && op == FI_ATOMIC_READ { &[] } else { iocs(iov, count)? };
-        simple(ep, operands, Extra::Fetch(iocs(results, result_count)?), (addr, at, key, ty, op), context, PLAIN)
+        simple(ep, operands, ExtraBuffers::Fetch(iocs(results, result_count)?), (addr, at, key, ty, op), context, PLAIN)
     }
-    #[hot(Endpoint)]
+    #[hot]
     fn readwritemsg(
         ep: Ep, atomic: *const fi_msg_atomic, results: *mut fi_ioc, _: *mut Ptr, result_count: usize, flags: u64,
     ) -> isize {
-        msg(object(ep), get(atomic)?, Extra::Fetch(iocs(results, result_count)?), How::Given(flags))
+        msg(object(ep), get(atomic)?, ExtraBuffers::Fetch(iocs(results, result_count)?), OpFlags::Given(flags))
     }
-    #[hot(Endpoint)]
+    #[hot]
     fn compwrite(
         ep: Ep, buf: Buf, count: usize, _: Ptr, compare: Buf, _: Ptr, result: Ptr, _: Ptr, addr: u64, at: u64, key: u64,
         ty: u32, op: u32, context: Ptr,
     ) -> isize {
         let (compare, result) = (ioc(compare, count), ioc(result, count));
-        simple(ep, &ioc(buf, count), Extra::Compare(&compare, &result), (addr, at, key, ty, op), context, PLAIN)
+        simple(ep, &ioc(buf, count), ExtraBuffers::Compare(&compare, &result), (addr, at, key, ty, op), context, PLAIN)
     }
-    #[hot(Endpoint)]
+    #[hot]
     fn compwritev(
         ep: Ep, iov: *const fi_ioc, _: *mut Ptr, count: usize, compares: *const fi_ioc, _: *mut Ptr,
         compare_count: usize, results: *mut fi_ioc, _: *mut Ptr, result_count: usize, addr: u64, at: u64, key: u64,
         ty: u32, op: u32, context: Ptr,
     ) -> isize {
-        let extra = Extra::Compare(iocs(compares, compare_count)?, iocs(results, result_count)?);
+        let extra = ExtraBuffers::Compare(iocs(compares, compare_count)?, iocs(results, result_count)?);
         simple(ep, iocs(iov, count)?, extra, (addr, at, key, ty, op), context, PLAIN)
     }
-    #[hot(Endpoint)]
+    #[hot]
     fn compwritemsg(
         ep: Ep, atomic: *const fi_msg_atomic, compares: *const fi_ioc, _: *mut Ptr, compare_count: usize,
         results: *mut fi_ioc, _: *mut Ptr, result_count: usize, flags: u64,
     ) -> isize {
-        let extra = Extra::Compare(iocs(compares, compare_count)?, iocs(results, result_count)?);
-        msg(object(ep), get(atomic)?, extra, How::Given(flags))
+        let extra = ExtraBuffers::Compare(iocs(compares, compare_count)?, iocs(results, result_count)?);
+        msg(object(ep), get(atomic)?, extra, OpFlags::Given(flags))
     }
     fn writevalid(ep: Ep, datatype: u32, op: u32, count: *mut usize) -> c_int {
         valid(ep, Family::Base, datatype, op, count)

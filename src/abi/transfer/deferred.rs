@@ -1,9 +1,16 @@
 //! A domain's deferred work.
 
-use super::atomic::{Extra, iocs};
-use super::*;
-use crate::object::{Cntr, Domain};
+use std::sync::Arc;
+
+use super::atomic::{self, ExtraBuffers, iocs};
+use super::post::OpFlags;
+use super::{message, rma};
+use crate::abi::convert::get;
+use crate::abi::handle::check;
+use crate::error::{Errno, Result};
+use crate::object::{Domain, Trigger};
 use crate::queue::Which;
+use crate::sys::*;
 
 /// # Safety
 /// `work` is null or what `FI_QUEUE_WORK` takes.
@@ -21,15 +28,11 @@ pub unsafe fn queue_work(domain: &Arc<Domain>, work: *mut fi_deferred_work) -> R
         let completion = (!completion_cntr.is_null())
             .then(|| check(completion_cntr).cloned())
             .transpose()?;
-        let gate = Gate {
-            cntr: check(triggering_cntr).cloned()?,
-            threshold,
-            context: work.addr(),
-            deferred: Some(completion),
-        };
-        if !Arc::ptr_eq(&gate.cntr.domain, domain) {
+        let cntr = check(triggering_cntr)?;
+        if !Arc::ptr_eq(cntr.domain(), domain) {
             return Err(Errno::INVAL);
         }
+        let trigger = Trigger::for_deferred_work(cntr.clone(), threshold, work.addr(), completion);
         match op_type {
             FI_OP_RECV | FI_OP_SEND => {
                 let fi_op_msg { ep, msg, flags } = get(op.cast())?;
@@ -37,7 +40,7 @@ pub unsafe fn queue_work(domain: &Arc<Domain>, work: *mut fi_deferred_work) -> R
                     check(ep)?,
                     msg,
                     op_type == FI_OP_RECV,
-                    How::Deferred(flags, gate),
+                    OpFlags::Deferred(flags, trigger),
                 )
             }
             FI_OP_TRECV | FI_OP_TSEND => {
@@ -46,7 +49,7 @@ pub unsafe fn queue_work(domain: &Arc<Domain>, work: *mut fi_deferred_work) -> R
                     check(ep)?,
                     msg,
                     op_type == FI_OP_TRECV,
-                    How::Deferred(flags, gate),
+                    OpFlags::Deferred(flags, trigger),
                 )
             }
             FI_OP_READ | FI_OP_WRITE => {
@@ -55,12 +58,17 @@ pub unsafe fn queue_work(domain: &Arc<Domain>, work: *mut fi_deferred_work) -> R
                     check(ep)?,
                     msg,
                     op_type == FI_OP_READ,
-                    How::Deferred(flags, gate),
+                    OpFlags::Deferred(flags, trigger),
                 )
             }
             FI_OP_ATOMIC => {
                 let fi_op_atomic { ep, msg, flags } = get(op.cast())?;
-                atomic::msg(check(ep)?, msg, Extra::None, How::Deferred(flags, gate))
+                atomic::msg(
+                    check(ep)?,
+                    msg,
+                    ExtraBuffers::None,
+                    OpFlags::Deferred(flags, trigger),
+                )
             }
             FI_OP_FETCH_ATOMIC => {
                 let fi_op_fetch_atomic {
@@ -69,8 +77,8 @@ pub unsafe fn queue_work(domain: &Arc<Domain>, work: *mut fi_deferred_work) -> R
                     fetch,
                     flags,
                 } = get(op.cast())?;
-                let extra = Extra::Fetch(iocs(fetch.msg_iov, fetch.iov_count)?);
-                atomic::msg(check(ep)?, msg, extra, How::Deferred(flags, gate))
+                let extra = ExtraBuffers::Fetch(iocs(fetch.msg_iov, fetch.iov_count)?);
+                atomic::msg(check(ep)?, msg, extra, OpFlags::Deferred(flags, trigger))
             }
             FI_OP_COMPARE_ATOMIC => {
                 let fi_op_compare_atomic {
@@ -80,16 +88,16 @@ pub unsafe fn queue_work(domain: &Arc<Domain>, work: *mut fi_deferred_work) -> R
                     compare,
                     flags,
                 } = get(op.cast())?;
-                let extra = Extra::Compare(
+                let extra = ExtraBuffers::Compare(
                     iocs(compare.msg_iov, compare.iov_count)?,
                     iocs(fetch.msg_iov, fetch.iov_count)?,
                 );
-                atomic::msg(check(ep)?, msg, extra, How::Deferred(flags, gate))
+                atomic::msg(check(ep)?, msg, extra, OpFlags::Deferred(flags, trigger))
             }
             FI_OP_CNTR_SET | FI_OP_CNTR_ADD if !completion_cntr.is_null() => Err(Errno::INVAL),
             FI_OP_CNTR_SET | FI_OP_CNTR_ADD => {
                 let fi_op_cntr { cntr, value } = get(op.cast())?;
-                check::<Cntr>(cntr)?.defer(gate, move |counter| match op_type {
+                trigger.schedule_change(check(cntr)?, move |counter| match op_type {
                     FI_OP_CNTR_SET => counter.set(value),
                     _ => counter.add(value),
                 })
@@ -100,7 +108,7 @@ pub unsafe fn queue_work(domain: &Arc<Domain>, work: *mut fi_deferred_work) -> R
 }
 
 pub fn cancel_work(domain: &Domain, work: *mut fi_deferred_work) -> Result<()> {
-    let found = domain.triggers.discard(Which::Deferred(work.addr()));
+    let found = domain.triggers().discard(Which::Deferred(work.addr()));
     found.then_some(()).ok_or(Errno::NOENT)
 }
 
@@ -110,9 +118,9 @@ pub fn cancel_work(domain: &Domain, work: *mut fi_deferred_work) -> Result<()> {
 /// `work` is null or valid.
 pub unsafe fn flush_work(domain: &Domain, work: *mut fi_deferred_work) -> Result<()> {
     // SAFETY: the caller's promise.
-    match unsafe { get(work).map(|work| check::<Cntr>(work.triggering_cntr)) } {
+    match unsafe { get(work).map(|work| check(work.triggering_cntr)) } {
         Ok(cntr) => cntr?.flush_work(),
-        Err(_) => _ = domain.triggers.discard(Which::AllDeferred),
+        Err(_) => _ = domain.triggers().discard(Which::AllDeferred),
     }
     Ok(())
 }

@@ -1,17 +1,24 @@
 //! Messages, with and without tags.
 
-use super::*;
-use crate::proto::{Label, Pattern, Receive};
+use super::post::*;
+use crate::abi::convert::{array, get};
+use crate::abi::handle::object;
+use crate::abi::operations::operations;
+use crate::error::{Errno, Result};
+use crate::mem::{IOV_LIMIT, Sink, Source};
+use crate::object::{Direction, Endpoint};
+use crate::proto::{Label, Operation, Pattern, Receive};
+use crate::sys::*;
 
 /// # Safety
 /// The arguments are those of `fi_tsendv`.
 #[inline(always)]
 unsafe fn send(
-    endpoint: &Arc<Endpoint>,
+    endpoint: &Endpoint,
     iov: &[iovec],
     tag: Option<u64>,
-    common: Common,
-    how: How,
+    fields: MsgFields,
+    flags: OpFlags,
 ) -> Result<()> {
     // SAFETY: the caller's promise.
     unsafe {
@@ -19,8 +26,8 @@ unsafe fn send(
             endpoint,
             Operation::Send { tag },
             Source::new(iov)?,
-            common,
-            how,
+            fields,
+            flags,
         )
     }
 }
@@ -31,17 +38,17 @@ unsafe fn send(
 /// The arguments are those of `fi_trecvv`.
 #[inline(always)]
 unsafe fn receive(
-    endpoint: &Arc<Endpoint>,
+    endpoint: &Endpoint,
     iov: &[iovec],
     matching: Option<(u64, u64)>,
-    common: Common,
-    how: How,
+    fields: MsgFields,
+    flags: OpFlags,
 ) -> Result<()> {
     let (tagged, (tag, ignore)) = (matching.is_some(), matching.unwrap_or_default());
-    let defaults = endpoint.op_flags(true) & if tagged { !FI_MULTI_RECV } else { !0 };
+    let defaults = endpoint.op_flags(Direction::Receive) & if tagged { !FI_MULTI_RECV } else { !0 };
     // SAFETY: the caller's promise.
-    let (sink, (report, gate)) =
-        unsafe { (Sink::new(iov)?, how.resolve(defaults, common.context)?) };
+    let (sink, (report, trigger)) =
+        unsafe { (Sink::new(iov)?, flags.resolve(defaults, fields.context)?) };
     let probing = report.flags & (FI_PEEK | FI_CLAIM | FI_DISCARD);
     if probing == FI_DISCARD || (probing != 0 && !tagged) {
         return Err(Errno::BADFLAGS);
@@ -59,8 +66,8 @@ unsafe fn receive(
             pattern,
             report,
         },
-        common.addr,
-        gate,
+        fields.addr,
+        trigger,
     )
 }
 
@@ -68,10 +75,10 @@ unsafe fn receive(
 /// `msg` is what `fi_recvmsg` or `fi_sendmsg` takes.
 #[inline]
 pub(super) unsafe fn msg(
-    endpoint: &Arc<Endpoint>,
+    endpoint: &Endpoint,
     msg: fi_msg,
     receives: bool,
-    how: How,
+    flags: OpFlags,
 ) -> Result<()> {
     let fi_msg {
         msg_iov,
@@ -83,18 +90,18 @@ pub(super) unsafe fn msg(
     } = msg;
     // SAFETY: the caller's promise.
     unsafe {
-        let (iov, common) = (
+        let (iov, fields) = (
             array(msg_iov, iov_count, IOV_LIMIT)?,
-            Common {
+            MsgFields {
                 addr,
                 context,
                 data,
             },
         );
         if receives {
-            receive(endpoint, iov, None, common, how)
+            receive(endpoint, iov, None, fields, flags)
         } else {
-            send(endpoint, iov, None, common, how)
+            send(endpoint, iov, None, fields, flags)
         }
     }
 }
@@ -103,10 +110,10 @@ pub(super) unsafe fn msg(
 /// `msg` is what `fi_trecvmsg` or `fi_tsendmsg` takes.
 #[inline]
 pub(super) unsafe fn tagged(
-    endpoint: &Arc<Endpoint>,
+    endpoint: &Endpoint,
     msg: fi_msg_tagged,
     receives: bool,
-    how: How,
+    flags: OpFlags,
 ) -> Result<()> {
     let fi_msg_tagged {
         msg_iov,
@@ -119,8 +126,8 @@ pub(super) unsafe fn tagged(
         ..
     } = msg;
     // A peek or a discard has no use for buffers, so programs need not have set them.
-    let has_buffers =
-        !(receives && matches!(how, How::Given(flags) if flags & (FI_PEEK | FI_DISCARD) != 0));
+    let has_buffers = !(receives
+        && matches!(flags, OpFlags::Given(flags) if flags & (FI_PEEK | FI_DISCARD) != 0));
     // SAFETY: the caller's promise.
     unsafe {
         let iov = if has_buffers {
@@ -128,88 +135,88 @@ pub(super) unsafe fn tagged(
         } else {
             &[]
         };
-        let common = Common {
+        let fields = MsgFields {
             addr,
             context,
             data,
         };
         match receives {
-            true => receive(endpoint, iov, Some((tag, ignore)), common, how),
-            false => send(endpoint, iov, Some(tag), common, how),
+            true => receive(endpoint, iov, Some((tag, ignore)), fields, flags),
+            false => send(endpoint, iov, Some(tag), fields, flags),
         }
     }
 }
 
 operations!(MSG_OPS: fi_ops_msg {
     fn recv(ep: Ep, buf: Ptr, len: usize, _: Ptr, addr: u64, context: Ptr) -> isize {
-        receive(object(ep), &[one(buf, len)], None, Common { addr, context, data: 0 }, PLAIN)
+        receive(object(ep), &[one(buf, len)], None, MsgFields { addr, context, data: 0 }, PLAIN)
     }
     fn recvv(ep: Ep, iov: *const iovec, _: *mut Ptr, count: usize, addr: u64, context: Ptr) -> isize {
-        receive(object(ep), array(iov, count, IOV_LIMIT)?, None, Common { addr, context, data: 0 }, PLAIN)
+        receive(object(ep), array(iov, count, IOV_LIMIT)?, None, MsgFields { addr, context, data: 0 }, PLAIN)
     }
     fn recvmsg(ep: Ep, message: *const fi_msg, flags: u64) -> isize {
-        msg(object(ep), get(message)?, true, How::Given(flags))
+        msg(object(ep), get(message)?, true, OpFlags::Given(flags))
     }
-    #[hot(Endpoint)]
+    #[hot]
     fn send(ep: Ep, buf: Buf, len: usize, _: Ptr, addr: u64, context: Ptr) -> isize {
-        send(object(ep), &[one(buf, len)], None, Common { addr, context, data: 0 }, PLAIN)
+        send(object(ep), &[one(buf, len)], None, MsgFields { addr, context, data: 0 }, PLAIN)
     }
-    #[hot(Endpoint)]
+    #[hot]
     fn sendv(ep: Ep, iov: *const iovec, _: *mut Ptr, count: usize, addr: u64, context: Ptr) -> isize {
-        send(object(ep), array(iov, count, IOV_LIMIT)?, None, Common { addr, context, data: 0 }, PLAIN)
+        send(object(ep), array(iov, count, IOV_LIMIT)?, None, MsgFields { addr, context, data: 0 }, PLAIN)
     }
-    #[hot(Endpoint)]
+    #[hot]
     fn sendmsg(ep: Ep, message: *const fi_msg, flags: u64) -> isize {
-        msg(object(ep), get(message)?, false, How::Given(flags))
+        msg(object(ep), get(message)?, false, OpFlags::Given(flags))
     }
-    #[hot(Endpoint)]
+    #[hot]
     fn senddata(ep: Ep, buf: Buf, len: usize, _: Ptr, data: u64, addr: u64, context: Ptr) -> isize {
-        send(object(ep), &[one(buf, len)], None, Common { addr, context, data }, WITH_DATA)
+        send(object(ep), &[one(buf, len)], None, MsgFields { addr, context, data }, WITH_DATA)
     }
-    #[hot(Endpoint)]
+    #[hot]
     fn inject(ep: Ep, buf: Buf, len: usize, addr: u64) -> isize {
-        send(object(ep), &[one(buf, len)], None, Common::injected(addr, 0), INJECT)
+        send(object(ep), &[one(buf, len)], None, MsgFields::injected(addr, 0), INJECT)
     }
-    #[hot(Endpoint)]
+    #[hot]
     fn injectdata(ep: Ep, buf: Buf, len: usize, data: u64, addr: u64) -> isize {
-        send(object(ep), &[one(buf, len)], None, Common::injected(addr, data), INJECT_WITH_DATA)
+        send(object(ep), &[one(buf, len)], None, MsgFields::injected(addr, data), INJECT_WITH_DATA)
     }
 });
 
 operations!(TAGGED_OPS: fi_ops_tagged {
     fn recv(ep: Ep, buf: Ptr, len: usize, _: Ptr, addr: u64, tag: u64, ignore: u64, context: Ptr) -> isize {
-        receive(object(ep), &[one(buf, len)], Some((tag, ignore)), Common { addr, context, data: 0 }, PLAIN)
+        receive(object(ep), &[one(buf, len)], Some((tag, ignore)), MsgFields { addr, context, data: 0 }, PLAIN)
     }
     fn recvv(
         ep: Ep, iov: *const iovec, _: *mut Ptr, count: usize, addr: u64, tag: u64, ignore: u64, context: Ptr,
     ) -> isize {
-        receive(object(ep), array(iov, count, IOV_LIMIT)?, Some((tag, ignore)), Common { addr, context, data: 0 }, PLAIN)
+        receive(object(ep), array(iov, count, IOV_LIMIT)?, Some((tag, ignore)), MsgFields { addr, context, data: 0 }, PLAIN)
     }
     fn recvmsg(ep: Ep, message: *const fi_msg_tagged, flags: u64) -> isize {
-        tagged(object(ep), get(message)?, true, How::Given(flags))
+        tagged(object(ep), get(message)?, true, OpFlags::Given(flags))
     }
-    #[hot(Endpoint)]
+    #[hot]
     fn send(ep: Ep, buf: Buf, len: usize, _: Ptr, addr: u64, tag: u64, context: Ptr) -> isize {
-        send(object(ep), &[one(buf, len)], Some(tag), Common { addr, context, data: 0 }, PLAIN)
+        send(object(ep), &[one(buf, len)], Some(tag), MsgFields { addr, context, data: 0 }, PLAIN)
     }
-    #[hot(Endpoint)]
+    #[hot]
     fn sendv(ep: Ep, iov: *const iovec, _: *mut Ptr, count: usize, addr: u64, tag: u64, context: Ptr) -> isize {
-        send(object(ep), array(iov, count, IOV_LIMIT)?, Some(tag), Common { addr, context, data: 0 }, PLAIN)
+        send(object(ep), array(iov, count, IOV_LIMIT)?, Some(tag), MsgFields { addr, context, data: 0 }, PLAIN)
     }
-    #[hot(Endpoint)]
+    #[hot]
     fn sendmsg(ep: Ep, message: *const fi_msg_tagged, flags: u64) -> isize {
-        tagged(object(ep), get(message)?, false, How::Given(flags))
+        tagged(object(ep), get(message)?, false, OpFlags::Given(flags))
     }
-    #[hot(Endpoint)]
+    #[hot]
     fn senddata(ep: Ep, buf: Buf, len: usize, _: Ptr, data: u64, addr: u64, tag: u64, context: Ptr) -> isize {
-        send(object(ep), &[one(buf, len)], Some(tag), Common { addr, context, data }, WITH_DATA)
+        send(object(ep), &[one(buf, len)], Some(tag), MsgFields { addr, context, data }, WITH_DATA)
     }
-    #[hot(Endpoint)]
+    #[hot]
     fn inject(ep: Ep, buf: Buf, len: usize, addr: u64, tag: u64) -> isize {
-        send(object(ep), &[one(buf, len)], Some(tag), Common::injected(addr, 0), INJECT)
+        send(object(ep), &[one(buf, len)], Some(tag), MsgFields::injected(addr, 0), INJECT)
     }
-    #[hot(Endpoint)]
+    #[hot]
     fn injectdata(ep: Ep, buf: Buf, len: usize, data: u64, addr: u64, tag: u64) -> isize {
-        send(object(ep), &[one(buf, len)], Some(tag), Common::injected(addr, data), INJECT_WITH_DATA)
+        send(object(ep), &[one(buf, len)], Some(tag), MsgFields::injected(addr, data), INJECT_WITH_DATA)
     }
 });

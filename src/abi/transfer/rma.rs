@@ -1,18 +1,26 @@
 //! Remote reads and writes.
 
-use super::*;
-use crate::wire::frame::total_len;
+use super::post::*;
+use crate::abi::convert::{array, get};
+use crate::abi::handle::object;
+use crate::abi::operations::operations;
+use crate::error::Result;
+use crate::mem::{IOV_LIMIT, Sink, Source};
+use crate::object::Endpoint;
+use crate::proto::Operation;
+use crate::sys::*;
+use crate::wire::frame::{Segment, Segments, total_len};
 
 /// # Safety
 /// The arguments are those of `fi_readmsg` or `fi_writemsg`.
 #[inline]
 unsafe fn post(
-    endpoint: &Arc<Endpoint>,
+    endpoint: &Endpoint,
     reads: bool,
     iov: &[iovec],
     remote: &[fi_rma_iov],
-    common: Common,
-    how: How,
+    fields: MsgFields,
+    flags: OpFlags,
 ) -> Result<()> {
     let remote = remote.iter().map(|&fi_rma_iov { addr, len, key }| Segment {
         addr,
@@ -27,8 +35,8 @@ unsafe fn post(
                 endpoint,
                 Operation::Write(segments(remote, source.len())?),
                 source,
-                common,
-                how,
+                fields,
+                flags,
             );
         }
         // Unlike a receive, a read cannot make do with a null buffer.
@@ -36,7 +44,7 @@ unsafe fn post(
         let len =
             total_len(&remote.clone().collect::<Segments>()).map_or(room, |len| len.min(room));
         let operation = Operation::Read(segments(remote, len)?, Sink::new(iov)?.split(len));
-        transmit(endpoint, operation, Source::default(), common, how)
+        transmit(endpoint, operation, Source::default(), fields, flags)
     }
 }
 
@@ -50,8 +58,8 @@ unsafe fn simple(
     reads: bool,
     iov: &[iovec],
     (addr, key): (u64, u64),
-    common: Common,
-    how: How,
+    fields: MsgFields,
+    flags: OpFlags,
 ) -> Result<()> {
     // SAFETY: the caller's promise.
     unsafe {
@@ -64,8 +72,8 @@ unsafe fn simple(
                 len: usize::MAX,
                 key,
             }],
-            common,
-            how,
+            fields,
+            flags,
         )
     }
 }
@@ -74,10 +82,10 @@ unsafe fn simple(
 /// `msg` is what `fi_readmsg` or `fi_writemsg` takes.
 #[inline]
 pub(super) unsafe fn msg(
-    endpoint: &Arc<Endpoint>,
+    endpoint: &Endpoint,
     msg: fi_msg_rma,
     reads: bool,
-    how: How,
+    flags: OpFlags,
 ) -> Result<()> {
     let fi_msg_rma {
         msg_iov,
@@ -100,51 +108,51 @@ pub(super) unsafe fn msg(
             reads,
             iov,
             remote,
-            Common {
+            MsgFields {
                 addr,
                 context,
                 data,
             },
-            how,
+            flags,
         )
     }
 }
 
 operations!(RMA_OPS: fi_ops_rma {
-    #[hot(Endpoint)]
+    #[hot]
     fn read(ep: Ep, buf: Ptr, len: usize, _: Ptr, addr: u64, at: u64, key: u64, context: Ptr) -> isize {
-        simple(ep, true, &[one(buf, len)], (at, key), Common { addr, context, data: 0 }, PLAIN)
+        simple(ep, true, &[one(buf, len)], (at, key), MsgFields { addr, context, data: 0 }, PLAIN)
     }
-    #[hot(Endpoint)]
+    #[hot]
     fn readv(ep: Ep, iov: *const iovec, _: *mut Ptr, count: usize, addr: u64, at: u64, key: u64, context: Ptr) -> isize {
-        simple(ep, true, array(iov, count, IOV_LIMIT)?, (at, key), Common { addr, context, data: 0 }, PLAIN)
+        simple(ep, true, array(iov, count, IOV_LIMIT)?, (at, key), MsgFields { addr, context, data: 0 }, PLAIN)
     }
-    #[hot(Endpoint)]
+    #[hot]
     fn readmsg(ep: Ep, rma: *const fi_msg_rma, flags: u64) -> isize {
-        msg(object(ep), get(rma)?, true, How::Given(flags))
+        msg(object(ep), get(rma)?, true, OpFlags::Given(flags))
     }
-    #[hot(Endpoint)]
+    #[hot]
     fn write(ep: Ep, buf: Buf, len: usize, _: Ptr, addr: u64, at: u64, key: u64, context: Ptr) -> isize {
-        simple(ep, false, &[one(buf, len)], (at, key), Common { addr, context, data: 0 }, PLAIN)
+        simple(ep, false, &[one(buf, len)], (at, key), MsgFields { addr, context, data: 0 }, PLAIN)
     }
-    #[hot(Endpoint)]
+    #[hot]
     fn writev(ep: Ep, iov: *const iovec, _: *mut Ptr, count: usize, addr: u64, at: u64, key: u64, context: Ptr) -> isize {
-        simple(ep, false, array(iov, count, IOV_LIMIT)?, (at, key), Common { addr, context, data: 0 }, PLAIN)
+        simple(ep, false, array(iov, count, IOV_LIMIT)?, (at, key), MsgFields { addr, context, data: 0 }, PLAIN)
     }
-    #[hot(Endpoint)]
+    #[hot]
     fn writemsg(ep: Ep, rma: *const fi_msg_rma, flags: u64) -> isize {
-        msg(object(ep), get(rma)?, false, How::Given(flags))
+        msg(object(ep), get(rma)?, false, OpFlags::Given(flags))
     }
-    #[hot(Endpoint)]
+    #[hot]
     fn writedata(ep: Ep, buf: Buf, len: usize, _: Ptr, data: u64, addr: u64, at: u64, key: u64, context: Ptr) -> isize {
-        simple(ep, false, &[one(buf, len)], (at, key), Common { addr, context, data }, WITH_DATA)
+        simple(ep, false, &[one(buf, len)], (at, key), MsgFields { addr, context, data }, WITH_DATA)
     }
-    #[hot(Endpoint)]
+    #[hot]
     fn inject(ep: Ep, buf: Buf, len: usize, addr: u64, at: u64, key: u64) -> isize {
-        simple(ep, false, &[one(buf, len)], (at, key), Common::injected(addr, 0), INJECT)
+        simple(ep, false, &[one(buf, len)], (at, key), MsgFields::injected(addr, 0), INJECT)
     }
-    #[hot(Endpoint)]
+    #[hot]
     fn injectdata(ep: Ep, buf: Buf, len: usize, data: u64, addr: u64, at: u64, key: u64) -> isize {
-        simple(ep, false, &[one(buf, len)], (at, key), Common::injected(addr, data), INJECT_WITH_DATA)
+        simple(ep, false, &[one(buf, len)], (at, key), MsgFields::injected(addr, data), INJECT_WITH_DATA)
     }
 });

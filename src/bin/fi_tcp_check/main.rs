@@ -61,7 +61,11 @@ fn run(options: &Options) -> Result<(), Failure> {
     let library = Library::load().map_err(remedy::no_libfabric)?;
     show(
         "libfabric",
-        format_args!("{}, {}", version(library.version), library.path.display()),
+        format_args!(
+            "{}, {}",
+            version(library.version()),
+            library.path().display()
+        ),
     );
     check_provider(&library)?;
     match &options.mode {
@@ -77,7 +81,7 @@ fn check_provider(library: &Library) -> Result<(), Failure> {
     let file = library
         .provider_file(&entry)
         .explain("cannot open the fabric")?;
-    let (name, found) = (&library.provider, entry.info.fabric.prov_version);
+    let (name, found) = (library.provider(), entry.info().fabric.prov_version);
     show(
         "provider",
         format_args!("{name} {}, {}", version(found), file.display()),
@@ -88,12 +92,12 @@ fn check_provider(library: &Library) -> Result<(), Failure> {
             "the C provider is in charge",
         ));
     }
-    if entry.follows_layered {
+    if entry.follows_layered() {
         let note =
             "tcp;ofi_rxm is listed first; FI_PROVIDER=^ofi_rxm keeps programs off that layer";
         show("note", note);
     }
-    if let (Some(domain), Some(address)) = (&entry.info.domain.name, entry.info.src_addr) {
+    if let (Some(domain), Some(address)) = (&entry.info().domain.name, entry.info().src_addr) {
         show("interface", format_args!("{domain}, {}", address.ip()));
     }
     check_settings(&library.variables(&file))
@@ -143,8 +147,8 @@ fn check_settings(given: &[(&str, String)]) -> Result<(), Failure> {
 fn open(library: &Library, host: Option<&str>, port: u16, flags: u64) -> Result<Endpoint, Failure> {
     let entry = library.find(host, Some(port), flags, true);
     let entry = entry.map_err(|_| remedy::unknown_host(host.unwrap_or("this node")))?;
-    if let Some(address) = entry.info.dest_addr {
-        let route = entry.info.src_addr.zip(entry.info.domain.name.as_ref());
+    if let Some(address) = entry.info().dest_addr {
+        let route = entry.info().src_addr.zip(entry.info().domain.name.as_ref());
         let (source, domain) = route.ok_or_else(|| remedy::unreachable(address, "no route"))?;
         show(
             "route",
@@ -157,7 +161,7 @@ fn open(library: &Library, host: Option<&str>, port: u16, flags: u64) -> Result<
 fn check_loopback(library: &Library, options: &Options) -> Result<(), Failure> {
     let local = || open(library, Some("127.0.0.1"), 0, FI_SOURCE);
     let (mut server, mut client) = (local()?, local()?);
-    let address = server.name;
+    let address = server.name();
     let timeout = options.timeout;
     let (sent, served) = thread::scope(|scope| {
         let serving = scope.spawn(move || transfer::serve(&mut server, Some(timeout), timeout));
@@ -176,7 +180,7 @@ fn listen(library: &Library, host: Option<&str>, options: &Options) -> Result<()
     let mut endpoint = open(library, host, options.port, FI_SOURCE)?;
     show(
         "listening",
-        format_args!("on port {}", endpoint.name.port()),
+        format_args!("on port {}", endpoint.name().port()),
     );
     let peer = transfer::serve(&mut endpoint, None, options.timeout);
     show("served", peer.explain("the client did not finish")?);
@@ -185,7 +189,7 @@ fn listen(library: &Library, host: Option<&str>, options: &Options) -> Result<()
 
 fn connect(library: &Library, host: &str, options: &Options) -> Result<(), Failure> {
     let mut endpoint = open(library, Some(host), options.port, 0)?;
-    let address: SocketAddr = endpoint.dest.ok_or_else(|| remedy::unknown_host(host))?;
+    let address: SocketAddr = endpoint.dest().ok_or_else(|| remedy::unknown_host(host))?;
     // The provider would go on redialling for FI_TCP_CONNECT_TIMEOUT before it told the reason.
     TcpStream::connect_timeout(&address, options.timeout)
         .map_err(|error| remedy::unreachable(address, error))?;

@@ -90,7 +90,7 @@ pub fn unreachable(address: SocketAddr, error: impl Display) -> Failure {
 }
 
 pub fn no_provider(library: &Library) -> Failure {
-    let name = &library.provider;
+    let name = library.provider();
     let filter = env::var("FI_PROVIDER").unwrap_or_default();
     let mut listed = filter.trim_start_matches('^').split([',', ';']);
     if !filter.is_empty() && listed.any(|p| p.eq_ignore_ascii_case(name)) == filter.starts_with('^')
@@ -114,14 +114,14 @@ pub fn wrong_provider(library: &Library, symptom: &str) -> Failure {
     let mut found: Vec<_> = files.iter().map(|file| PathBuf::from(&file[1..])).collect();
     if let Some(file) = found
         .first()
-        .filter(|_| library.version < FI_VERSION(1, 21))
+        .filter(|_| library.version() < FI_VERSION(1, 21))
     {
         let cause = "libfabric before 1.21 ignores + in FI_PROVIDER_PATH";
         return because(cause.into(), use_directory_of(file));
     }
     let mut dirs: Vec<_> = dirs.into_iter().map(PathBuf::from).collect();
     if dirs.is_empty() {
-        dirs.push(library.path.with_file_name("libfabric"));
+        dirs.push(library.path().with_file_name("libfabric"));
     }
     found.extend(dirs.iter().flat_map(|dir| libraries_in(dir)));
 

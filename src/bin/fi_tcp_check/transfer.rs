@@ -3,8 +3,8 @@
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use tcp_fi::addr;
 use tcp_fi::error::{Errno, Result};
+use tcp_fi::os::sockaddr;
 
 use crate::fabric::{Completion, Endpoint};
 
@@ -40,7 +40,7 @@ pub fn serve(
         };
         match (tag, client) {
             (HELLO, None) => {
-                let address = addr::from_sockaddr(&buffer[..len])?;
+                let address = sockaddr::from_bytes(&buffer[..len])?;
                 let index = endpoint.insert(address)?;
                 endpoint.send(index, HELLO, Vec::new())?;
                 client = Some((address, index));
@@ -65,7 +65,7 @@ impl<'a> Client<'a> {
         server: SocketAddr,
         timeout: Duration,
     ) -> Result<Self> {
-        let name = addr::to_sockaddr(endpoint.name);
+        let name = sockaddr::to_bytes(endpoint.name());
         let server = endpoint.insert(server)?;
         let mut client = Self {
             endpoint,

@@ -1,150 +1,165 @@
-//! An endpoint's address, and the connection calls of a MSG endpoint.
+//! Connection management for a MSG endpoint: its socket, its addresses and its events.
 
 use std::net::SocketAddr;
 use std::os::fd::RawFd;
+use std::sync::{Arc, OnceLock};
 
-use super::enable::Live;
-use super::{Endpoint, Kind, own_address};
-use crate::engine::{CmEvent, Engine};
+use super::config::{Config, requested_addr};
+use crate::engine::{CmEvent, ConnRequest};
 use crate::error::{Errno, Result};
-use crate::lock::lock;
 use crate::net::{Socket, Stream, Tuning};
-use crate::object::Event;
-use crate::object::request::Ticket;
+use crate::object::event::{Event, EventQueue};
+use crate::object::request::RequestGuard;
 use crate::os::socket::Tcp;
-use crate::proto::EndpointKey;
-use crate::sys::{FI_CONNECTED, FI_SHUTDOWN};
+use crate::proto::Key;
+use crate::sys::*;
 
+/// What a MSG endpoint knows of its one connection.
 #[derive(Default)]
-pub(super) struct Connection {
-    /// Until the engine gets it.
+pub(super) struct CmState {
+    /// A bound socket that has not connected yet.
     socket: Option<Tcp>,
     /// The request that the endpoint was made from, until it is accepted.
-    ticket: Option<Ticket>,
+    request: Option<RequestGuard>,
     name: Option<SocketAddr>,
-    /// Known once it has connected or accepted.
+    /// Set by `fi_connect` and `fi_accept`.
     peer: Option<SocketAddr>,
 }
 
-impl Connection {
-    fn own(&mut self, socket: Tcp) -> Result<()> {
+/// The first attempt to connect.
+pub(super) struct Attempt {
+    /// The engine reports a failure here as an event.
+    pub stream: std::io::Result<Box<dyn Stream>>,
+    /// The local address that was asked for.
+    pub from: Option<SocketAddr>,
+}
+
+impl CmState {
+    /// Takes the request or the socket that `fi_info::handle` names, or binds the requested port.
+    pub fn new(config: &Config) -> Result<Self> {
+        let (requests, handle) = (config.domain().fabric().requests(), config.info().handle);
+        let (mut state, name) = (Self::default(), requested_addr(config.info()));
+        if handle == 0 {
+            // Without a requested port, `connect` is best placed to choose one.
+            if name.port() != 0 {
+                state.bind(name)?;
+            }
+        } else if let Some(request) = requests.claim(handle) {
+            let name = request.inspect(|request| request.stream().local_addr().ok());
+            (state.name, state.request) = (name.flatten(), Some(request));
+        } else {
+            state.set_socket(requests.take_passive_socket(handle).ok_or(Errno::INVAL)?)?;
+        }
+        Ok(state)
+    }
+
+    fn bind(&mut self, name: SocketAddr) -> Result<()> {
+        self.set_socket(Tcp::named(name, None)?)
+    }
+
+    fn set_socket(&mut self, socket: Tcp) -> Result<()> {
         self.name = Some(socket.local_addr()?);
         self.socket = Some(socket);
         Ok(())
     }
 
-    /// If an earlier attempt to enable has lost the socket, it is made again.
-    pub fn take_listener(&mut self, tuning: Tuning) -> Result<Tcp> {
-        let socket = self.socket.take().map_or_else(
-            || Tcp::named(self.name.ok_or(Errno::INVAL)?, None).map_err(Errno::from),
-            Ok,
-        )?;
-        socket.set_dscp(tuning.dscp);
-        socket.listen(None)?;
-        Ok(socket)
+    /// Fails if the endpoint already has a peer, or a request from one.
+    fn check_unconnected(&self) -> Result<()> {
+        (self.peer.is_none() && self.request.is_none())
+            .then_some(())
+            .ok_or(Errno::OPBADSTATE)
     }
-}
 
-impl Endpoint {
-    pub(super) fn open_socket(&self) -> Result<()> {
-        let (requests, handle) = (&self.domain.fabric.requests, self.info.handle);
-        let (connection, name) = (&mut lock(&self.setup).connection, own_address(&self.info));
-        match self.kind {
-            Kind::Msg if handle != 0 => match requests.claim(handle) {
-                Some(ticket) => {
-                    connection.name = ticket
-                        .inspect(|request| request.stream().local_addr().ok())
-                        .flatten();
-                    connection.ticket = Some(ticket);
-                    Ok(())
-                }
-                None => connection.own(requests.take_donation(handle).ok_or(Errno::INVAL)?),
-            },
-            // Its port is best left to `connect`.
-            Kind::Msg if name.port() == 0 => Ok(()),
-            _ => self.take_name(connection, name),
+    /// The local address. An endpoint that has none and has not connected is bound now.
+    pub fn name(&mut self, config: &Config) -> Result<SocketAddr> {
+        if self.name.is_none() && self.peer.is_none() {
+            self.bind(requested_addr(config.info()))?;
         }
+        self.name.ok_or(Errno::ADDRNOTAVAIL)
     }
 
-    fn take_name(&self, connection: &mut Connection, name: SocketAddr) -> Result<()> {
-        if matches!(self.kind, Kind::Msg) {
-            return connection.own(Tcp::named(name, None)?);
+    pub fn set_name(&mut self, name: SocketAddr) -> Result<()> {
+        self.check_unconnected()?;
+        match self.name == Some(name) {
+            true => Ok(()),
+            false => self.bind(name),
         }
-        let socket = Tcp::named(name, self.domain.fabric.settings.port_range.as_ref())?;
-        // Only listening keeps others off the port.
-        socket.listen(None)?;
-        connection.own(socket)
-    }
-
-    pub fn name(&self) -> Result<SocketAddr> {
-        let this = self.owner();
-        let connection = &mut lock(&this.setup).connection;
-        if connection.name.is_none() && connection.peer.is_none() && matches!(this.kind, Kind::Msg)
-        {
-            this.take_name(connection, own_address(&this.info))?;
-        }
-        connection.name.ok_or(Errno::ADDRNOTAVAIL)
-    }
-
-    pub fn set_name(&self, name: SocketAddr) -> Result<()> {
-        let this = self.base();
-        let connection = &mut lock(&this.setup).connection;
-        match this.kind {
-            Kind::Msg if connection.peer.is_some() || connection.ticket.is_some() => {
-                Err(Errno::OPBADSTATE)
-            }
-            Kind::Rdm | Kind::Scalable if this.live.get().is_some() => Err(Errno::OPBADSTATE),
-            _ if connection.name == Some(name) => Ok(()),
-            Kind::Msg | Kind::Rdm | Kind::Scalable => this.take_name(connection, name),
-            _ => Err(Errno::NOSYS),
-        }
-    }
-
-    fn msg(&self) -> Result<&Self> {
-        Some(self.base())
-            .filter(|this| matches!(this.kind, Kind::Msg))
-            .ok_or(Errno::NOSYS)
     }
 
     pub fn peer(&self) -> Result<SocketAddr> {
-        let connection = &lock(&self.msg()?.setup).connection;
-        let requester = connection
-            .ticket
-            .as_ref()
-            .and_then(|ticket| ticket.inspect(|request| request.peer()));
-        connection.peer.or(requester).ok_or(Errno::NOTCONN)
+        let requester = (self.request.as_ref()).and_then(|guard| guard.inspect(ConnRequest::peer));
+        self.peer.or(requester).ok_or(Errno::NOTCONN)
     }
 
-    fn in_engine<T>(&self, work: impl FnOnce(&mut Engine, EndpointKey) -> T) -> Result<T> {
-        match self.live.get() {
-            Some(Live {
-                lane, id: Some(id), ..
-            }) => lane.engine().enter(|core| work(core, *id)),
-            _ => Err(Errno::NOTCONN),
-        }
-    }
-
-    /// For `FI_GET_FD`.
-    pub fn descriptor(&self) -> Result<RawFd> {
-        let this = self.msg()?;
-        this.name()?;
-        let connection = &lock(&this.setup).connection;
-        // Our options come first, so that the application's own win.
+    /// The socket's descriptor. `from_engine` gives it once the engine has the socket.
+    pub fn descriptor(
+        &self,
+        tuning: Tuning,
+        from_engine: impl FnOnce() -> Result<Option<RawFd>>,
+    ) -> Result<RawFd> {
+        // Our options are set now, so that those which the application sets later win.
         let export = |stream: &dyn Stream| {
-            stream.tune(this.tuning());
+            stream.tune(tuning);
             stream.descriptor()
         };
-        let fd = match (&connection.socket, &connection.ticket) {
+        let fd = match (&self.socket, &self.request) {
             (Some(socket), _) => Some(export(socket)),
-            (_, Some(ticket)) => ticket.inspect(|request| export(request.stream())),
-            _ => this.in_engine(|core, id| core.cm().stream(id).map(Socket::descriptor))?,
+            (_, Some(guard)) => guard.inspect(|request| export(request.stream())),
+            _ => from_engine()?,
         };
         fd.ok_or(Errno::NOTCONN)
     }
 
-    /// Turns what the engine says into events.
-    pub(super) fn notifier(&self) -> impl FnMut(CmEvent<'_>) + Send + use<> {
-        let (events, fid) = (self.events.clone(), self.fid());
+    pub fn connect(&mut self, config: &Config, to: SocketAddr) -> Result<Attempt> {
+        self.check_unconnected()?;
+        let requested = (config.info().src_addr).filter(|addr| !addr.ip().is_unspecified());
+        let from = self.name.or(requested);
+        let socket = (self.socket.take()).map_or_else(|| Tcp::outgoing(from, to), Ok)?;
+        let stream = socket.connect(to, config.tuning());
+        self.name = stream
+            .as_ref()
+            .ok()
+            .and_then(|stream| stream.local_addr().ok())
+            .or(from);
+        self.peer = Some(to);
+        Ok(Attempt { stream, from })
+    }
+
+    /// Takes the request for the engine to accept. If there is a `key`, the peer must have proved it.
+    pub fn accept(&mut self, key: Option<&[u8]>) -> Result<ConnRequest> {
+        let guard = self.request.take().ok_or(Errno::OPBADSTATE)?;
+        if key.is_some()
+            && guard.inspect(|request| request.key().map(Key::as_ref) != key) == Some(true)
+        {
+            tracing::warn!(
+                "cannot accept a peer that has not proved this endpoint's auth_key; give the passive endpoint the same"
+            );
+            self.request = Some(guard);
+            return Err(Errno::ACCES);
+        }
+        let request = guard.take().ok_or(Errno::OPBADSTATE)?;
+        self.peer = Some(request.peer());
+        Ok(request)
+    }
+}
+
+/// Where a connection's events go. The queue is chosen by the first `fi_connect` or `fi_accept`,
+/// which can come after the endpoint has entered its engine.
+#[derive(Default)]
+pub(super) struct CmEvents(Arc<OnceLock<Arc<EventQueue>>>);
+
+impl CmEvents {
+    pub fn queue(&self) -> Option<&Arc<EventQueue>> {
+        self.0.get()
+    }
+
+    pub fn set_queue_if_unset(&self, queue: &Arc<EventQueue>) {
+        self.0.get_or_init(|| queue.clone());
+    }
+
+    /// The engine's callback, which queues events for the handle at the address `fid`.
+    pub fn notifier(&self, fid: usize) -> impl FnMut(CmEvent<'_>) + Send + use<> {
+        let queue = self.0.clone();
         let cm = move |kind, data: &[u8]| Event::Cm {
             kind,
             fid,
@@ -162,72 +177,9 @@ impl Endpoint {
                     insertion: None,
                 },
             };
-            if let Some(events) = events.get() {
-                events.push(event, None);
+            if let Some(queue) = queue.get() {
+                queue.push(event, None);
             }
         }
-    }
-
-    /// Enables it, and makes its event queue drive its engine.
-    fn prepare_to_connect(&self) -> Result<&Self> {
-        let this = self.msg()?;
-        let eq = lock(&this.setup).bindings.eq.clone();
-        let eq = eq.as_ref().or(this.domain.eq.get()).ok_or(Errno::NOEQ)?;
-        this.enable()?;
-        this.live
-            .get()
-            .ok_or(Errno::OPBADSTATE)?
-            .lane
-            .attach(&eq.wait.waiter)?;
-        this.events.get_or_init(|| eq.events.clone());
-        Ok(this)
-    }
-
-    pub fn connect(&self, to: SocketAddr, data: &[u8]) -> Result<()> {
-        let this = self.prepare_to_connect()?;
-        let connection = &mut lock(&this.setup).connection;
-        if connection.peer.is_some() || connection.ticket.is_some() {
-            return Err(Errno::OPBADSTATE);
-        }
-        let from = connection.name.or(this
-            .info
-            .src_addr
-            .filter(|addr| !addr.ip().is_unspecified()));
-        let socket = connection
-            .socket
-            .take()
-            .map_or_else(|| Tcp::outgoing(from, to), Ok)?;
-        let stream = socket.connect(to, this.tuning());
-        connection.name = stream
-            .as_ref()
-            .ok()
-            .and_then(|stream| stream.local_addr().ok())
-            .or(from);
-        connection.peer = Some(to);
-        this.in_engine(|core, id| core.cm().connect(id, stream, from, to, data))
-    }
-
-    pub fn accept(&self, data: &[u8]) -> Result<()> {
-        let this = self.prepare_to_connect()?;
-        let connection = &mut lock(&this.setup).connection;
-        let ticket = connection.ticket.take().ok_or(Errno::OPBADSTATE)?;
-        let key = this.key.as_deref();
-        if key.is_some()
-            && ticket.inspect(|request| request.key().map(|key| &**key) != key) == Some(true)
-        {
-            tracing::warn!(
-                "cannot accept a peer that has not proved this endpoint's auth_key; give the passive endpoint the same"
-            );
-            connection.ticket = Some(ticket);
-            return Err(Errno::ACCES);
-        }
-        let request = ticket.redeem().ok_or(Errno::OPBADSTATE)?;
-        connection.peer = Some(request.peer());
-        this.in_engine(|core, id| core.cm().accept(id, request, data))
-    }
-
-    pub fn shutdown(&self) -> Result<()> {
-        let this = self.msg()?;
-        this.in_engine(|core, id| core.cm().shutdown(id))
     }
 }

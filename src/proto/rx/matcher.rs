@@ -230,7 +230,7 @@ impl Matcher {
             let multi = &mut self.multi_recvs[key];
             multi.outstanding -= 1;
             let end = multi.end.filter(|_| multi.outstanding == 0);
-            end.inspect(|_| drop(self.multi_recvs.remove(key)))
+            end.inspect(|_| _ = self.multi_recvs.remove(key))
         });
         let Some(report) = &delivery.report else {
             return;

@@ -11,12 +11,10 @@ use crate::proto::events::{ContextId, Cq, Diagnostic, Events};
 use crate::proto::keys::{EndpointKey, RemoteKey};
 use crate::proto::tx::Body;
 use crate::queue::Completion;
+use crate::settings::MAX_ORDER_WAR_SIZE;
 use crate::sys::{FI_ATOMIC, FI_REMOTE_CQ_DATA, FI_REMOTE_READ, FI_REMOTE_WRITE, FI_RMA};
 use crate::table::mr::RegionSink;
 use crate::wire::frame::{Flags, Frame, Header, total_len};
-
-/// A read up to this size is copied when it arrives, so no later write shows in it.
-const COPIED_READ: usize = 4096;
 
 /// The bytes of the target's memory that a frame names.
 fn covered(header: &Header) -> usize {
@@ -50,7 +48,8 @@ impl<E: Events> Responder<'_, E> {
     pub fn read(&mut self, header: &Header) -> Result<()> {
         self.context(header)?;
         let mut body = Body::Region(self.events.read_region(header.segments(), self.proved)?);
-        if body.len() <= COPIED_READ {
+        // A copy keeps later writes from showing in the response.
+        if body.len() <= MAX_ORDER_WAR_SIZE {
             body.copy(self.buffers)?;
         }
         self.receiver

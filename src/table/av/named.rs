@@ -18,10 +18,11 @@ use std::sync::{Mutex, MutexGuard};
 use bytes::{Buf, BufMut};
 
 use super::slots::{AvEntry, Slot, Slots};
-use crate::addr::{self, Addr};
+use crate::addr::Addr;
 use crate::error::{Errno, Result};
 use crate::lock::lock;
 use crate::os::shm::{FileLock, IndexArray, SharedFile};
+use crate::os::sockaddr;
 
 /// Bytes per index. A free index is all zeros.
 const RECORD: usize = 48;
@@ -258,7 +259,7 @@ fn encode(slot: Option<Slot>) -> [u8; RECORD] {
         rest.put_u64_ne(slot.references);
         rest.put_u64_ne(slot.source);
         rest.put_u8(slot.entry.firewalled.into());
-        rest.put_slice(&addr::to_sockaddr(slot.entry.addr));
+        rest.put_slice(&sockaddr::to_bytes(slot.entry.addr));
     }
     record
 }
@@ -267,7 +268,7 @@ fn decode(mut record: &[u8]) -> Option<Slot> {
     let (references, source) = (record.get_u64_ne(), record.get_u64_ne());
     let firewalled = record.get_u8() != 0;
     let entry = AvEntry {
-        addr: addr::from_sockaddr(record).ok()?,
+        addr: sockaddr::from_bytes(record).ok()?,
         firewalled,
     };
     (references > 0).then_some(Slot {

@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use slab::Slab;
 use tcp_fi::abi::ext::{fi_tcp_peer_stats, fi_tcp_stats_ops};
 use tcp_fi::abi::stats;
-use tcp_fi::addr;
 use tcp_fi::error::{Errno, Result};
+use tcp_fi::os::sockaddr;
 use tcp_fi::sys::*;
 
 use super::checked;
@@ -47,9 +47,8 @@ impl Drop for Objects {
 }
 
 pub struct Endpoint {
-    pub name: SocketAddr,
-    /// The destination that `fi_getinfo` resolved.
-    pub dest: Option<SocketAddr>,
+    name: SocketAddr,
+    dest: Option<SocketAddr>,
     ep: *mut fid_ep,
     av: *mut fid_av,
     cq: *mut fid_cq,
@@ -66,7 +65,7 @@ impl Endpoint {
     pub fn open(library: &Library, entry: Entry) -> Result<Self> {
         let fabric = library.fabric(&entry)?;
         let mut objects = Objects(vec![fabric.cast()]);
-        let (info, none) = (entry.raw, null_mut());
+        let (info, none) = (entry.raw(), null_mut());
         // SAFETY: each call gets objects that have just been opened, and attributes for which zero
         // is a valid value.
         unsafe {
@@ -92,8 +91,8 @@ impl Endpoint {
                 &mut len,
             ))?;
             Ok(Self {
-                name: addr::from_sockaddr(&name)?,
-                dest: entry.info.dest_addr,
+                name: sockaddr::from_bytes(&name)?,
+                dest: entry.info().dest_addr,
                 ep,
                 av,
                 cq,
@@ -101,6 +100,15 @@ impl Endpoint {
                 buffers: Slab::new(),
             })
         }
+    }
+
+    pub fn name(&self) -> SocketAddr {
+        self.name
+    }
+
+    /// The destination that `fi_getinfo` resolved.
+    pub fn dest(&self) -> Option<SocketAddr> {
+        self.dest
     }
 
     pub fn insert(&mut self, address: SocketAddr) -> Result<fi_addr_t> {
@@ -111,7 +119,7 @@ impl Endpoint {
             }
             address => address,
         };
-        let (bytes, mut index) = (addr::to_sockaddr(address), 0);
+        let (bytes, mut index) = (sockaddr::to_bytes(address), 0);
         // SAFETY: one address goes in, and one index comes out.
         let count = checked(unsafe {
             ((*(*self.av).ops).insert)(self.av, bytes.as_ptr().cast(), 1, &mut index, 0, null_mut())

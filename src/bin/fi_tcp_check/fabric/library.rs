@@ -5,8 +5,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{env, mem, ptr};
 
-use tcp_fi::abi::info::{self, read_string};
-use tcp_fi::abi::{host, log::c_string};
+use tcp_fi::abi::string::{c_string, read_string};
+use tcp_fi::abi::{host, info};
 use tcp_fi::error::{Errno, Result};
 use tcp_fi::info::Info;
 use tcp_fi::settings::{Settings, VARIABLES};
@@ -26,21 +26,34 @@ type OpenFabric =
     unsafe extern "C" fn(*mut fi_fabric_attr, *mut *mut fid_fabric, *mut c_void) -> c_int;
 
 pub struct Library {
-    pub version: u32,
-    pub path: PathBuf,
-    /// The provider's name.
-    pub provider: String,
+    version: u32,
+    path: PathBuf,
+    provider: String,
     getinfo: GetInfo,
     open_fabric: OpenFabric,
 }
 
 /// One result of `fi_getinfo`, with the list that owns it.
 pub struct Entry {
-    pub info: Info,
-    /// Whether a program that takes the first result gets a utility provider instead.
-    pub follows_layered: bool,
-    pub(super) raw: *mut fi_info,
+    info: Info,
+    follows_layered: bool,
+    raw: *mut fi_info,
     _list: List,
+}
+
+impl Entry {
+    pub fn info(&self) -> &Info {
+        &self.info
+    }
+
+    /// Whether a program that takes the first result gets a utility provider instead.
+    pub fn follows_layered(&self) -> bool {
+        self.follows_layered
+    }
+
+    pub(super) fn raw(&self) -> *mut fi_info {
+        self.raw
+    }
 }
 
 struct List(*mut fi_info);
@@ -85,6 +98,19 @@ impl Library {
             // SAFETY: likewise.
             open_fabric: unsafe { mem::transmute::<*mut c_void, OpenFabric>(open_fabric) },
         })
+    }
+
+    pub fn version(&self) -> u32 {
+        self.version
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The provider's name.
+    pub fn provider(&self) -> &str {
+        &self.provider
     }
 
     /// The provider's first unlayered entry: for tagged RDM endpoints if `rdm`, else of any kind.

@@ -1,16 +1,16 @@
-//! A list that is also a map.
+//! A map that is as quick to iterate over as a slice.
 
 use foldhash::HashMap;
 
 use crate::error::Result;
 
-/// Values in no lasting order, each of which can be found by an address.
-pub struct Keyed<T> {
+/// Maps addresses to values, which it keeps side by side. A removal changes their order.
+pub struct DenseMap<T> {
     entries: Vec<(usize, T)>,
     positions: HashMap<usize, usize>,
 }
 
-impl<T> Default for Keyed<T> {
+impl<T> Default for DenseMap<T> {
     fn default() -> Self {
         Self {
             entries: Vec::new(),
@@ -19,7 +19,7 @@ impl<T> Default for Keyed<T> {
     }
 }
 
-impl<T> Keyed<T> {
+impl<T> DenseMap<T> {
     #[inline]
     pub fn entries(&self) -> &[(usize, T)] {
         &self.entries
@@ -34,7 +34,7 @@ impl<T> Keyed<T> {
         self.positions.contains_key(&key)
     }
 
-    /// A key that is there already keeps its value.
+    /// Does nothing if the key is already present.
     pub fn insert(&mut self, key: usize, value: T) -> Result<()> {
         if !self.contains(key) {
             self.entries.try_reserve(1)?;

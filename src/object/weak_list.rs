@@ -4,18 +4,18 @@ use std::sync::{Arc, Weak};
 
 use crate::error::Result;
 
-/// Members leave by being dropped.
-pub struct Members<T: ?Sized>(Vec<Weak<T>>);
+/// A member leaves the list by being dropped.
+pub struct WeakList<T: ?Sized>(Vec<Weak<T>>);
 
-impl<T: ?Sized> Default for Members<T> {
+impl<T: ?Sized> Default for WeakList<T> {
     fn default() -> Self {
         Self(Vec::new())
     }
 }
 
-impl<T: ?Sized> Members<T> {
+impl<T: ?Sized> WeakList<T> {
     pub fn add(&mut self, member: &Arc<T>) -> Result<()> {
-        // Sweeping only a full list, and leaving it half empty, costs each addition a constant time.
+        // Sweeping only a full list, and leaving it half empty, takes amortised constant time.
         if self.0.len() == self.0.capacity() {
             self.0.retain(|member| member.strong_count() > 0);
             self.0.try_reserve_exact(self.0.len().max(1))?;
@@ -28,7 +28,7 @@ impl<T: ?Sized> Members<T> {
         self.0.iter().filter_map(Weak::upgrade)
     }
 
-    /// Visits each member, and forgets those that have left.
+    /// Visits each member, and forgets those that have been dropped.
     pub fn for_each(&mut self, mut visit: impl FnMut(&T)) {
         self.0
             .retain(|member| member.upgrade().map(|member| visit(&member)).is_some());

@@ -1,0 +1,112 @@
+//! The path of sends, RMA and atomics from an enabled endpoint into its engine.
+
+use std::sync::Arc;
+
+use super::config::Config;
+use crate::error::{Errno, Result};
+use crate::object::av::Av;
+use crate::object::trigger::Trigger;
+use crate::progress::Driver;
+use crate::proto::{Body, EndpointKey, Operation, Transmit};
+use crate::queue::{Style, TxBinding};
+use crate::sys::*;
+
+/// Never changes, so a post needs no lock but the engine's.
+pub(super) struct Transmitter {
+    driver: Arc<Driver>,
+    endpoint: EndpointKey,
+    /// Which transmit context of the endpoint this is.
+    index: u8,
+    /// A MSG endpoint has none.
+    av: Option<Arc<Av>>,
+    binding: TxBinding,
+    /// Added to the flags of every operation.
+    flags: u64,
+    max_inject: usize,
+    config: Arc<Config>,
+}
+
+impl Transmitter {
+    pub fn new(
+        config: &Arc<Config>,
+        driver: &Arc<Driver>,
+        endpoint: EndpointKey,
+        index: u8,
+        av: Option<Arc<Av>>,
+        binding: TxBinding,
+    ) -> Self {
+        let attr = &config.info().tx;
+        let is_strict = attr.comp_order & FI_ORDER_STRICT != 0;
+        Self {
+            driver: driver.clone(),
+            endpoint,
+            index,
+            av,
+            binding,
+            flags: if is_strict { FI_FENCE } else { 0 },
+            max_inject: attr.inject_size.max(config.domain().settings().max_inject),
+            config: config.clone(),
+        }
+    }
+
+    /// Fails if the CQ could not take another entry.
+    #[inline(always)]
+    pub fn check_room(&self) -> Result<()> {
+        self.binding.queue.check_room()
+    }
+
+    #[inline]
+    pub fn post(&self, transmit: &mut Transmit, dest: u64, trigger: Option<Trigger>) -> Result<()> {
+        self.check_room()?;
+        if transmit.report.flags & FI_INJECT != 0 && transmit.body.len() > self.max_inject {
+            return Err(Errno::MSGSIZE);
+        }
+        let (dest, rx_context) = self.av.as_ref().map_or((dest, 0), |av| av.split(dest));
+        transmit.rx_context = rx_context.try_into().map_err(|_| Errno::INVAL)?;
+        transmit.tx_context = self.index;
+        transmit.report.flags |= self.flags;
+        match trigger {
+            None => self
+                .driver
+                .with(|engine| engine.transmit(self.endpoint, dest, transmit, true)),
+            Some(trigger) => self.defer(transmit.take(), dest, trigger),
+        }
+    }
+
+    fn defer(&self, mut transmit: Transmit, dest: u64, trigger: Trigger) -> Result<()> {
+        self.av.as_ref().map(|av| av.lookup(dest)).transpose()?;
+        // The application may reuse an injected buffer as soon as this call returns.
+        if let Body::Lent(source) = &transmit.body
+            && transmit.report.flags & FI_INJECT != 0
+        {
+            let mut bytes = Vec::new();
+            // An atomic's compare values are as long as its operands.
+            bytes.try_reserve_exact(2 * source.len())?;
+            source.append_to(&mut bytes);
+            if let Operation::Atomic { compare, .. } = &mut transmit.operation {
+                std::mem::take(compare).append_to(&mut bytes);
+            }
+            transmit.body = bytes.into();
+        }
+        transmit.report.style = trigger.style();
+        let (driver, endpoint, binding) =
+            (self.driver.clone(), self.endpoint, self.binding.clone());
+        trigger.schedule(self.config.domain(), self.config.fid(), move |is_due| {
+            if !is_due {
+                transmit.report.style = Style::Cancelled;
+            }
+            let (report, kind) = (transmit.report.clone(), transmit.operation.kind());
+            let mut post =
+                || driver.with(|engine| engine.transmit(endpoint, dest, &mut transmit, false));
+            if let Err(error) = if is_due { post() } else { Err(Errno::CANCELED) } {
+                binding.complete(&report, kind, Err(error));
+            }
+        })
+    }
+
+    /// Cancels one operation with `context` that has not started. Returns whether there was one.
+    pub fn cancel(&self, context: usize) -> Result<bool> {
+        self.driver
+            .enter(|engine| engine.cancel_transmit(self.endpoint, self.index, context))
+    }
+}
