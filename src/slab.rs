@@ -217,7 +217,7 @@ mod tests {
     proptest::proptest! {
         #[test]
         fn it_acts_like_a_map(steps in proptest::collection::vec(0..64usize, 0..200)) {
-            let (mut slab, mut model) = (Slab::default(), BTreeMap::new());
+            let (mut slab, mut model) = (Slab::default(), BTreeMap::<TestKey, _>::new());
             for (value, step) in steps.into_iter().enumerate() {
                 let named = TestKey::from_index(step);
                 match step {

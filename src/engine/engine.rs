@@ -103,6 +103,12 @@ impl Engine {
         self.settle();
     }
 
+    /// Takes a full turn, and returns false if that leaves work which no event would announce.
+    pub fn prepare_to_sleep(&mut self) -> bool {
+        self.full_turn();
+        !self.res.reactor.has_work()
+    }
+
     /// Serves the peers that are ready, and with `poll` the sockets' events and the timers too.
     fn serve(&mut self, poll: bool) {
         let (mut events, ended) = (

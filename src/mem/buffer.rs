@@ -3,6 +3,7 @@
 //! They never become slices: such memory may be uninitialised, overlap or change under us.
 
 use std::ptr;
+#[cfg(feature = "simulation")]
 use std::sync::atomic::AtomicU8;
 
 use libc::iovec;
@@ -142,6 +143,7 @@ impl Pieces {
         }
     }
 
+    #[cfg(feature = "simulation")]
     fn of_cells(cells: &'static [AtomicU8]) -> Self {
         let whole = piece(cells.as_ptr().cast_mut().cast(), cells.len());
         Self::collect(&[whole], Null::Refuse).unwrap_or_default()
@@ -209,10 +211,6 @@ impl Sink {
         self.0.len
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.0.len == 0
-    }
-
     /// Where the next byte would go, for completions to report.
     pub fn address(&self) -> usize {
         self.0.address()
@@ -275,12 +273,14 @@ impl Sink {
     }
 }
 
+#[cfg(feature = "simulation")]
 impl From<&'static [AtomicU8]> for Source {
     fn from(cells: &'static [AtomicU8]) -> Self {
         Self(Pieces::of_cells(cells))
     }
 }
 
+#[cfg(feature = "simulation")]
 impl From<&'static [AtomicU8]> for Sink {
     fn from(cells: &'static [AtomicU8]) -> Self {
         Self(Pieces::of_cells(cells))

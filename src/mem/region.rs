@@ -1,6 +1,7 @@
 //! Memory that the application has opened to peers.
 
 use std::ops::Range;
+#[cfg(feature = "simulation")]
 use std::sync::atomic::AtomicU8;
 
 use super::buffer::{Sink, Source, piece};
@@ -22,6 +23,7 @@ impl Memory {
         Self { base, len, start }
     }
 
+    #[cfg(feature = "simulation")]
     pub fn of_cells(cells: &'static [AtomicU8]) -> Self {
         Self {
             base: cells.as_ptr() as usize,

@@ -17,6 +17,7 @@ pub struct Gather<'a> {
 }
 
 impl<'a> Gather<'a> {
+    #[cfg(feature = "simulation")]
     pub fn len(&self) -> usize {
         self.pieces.iter().map(|piece| piece.iov_len).sum()
     }
@@ -53,6 +54,7 @@ impl<'a> Gather<'a> {
     }
 
     /// Sends up to `limit` bytes into memory, for streams that are not sockets.
+    #[cfg(feature = "simulation")]
     pub fn finish_into(&mut self, bytes: &mut Vec<u8>, limit: usize) -> usize {
         let start = bytes.len();
         self.finish(|pieces| {
@@ -153,6 +155,7 @@ impl<'a> Scatter<'a> {
     }
 
     /// Receives from memory, for streams that are not sockets.
+    #[cfg(feature = "simulation")]
     pub fn fill_from(mut self, bytes: &[u8]) -> usize {
         let bytes = &bytes[..bytes.len().min(self.capacity())];
         let (direct, rest) = bytes.split_at(bytes.len().min(self.direct));

@@ -171,8 +171,7 @@ impl Driver {
     /// Takes a turn, and returns `None` if there is work left that the descriptor would not announce.
     pub fn prepare_to_sleep(self: &Arc<Self>) -> Result<Option<Sleeper<'_>>> {
         self.enter(|engine| {
-            engine.full_turn();
-            (!engine.reactor().has_work()).then(|| {
+            engine.prepare_to_sleep().then(|| {
                 self.sleepers.fetch_add(1, Ordering::Relaxed);
                 Sleeper(self)
             })

@@ -13,5 +13,8 @@ mod thread;
 pub use self::driver::{Driver, Sleeper};
 pub use self::exit::finish_at_exit;
 pub use self::handle::DriverHandle;
-pub use self::linger::{Series, linger};
-pub use self::scheduler::{Scheduler, Sleep, Threads};
+#[cfg(feature = "simulation")]
+pub use self::{
+    linger::linger,
+    scheduler::{Scheduler, Threads},
+};

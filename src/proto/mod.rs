@@ -20,8 +20,10 @@ pub use self::association::Association;
 pub use self::cm::{Credentials, Existing, Handshake, Key, Verdict, arbitrate};
 pub use self::events::{ContextId, Cq, Diagnostic, Events};
 pub use self::fault::Fault;
-pub use self::keys::{AssociationKey, AssociationSlot, EndpointKey, RequestKey, RxQueueKey};
-pub use self::matching::{Label, Pattern, Posted, Unexpected};
+pub use self::keys::{AssociationKey, AssociationSlot, EndpointKey, RxQueueKey};
+pub use self::matching::{Label, Pattern};
+#[cfg(feature = "simulation")]
+pub use self::matching::{Posted, Unexpected};
 pub use self::parser::MIN_READ_AHEAD;
 pub use self::pools::Pools;
 pub use self::rx::{Receive, Receiver, Receivers, RxQueueOptions, post_receive, recv_flags};

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use proptest::prelude::*;
-use tcp_fi::wire::frame::Header;
-use tcp_fi::wire::hello::{HEADER_SIZE, Hello, Kind, MAX_PAYLOAD, RdmData};
+use tcp_fi::for_simulation::wire::frame::Header;
+use tcp_fi::for_simulation::wire::hello::{HEADER_SIZE, Hello, Kind, MAX_PAYLOAD, RdmData};
 
 use crate::harness::dice::Dice;
 use crate::harness::parsers::{self, dialects, encode};

@@ -1,7 +1,7 @@
 //! The matching tables must answer as a search through a list does.
 
 use proptest::prelude::*;
-use tcp_fi::proto::matching::{Label, Pattern, Posted, Unexpected};
+use tcp_fi::for_simulation::proto::{Label, Pattern, Posted, Unexpected};
 
 fn label() -> impl Strategy<Value = Label> {
     (prop::option::of(0..3u16), 0..16u64).prop_map(|(port, tag)| Label {

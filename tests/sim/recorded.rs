@@ -7,16 +7,17 @@ use std::sync::atomic::AtomicU8;
 
 use hmac::{Hmac, Mac};
 use sha2::Sha256;
-use tcp_fi::engine::{Core, Options};
-use tcp_fi::error::Errno;
-use tcp_fi::mem::Memory;
-use tcp_fi::mem::atomic::Atomic;
-use tcp_fi::net::{Net, Stream};
-use tcp_fi::proto::{Inbox, Port, RxContext};
-use tcp_fi::sys::{FI_CSWAP, FI_REMOTE_READ, FI_REMOTE_WRITE, FI_UINT32};
-use tcp_fi::table::mr::{MrTable, Region};
-use tcp_fi::wire::frame::{Dialect, Flags, Frame, Header, MAX_HEADER_SIZE, Segment, Segments};
-use tcp_fi::wire::hello::{Extension, Features, Hello, Kind, RdmData};
+use tcp_fi::for_simulation::Errno;
+use tcp_fi::for_simulation::engine::{EndpointBindings, Engine, Options, RxContext};
+use tcp_fi::for_simulation::mem::Memory;
+use tcp_fi::for_simulation::mem::atomic::Atomic;
+use tcp_fi::for_simulation::net::{Net, Stream};
+use tcp_fi::for_simulation::sys::{FI_CSWAP, FI_REMOTE_READ, FI_REMOTE_WRITE, FI_UINT32};
+use tcp_fi::for_simulation::table::mr::{MrTable, Region};
+use tcp_fi::for_simulation::wire::frame::{
+    Dialect, Flags, Frame, Header, MAX_HEADER_SIZE, Segment, Segments,
+};
+use tcp_fi::for_simulation::wire::hello::{Extension, Features, Hello, Kind, RdmData};
 
 use crate::harness::net::Network;
 use crate::harness::parsers::encode;
@@ -324,7 +325,7 @@ mod little_endian {
     }
 
     /// An RDM endpoint with a region of 8 bytes, and a connection to it.
-    struct Conversation(Network, Core, Box<dyn Stream>);
+    struct Conversation(Network, Engine, Box<dyn Stream>);
 
     impl Conversation {
         fn new(key: Option<&[u8]>) -> Self {
@@ -337,30 +338,37 @@ mod little_endian {
             );
             regions.insert(0x77, Arc::new(region)).unwrap();
             let addr = SocketAddr::from(([10, 0, 0, 1], 1000));
-            let mut core = Core::new(network.host(addr.ip()), Arc::default(), regions);
-            let mut port = Port::default();
-            let (inbox, binding) = (core.open_inbox(Inbox::default()), Default::default());
-            port.rx.push(RxContext { inbox, binding });
-            port.tx.push(Default::default());
+            let mut engine = Engine::new(network.host(addr.ip()), Arc::default(), regions);
+            let queue = engine.open_rx_queue(Default::default(), Default::default());
+            let bindings = EndpointBindings {
+                tx: vec![Default::default()],
+                rx: vec![RxContext {
+                    queue,
+                    binding: Default::default(),
+                }],
+                ..Default::default()
+            };
             let options = Options {
                 key: key.map(Into::into),
                 ..Options::default()
             };
-            core.open_rdm(port, options, Arc::default(), network.listen(addr))
+            engine
+                .cm()
+                .open_rdm(bindings, options, Arc::default(), network.listen(addr))
                 .unwrap();
             let stream = network
                 .host([10, 0, 0, 2].into())
                 .dial(None, addr, Default::default())
                 .unwrap();
-            Self(network, core, stream)
+            Self(network, engine, stream)
         }
 
         /// Gives the answer.
         fn say(&mut self, bytes: &[u8]) -> Vec<u8> {
-            let Self(network, core, stream) = self;
+            let Self(network, engine, stream) = self;
             network.force(&**stream, bytes);
             while network.flow() {
-                core.full_turn();
+                engine.full_turn();
             }
             network.take(&**stream)
         }

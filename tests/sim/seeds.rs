@@ -56,6 +56,7 @@ fn engines_keep_their_promises() {
         "a connection that fails with 111",
         "a message",
         "a notice",
+        "a process that leaves progress to its thread",
         "a remote access ordered after a message",
         "a transmit that fails with 13",
         "a transmit that fails with 22",
@@ -75,6 +76,11 @@ fn completed_sends_survive_their_sender() {
         scenario::run_one_way,
         &["a kill with bytes unsent", "a message"],
     );
+}
+
+#[test]
+fn injects_need_no_further_call() {
+    simulate(scenario::run_absent, &["an inject left to the thread"]);
 }
 
 #[test]

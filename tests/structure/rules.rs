@@ -7,8 +7,27 @@ use crate::resolve::{Target, resolve, uses};
 
 /// The top-level modules. Each may use only those that follow it.
 const LAYERS: &[&str] = &[
-    "abi", "object", "info", "progress", "engine", "proto", "table", "queue", "wire", "os", "net",
-    "mem", "settings", "addr", "list", "slab", "lock", "error", "sys",
+    "for_check",
+    "for_simulation",
+    "abi",
+    "object",
+    "info",
+    "progress",
+    "engine",
+    "proto",
+    "table",
+    "queue",
+    "wire",
+    "os",
+    "net",
+    "mem",
+    "settings",
+    "addr",
+    "list",
+    "slab",
+    "lock",
+    "error",
+    "sys",
 ];
 
 /// The plain values of `queue` and `table` that `proto` may name.

@@ -11,12 +11,12 @@ use std::net::{SocketAddr, TcpStream};
 use std::process::ExitCode;
 use std::thread;
 
-use tcp_fi::abi::ext::{FI_TCP_PEER_AUTHENTICATED, FI_TCP_PEER_EXTENDED};
-use tcp_fi::error::Errno;
-use tcp_fi::info::{AuthKey, PROVIDER_VERSION};
-use tcp_fi::os::iface;
-use tcp_fi::settings::{Settings, VARIABLES};
-use tcp_fi::sys::FI_SOURCE;
+use tcp_fi::for_check::Errno;
+use tcp_fi::for_check::ext::{FI_TCP_PEER_AUTHENTICATED, FI_TCP_PEER_EXTENDED};
+use tcp_fi::for_check::iface;
+use tcp_fi::for_check::sys::FI_SOURCE;
+use tcp_fi::for_check::{AuthKey, PROVIDER_VERSION};
+use tcp_fi::for_check::{Settings, VARIABLES};
 
 use fabric::{Endpoint, Library};
 use options::{Mode, Options};

@@ -5,8 +5,8 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
-use tcp_fi::error::Errno;
-use tcp_fi::sys::FI_VERSION;
+use tcp_fi::for_check::Errno;
+use tcp_fi::for_check::sys::FI_VERSION;
 
 use crate::fabric::{self, Library};
 

@@ -3,8 +3,8 @@
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use tcp_fi::error::{Errno, Result};
-use tcp_fi::os::sockaddr;
+use tcp_fi::for_check::sockaddr;
+use tcp_fi::for_check::{Errno, Result};
 
 use crate::fabric::{Completion, Endpoint};
 

@@ -1,9 +1,9 @@
 //! What the applications may see.
 
-use tcp_fi::error::{Errno, Result};
-use tcp_fi::proto::matching::Label;
-use tcp_fi::queue::{Completion, Failure};
-use tcp_fi::sys::*;
+use tcp_fi::for_simulation::proto::Label;
+use tcp_fi::for_simulation::queue::{Completion, Failure};
+use tcp_fi::for_simulation::sys::*;
+use tcp_fi::for_simulation::{Errno, Result};
 
 use super::control::introduced;
 use super::memory::pattern;
@@ -388,7 +388,7 @@ impl World {
             .iter()
             .filter(|endpoint| endpoint.stage != Stage::Closed)
         {
-            let report = self.nodes[endpoint.node].core.report(endpoint.id);
+            let report = self.nodes[endpoint.node].call(|engine| engine.report(endpoint.id));
             held[endpoint.node].0 += report.unexpected_bytes;
             held[endpoint.node].1 += report.unexpected_messages;
         }
@@ -419,6 +419,28 @@ impl World {
                 }
             }
         }
+    }
+
+    /// The injected messages that have neither failed nor arrived. That leaves out those with an
+    /// unfinished send behind them or on another context, which may be matched first and then has to
+    /// complete first.
+    pub fn undelivered_injects(&self) -> impl Iterator<Item = &Sent> {
+        let is_inject = |sent: &Sent| sent.flags & FI_INJECT != 0;
+        let is_due = |sent: &&Sent| {
+            self.label(sent).is_some()
+                && !sent.arrived
+                && sent.outcome.is_none_or(|outcome| outcome.is_ok())
+        };
+        let due: Vec<_> = self.sent.iter().filter(is_due).collect();
+        (0..due.len()).filter_map(move |index| {
+            let own = due[index];
+            let may_go_first = |(at, other): (usize, &&Sent)| {
+                (other.from, other.to) == (own.from, own.to)
+                    && !is_inject(other)
+                    && (at >= index || other.tx_context != own.tx_context)
+            };
+            (!due.iter().enumerate().any(may_go_first)).then_some(own)
+        })
     }
 
     fn must_arrive(&self, sent: &Sent) -> bool {

@@ -2,17 +2,20 @@
 
 use std::sync::Arc;
 use std::sync::mpsc::channel;
+use std::time::Duration;
 
-use tcp_fi::engine::{CmEvent, Core, Options, PeerState};
-use tcp_fi::mem::Memory;
-use tcp_fi::net::{Net, Tuning};
-use tcp_fi::proto::{Inbox, Port, Queue, RxBinding, RxContext, TxBinding};
-use tcp_fi::queue::{Counter, Triggers};
-use tcp_fi::sys::{FI_REMOTE_READ, FI_REMOTE_WRITE};
-use tcp_fi::table::av::AvTable;
-use tcp_fi::table::mr::Region;
+use tcp_fi::for_simulation::engine::{CmEvent, EndpointBindings, Options, PeerState, RxContext};
+use tcp_fi::for_simulation::mem::Memory;
+use tcp_fi::for_simulation::net::{Net, Tuning};
+use tcp_fi::for_simulation::progress::linger;
+use tcp_fi::for_simulation::proto::RxQueueOptions;
+use tcp_fi::for_simulation::queue::{CqBinding, RxBinding, Triggers, TxBinding};
+use tcp_fi::for_simulation::sys::{FI_REMOTE_READ, FI_REMOTE_WRITE};
+use tcp_fi::for_simulation::table::av::AvTable;
+use tcp_fi::for_simulation::table::mr::Region;
 
 use super::post::{MIN_ROOM, Sent};
+use super::process::Mode;
 use super::world::{CmNews, Context, Endpoint, Exposed, Stage, World};
 
 /// Connection data names the endpoint that has sent it.
@@ -25,8 +28,8 @@ pub fn introduced(data: &[u8]) -> Option<usize> {
 }
 
 impl World {
-    fn queue(&self, node: usize) -> Queue {
-        Queue {
+    fn queue(&self, node: usize) -> CqBinding {
+        CqBinding {
             cq: Some(self.nodes[node].cq.clone()),
             selective: false,
         }
@@ -40,12 +43,18 @@ impl World {
     }
 
     pub fn open_context(&mut self, node: usize, shared: bool) -> usize {
-        let mut inbox = Inbox::default();
-        inbox.binding.queue = self.queue(node);
-        (inbox.shared, inbox.min_multi_recv) = (shared, MIN_ROOM);
+        let options = RxQueueOptions {
+            min_multi_recv: MIN_ROOM,
+            limit: None,
+            shared,
+        };
+        let binding = RxBinding {
+            queue: self.queue(node),
+            ..RxBinding::default()
+        };
         self.contexts.push(Context {
             node,
-            inbox: self.nodes[node].core.open_inbox(inbox),
+            queue: self.nodes[node].call(|engine| engine.open_rx_queue(options, binding)),
             open: true,
             has_swallowed: false,
         });
@@ -58,9 +67,9 @@ impl World {
             Some(context) => vec![context],
             None => (0..count).map(|_| self.open_context(node, false)).collect(),
         };
-        let counter = Arc::new(Counter::new(false, Arc::default(), &Triggers::default()));
+        let counter = Arc::new(Triggers::default().new_counter(false, Arc::default()));
         let binding = TxBinding {
-            queue: Queue {
+            queue: CqBinding {
                 selective: true,
                 ..self.queue(node)
             },
@@ -68,10 +77,12 @@ impl World {
             read: Some(counter.clone()),
             write: Some(counter.clone()),
         };
-        let mut port = Port::default();
-        port.tx = vec![binding; count];
-        port.rx.extend(rx.iter().map(|&context| RxContext {
-            inbox: self.contexts[context].inbox,
+        let mut bindings = EndpointBindings {
+            tx: vec![binding; count],
+            ..Default::default()
+        };
+        bindings.rx.extend(rx.iter().map(|&context| RxContext {
+            queue: self.contexts[context].queue,
             binding: RxBinding {
                 queue: self.queue(node),
                 ..RxBinding::default()
@@ -83,23 +94,26 @@ impl World {
             tx_size: self.dice.pick(&[256, 8, 1]),
         };
         let (av, (sender, news)) = (Arc::new(AvTable::new()), channel());
-        let core = &mut self.nodes[node].core;
+        let process = &mut self.nodes[node].process;
         let id = if self.rdm {
             for place in &self.places {
                 av.insert(place.addr, Default::default()).unwrap();
             }
-            port.av = Some(av.clone());
+            bindings.av = Some(av.clone());
             let socket = self.network.listen(self.places[place].addr);
-            core.open_rdm(port, options, av.clone(), socket).unwrap()
+            process
+                .call(|engine| engine.cm().open_rdm(bindings, options, av.clone(), socket))
+                .unwrap()
         } else {
-            core.open_msg(port, options, move |event| {
+            let notify = move |event: CmEvent<'_>| {
                 let news = match event {
                     CmEvent::Connected(data) => CmNews::Connected(data.into()),
                     CmEvent::Failed(error, data) => CmNews::Failed(error, data.into()),
                     CmEvent::Shutdown => CmNews::Shutdown,
                 };
                 sender.send(news).unwrap();
-            })
+            };
+            process.call(|engine| engine.cm().open_msg(bindings, options, notify))
         };
         self.endpoints.push(Endpoint {
             node,
@@ -132,7 +146,10 @@ impl World {
                     let (node, (sender, requests)) = (&mut self.nodes[node], channel());
                     let take = move |request| sender.send(request).unwrap();
                     let socket = self.network.listen(place.addr);
-                    let id = node.core.listen(socket, node.key.clone(), take).unwrap();
+                    let key = node.key.clone();
+                    let id = node
+                        .call(|engine| engine.cm().listen(socket, key, take))
+                        .unwrap();
                     place.passive = Some((id, requests));
                 }
                 _ => {}
@@ -149,9 +166,12 @@ impl World {
             self.shadowed.push(opened);
         }
         for (index, sender) in self.endpoints.iter().enumerate() {
-            let core = &mut self.nodes[sender.node].core;
+            let node = &mut self.nodes[sender.node];
             if sender.stage == Stage::Up
-                && let Some(peer) = core.report(sender.id).peers.get(&addr)
+                && let Some(peer) = node
+                    .call(|engine| engine.report(sender.id))
+                    .peers
+                    .get(&addr)
                 && peer.state != PeerState::Disconnected
             {
                 self.stale.push((index, opened));
@@ -165,7 +185,11 @@ impl World {
         let endpoint = self.open_endpoint(node, place, Stage::Connecting);
         let (id, to) = (self.endpoints[endpoint].id, self.places[place].addr);
         let stream = self.nodes[node].host.dial(None, to, self.tuning(node));
-        self.nodes[node].call(|core| core.connect(id, stream, None, to, &introduction(endpoint)));
+        self.nodes[node].call(|engine| {
+            engine
+                .cm()
+                .connect(id, stream, None, to, &introduction(endpoint))
+        });
     }
 
     /// Accepts or rejects a connection, and tells whether one was waiting.
@@ -188,7 +212,8 @@ impl World {
             let endpoint = self.open_endpoint(node, place, Stage::Connecting);
             self.endpoints[endpoint].peer = peer;
             let id = self.endpoints[endpoint].id;
-            self.nodes[node].call(|core| core.accept(id, request, &introduction(endpoint)));
+            self.nodes[node]
+                .call(|engine| engine.cm().accept(id, request, &introduction(endpoint)));
         }
         true
     }
@@ -209,17 +234,17 @@ impl World {
         let (place, part) = (endpoint.place, self.dice.below(endpoint.tx.len()));
         match self.dice.below(4) {
             1 if endpoint.tx.len() > 1 && endpoint.tx[part] => {
-                node.call(|core| core.close_tx(id, part as u8));
+                node.call(|engine| engine.close_tx(id, part as u8));
                 endpoint.tx[part] = false;
                 self.drop_transmits(|sent| (sent.from, sent.tx_context) == (index, part));
             }
             2 if endpoint.rx.len() > 1 => {
                 let context = endpoint.rx[part];
-                node.call(|core| core.close_rx(id, part as u8));
+                node.call(|engine| engine.close_rx(id, part as u8));
                 self.drop_context(context);
             }
             1 | 2 if !self.rdm && endpoint.stage == Stage::Up => {
-                node.call(|core| core.shutdown(id));
+                node.call(|engine| engine.cm().shutdown(id));
                 self.reap();
                 assert_eq!(self.endpoints[index].stage, Stage::Down);
                 self.endpoints[index].stage = Stage::ShutDown;
@@ -232,7 +257,7 @@ impl World {
     pub fn close_endpoint(&mut self, index: usize) {
         let Endpoint { node, id, .. } = self.endpoints[index];
         if self.endpoints[index].stage != Stage::Closed {
-            self.nodes[node].call(|core| core.close_endpoint(id));
+            self.nodes[node].call(|engine| engine.close_endpoint(id));
             self.forget_endpoint(index);
         }
     }
@@ -253,7 +278,7 @@ impl World {
     fn close_passive(&mut self, place: usize) {
         let place = &mut self.places[place];
         if let Some((node, (id, _))) = place.node.zip(place.passive.take()) {
-            self.nodes[node].call(|core| core.close_listener(id));
+            self.nodes[node].call(|engine| engine.cm().close_listener(id));
         }
     }
 
@@ -275,7 +300,7 @@ impl World {
             }
         }
         if let Some(context) = self.nodes[node].shared {
-            self.nodes[node].call(|core| core.close_inbox(self.contexts[context].inbox));
+            self.nodes[node].call(|engine| engine.close_rx_queue(self.contexts[context].queue));
         }
     }
 
@@ -291,19 +316,34 @@ impl World {
     /// Ends a process without a word to its engine, and starts it again.
     pub fn kill(&mut self, index: usize) {
         self.forget_process(index);
-        self.restart(index);
+        self.restart(index, None);
     }
 
     /// A process frees its buffers, calls `exit` with everything open, and starts again.
     pub fn exit(&mut self) {
         let index = self.dice.below(self.nodes.len());
         self.forget_process(index);
-        if self.nodes[index].call(Core::prepare_to_exit) {
+        let mut exiting = self.nodes[index].start(Mode::NoThread);
+        self.nodes[index].process.leave();
+        let engine = exiting.stop();
+        if engine.prepare_to_exit() {
             self.note("an exit that lingers");
+            self.close_unreachable();
+            let deadline =
+                self.network.now() + self.nodes[index].settings.linger + Duration::from_secs(1);
+            linger(&mut [((), engine)], None, |_| {
+                while !self.nodes[index].host.is_ready() {
+                    assert!(self.step(Self::serve), "an exit never ends");
+                }
+                assert!(
+                    self.network.now() < deadline,
+                    "an exit outlasts the linger time"
+                );
+            });
             self.drain();
-            assert!(!self.nodes[index].core.has_conns(), "an exit never ends");
         }
-        self.restart(index);
+        drop(exiting);
+        self.restart(index, None);
     }
 
     fn forget_process(&mut self, index: usize) {
@@ -318,12 +358,10 @@ impl World {
         }
     }
 
-    fn restart(&mut self, index: usize) {
-        let node = &mut self.nodes[index];
-        let (host, settings) = (node.host.clone(), node.settings.clone());
-        node.core = Core::new(host, settings, node.regions.clone());
-        node.core.may_hold = self.dice.one_in(2);
-        if node.shared.is_some() {
+    /// Starts a process in this `mode`, or in any.
+    pub fn restart(&mut self, index: usize, mode: Option<Mode>) {
+        self.start_process(index, mode);
+        if self.nodes[index].shared.is_some() {
             self.nodes[index].shared = Some(self.open_context(index, true));
         }
     }
@@ -339,7 +377,8 @@ impl World {
         );
         if let Ok(Some(addr)) = endpoint.av.remove(place as u64) {
             let cleanup = !self.dice.one_in(4);
-            self.nodes[endpoint.node].call(|core| core.forget(&endpoint.av, addr.into(), cleanup));
+            self.nodes[endpoint.node]
+                .call(|engine| engine.cm().forget(&endpoint.av, addr.into(), cleanup));
             assert_eq!(
                 endpoint.av.insert(addr, Default::default()),
                 Ok(place as u64)
@@ -367,7 +406,7 @@ impl World {
         if let Some(region) = exposed.region.take() {
             let node = &mut self.nodes[exposed.node];
             node.regions.remove(key as u64);
-            node.call(|core| core.release_region(&region));
+            node.call(|engine| engine.release_region(region.id()));
             assert_eq!(Arc::strong_count(&region), 1, "a closed region is in use");
             exposed.buffer.poison();
         }

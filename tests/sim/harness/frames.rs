@@ -1,10 +1,10 @@
 //! Arbitrary frames and handshake messages that are well-formed.
 
-use tcp_fi::error::Errno;
-use tcp_fi::mem::atomic::Atomic;
-use tcp_fi::sys::{FI_SUM, FI_UINT8};
-use tcp_fi::wire::frame::{Dialect, Flags, Frame, Header, Segment, Segments};
-use tcp_fi::wire::hello::{Extension, Features, Hello, Kind};
+use tcp_fi::for_simulation::Errno;
+use tcp_fi::for_simulation::mem::atomic::Atomic;
+use tcp_fi::for_simulation::sys::{FI_SUM, FI_UINT8};
+use tcp_fi::for_simulation::wire::frame::{Dialect, Flags, Frame, Header, Segment, Segments};
+use tcp_fi::for_simulation::wire::hello::{Extension, Features, Hello, Kind};
 
 use super::dice::Dice;
 

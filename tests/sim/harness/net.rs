@@ -7,10 +7,10 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use tcp_fi::lock::lock;
-use tcp_fi::mem::{Gather, Scatter};
-use tcp_fi::net::{Event, Listener, Net, Socket, Stream, Time, Transit, Tuning};
-use tcp_fi::wire::hello::{Features, Hello, Kind};
+use tcp_fi::for_simulation::lock;
+use tcp_fi::for_simulation::mem::{Gather, Scatter};
+use tcp_fi::for_simulation::net::{Event, Listener, Net, Socket, Stream, Time, Transit, Tuning};
+use tcp_fi::for_simulation::wire::hello::{Features, Hello, Kind};
 
 use super::dice::Dice;
 
@@ -292,11 +292,18 @@ impl Network {
         self.state().now += time;
     }
 
-    /// Lets time pass until something is due, and tells whether anything ever will be.
-    pub fn wait_for_timer(&self) -> bool {
+    /// Lets time pass until something is due, and returns whether anything ever will be. A `thread`
+    /// may be due too.
+    pub fn wait_for_timer(&self, thread: Option<Time>) -> bool {
         let state = &mut *self.state();
         let expiries = state.ends.values().filter_map(End::expiry);
-        let next = expiries.chain(state.alarms.values().copied()).min();
+        // An alarm that is past has woken nobody.
+        let alarms = state
+            .alarms
+            .values()
+            .copied()
+            .filter(|&time| time > state.now);
+        let next = expiries.chain(alarms).chain(thread).min();
         state.now = state.now.max(next.unwrap_or_default());
         next.is_some()
     }

@@ -1,13 +1,8 @@
 //! What must hold of the two parsers, whatever they are given.
 
-use std::net::SocketAddr;
-
-use tcp_fi::net::Net;
-use tcp_fi::proto::handshake::{Acceptor, Connector, Key};
-use tcp_fi::wire::frame::{Dialect, Header, MAX_HEADER_SIZE};
-use tcp_fi::wire::hello::{Extension, Hello, Kind, RdmData};
-
-use super::net::Network;
+use tcp_fi::for_simulation::proto::{Credentials, Handshake, Key};
+use tcp_fi::for_simulation::wire::frame::{Dialect, Header, MAX_HEADER_SIZE};
+use tcp_fi::for_simulation::wire::hello::{Extension, Hello, Kind, RdmData};
 
 pub fn dialects() -> [Dialect; 4] {
     [0, 1, 2, 3].map(|bits| Dialect {
@@ -61,36 +56,40 @@ pub fn handshake(input: &[u8]) {
         }
     }
 
-    let network = Network::new(0, 1 << 16);
-    let addr = SocketAddr::from(([10, 0, 0, 1], 1));
-    let (host, mut listener) = (network.host(addr.ip()), network.listen(addr));
-    let mut ours = host.dial(None, addr, Default::default()).expect("a socket");
-    network.flow();
-    let (mut theirs, _) = listener.accept().expect("a connection");
-    let key = (choice & 1 != 0).then(|| Key::from(&b"a key that nobody guesses"[..]));
-    let request = Hello::new(Kind::Request, Extension::default(), b"data");
-    let mut connector = (choice & 2 != 0).then(|| Connector::new(request, key.clone()));
-    let mut acceptor = Acceptor::new(key.clone());
-    if connector.is_none() {
-        std::mem::swap(&mut ours, &mut theirs);
-    }
-    let pieces = input.chunks(usize::from(choice >> 2) + 1);
-    for piece in [&[][..]].into_iter().chain(pieces) {
-        network.force(&*theirs, piece);
-        while network.flow() {}
-        let outcome = match &mut connector {
-            Some(connector) => connector.advance(&mut *ours, &*host),
-            None => acceptor.advance(&mut *ours, &*host),
-        };
-        match outcome {
+    let (is_connector, has_key) = (choice & 2 != 0, choice & 1 != 0);
+    let credentials = has_key.then(|| Credentials {
+        key: Key::from(&b"a key that nobody guesses"[..]),
+        nonce: [7; 32],
+    });
+    let mut handshake = match is_connector {
+        true => Handshake::connector(
+            Hello::new(Kind::Request, Extension::default(), b"data"),
+            credentials,
+        ),
+        false => Handshake::acceptor(credentials),
+    };
+    let mut rest = input;
+    while !rest.is_empty() {
+        handshake.handle_sent();
+        assert!(
+            handshake.missing() > 0,
+            "a read without room looks like the end"
+        );
+        let piece;
+        (piece, rest) = rest.split_at(
+            rest.len()
+                .min(handshake.missing())
+                .min(usize::from(choice >> 2) + 1),
+        );
+        match handshake.handle_input(piece) {
             Ok(None) => {}
             Ok(Some(hello)) => {
-                assert!(key.is_none(), "it got through without the key");
-                assert_eq!(hello.kind == Kind::Request, connector.is_none());
+                assert!(!has_key, "it got through without the key");
+                assert_eq!(hello.kind == Kind::Request, !is_connector);
                 return assert_eq!(Some(hello), first);
             }
             Err(_) => return,
         }
     }
-    assert!(key.is_some() || first.is_none(), "a message was overlooked");
+    assert!(has_key || first.is_none(), "a message was overlooked");
 }

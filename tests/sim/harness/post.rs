@@ -1,13 +1,14 @@
 //! Applications that post and cancel operations, and what they remember of each.
 
-use tcp_fi::engine::Core;
-use tcp_fi::error::{Errno, Result};
-use tcp_fi::mem::Source;
-use tcp_fi::mem::atomic::Atomic;
-use tcp_fi::proto::matching::{Label, Pattern};
-use tcp_fi::proto::{Body, Operation, Receive, Report, Style, Transmit};
-use tcp_fi::sys::*;
-use tcp_fi::wire::frame::{MAX_ATOMIC_SIZE, Segment, Segments};
+use tcp_fi::for_simulation::engine::Engine;
+use tcp_fi::for_simulation::mem::Source;
+use tcp_fi::for_simulation::mem::atomic::Atomic;
+use tcp_fi::for_simulation::proto::{Body, Operation, Receive, Transmit};
+use tcp_fi::for_simulation::proto::{Label, Pattern};
+use tcp_fi::for_simulation::queue::{Report, Style};
+use tcp_fi::for_simulation::sys::*;
+use tcp_fi::for_simulation::wire::frame::{MAX_ATOMIC_SIZE, Segment, Segments};
+use tcp_fi::for_simulation::{Errno, Result};
 
 use super::memory::{Buffer, pattern};
 use super::world::{Endpoint, Stage, Weather, World};
@@ -304,7 +305,7 @@ impl World {
         };
         let endpoint = &mut self.endpoints[sent.from];
         let result = self.nodes[endpoint.node]
-            .call(|core| core.transmit(endpoint.id, sent.place as u64, transmit, true));
+            .call(|engine| engine.transmit(endpoint.id, sent.place as u64, transmit, true));
         compare.poison();
         if result.is_err() || sent.flags & FI_INJECT != 0 {
             sent.source.poison();
@@ -325,8 +326,9 @@ impl World {
         };
         let sent = &mut self.sent[id];
         let endpoint = &mut self.endpoints[sent.from];
-        let cancel =
-            |core: &mut Core| core.cancel_transmit(endpoint.id, sent.tx_context as u8, 1 + id);
+        let cancel = |engine: &mut Engine| {
+            engine.cancel_transmit(endpoint.id, sent.tx_context as u8, 1 + id)
+        };
         if self.nodes[endpoint.node].call(cancel) {
             sent.cancelled = true;
             endpoint.due -= 1;
@@ -422,7 +424,7 @@ impl World {
         };
         let context = &self.contexts[posted.context];
         let through = posted.through.map(|endpoint| self.endpoints[endpoint].id);
-        self.nodes[context.node].call(|core| core.receive(context.inbox, through, receive))
+        self.nodes[context.node].call(|engine| engine.receive(context.queue, through, receive))
     }
 
     /// Receives or discards a message that a peek has claimed, and tells whether there was one.
@@ -459,7 +461,15 @@ impl World {
             let Endpoint {
                 node, id, stage, ..
             } = self.endpoints[endpoint];
-            if stage == Stage::Closed || self.nodes[node].core.report(id).unexpected_messages == 0 {
+            // Even a call that only reports would give the scheduler a chance to wake its thread.
+            let is_silent = self.one_way && node == 0;
+            if stage == Stage::Closed
+                || is_silent
+                || self.nodes[node]
+                    .call(|engine| engine.report(id))
+                    .unexpected_messages
+                    == 0
+            {
                 continue;
             }
             for context in self.endpoints[endpoint].rx.clone() {
@@ -488,7 +498,7 @@ impl World {
         let context = &self.contexts[self.posted[id].context];
         if context.open {
             let node = &mut self.nodes[context.node];
-            node.call(|core| core.cancel_receive(context.inbox, RECEIVES + id));
+            node.call(|engine| engine.cancel_receive(context.queue, RECEIVES + id));
             self.reap();
         }
     }

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use tcp_fi::engine::Core;
+use tcp_fi::for_simulation::engine::Engine;
 
 use super::dice::Dice;
+use super::process::Mode;
 pub use super::world::Tally;
 use super::world::{Stage, Weather, World};
 
@@ -19,8 +20,8 @@ impl World {
             18..=27 => self.receive(),
             28..=35 => _ = self.pump(),
             36..=40 => self.network.trickle(),
-            41..=44 => self.nodes[node].call(Core::turn),
-            45 => self.nodes[node].call(Core::full_turn),
+            41..=44 => self.nodes[node].call(Engine::turn),
+            45 => self.nodes[node].call(Engine::full_turn),
             46 => (0..self.dice.size(200)).for_each(|_| _ = self.pump()),
             47 => (0..12).for_each(|_| self.act_in_burst()),
             48 | 49 => {
@@ -75,8 +76,14 @@ impl Drop for World {
                     "{index}: node {node}, extensions: {extensions}, place {place}, {stage:?}"
                 );
                 if stage != Stage::Closed {
-                    eprintln!("   {:?}", self.nodes[node].core.report(endpoint.id));
+                    eprintln!(
+                        "   {:?}",
+                        self.nodes[node].process.stop().report(endpoint.id)
+                    );
                 }
+            }
+            for node in &self.nodes {
+                eprintln!("{}", node.process.describe());
             }
             self.network.describe();
         }
@@ -115,20 +122,53 @@ pub fn run(seed: u64) -> Tally {
     std::mem::take(&mut world.tally)
 }
 
-/// A process sends to others that only receive, and is killed. All that has completed must arrive.
-pub fn run_one_way(seed: u64) -> Tally {
+/// The first process has sent to another for a while, which only receives.
+fn one_way(seed: u64, prepare: impl FnOnce(&mut World)) -> World {
     let mut world = World::new(Dice::Seeded(seed), 2, false);
     (world.one_way, world.weather) = (true, Weather::Churn);
+    prepare(&mut world);
     world.open_places();
     for _ in 0..if world.rdm { 0 } else { 4 } {
         world.connect();
     }
     world.rest(World::answer_request);
     (0..world.dice.size(1500)).for_each(|_| world.act());
+    world
+}
+
+/// A sender under manual progress posts a last burst and makes no further call. Its thread must
+/// still deliver every inject.
+pub fn run_absent(seed: u64) -> Tally {
+    let mut world = one_way(seed, |world| {
+        if let Some(context) = world.nodes[0].shared {
+            world.drop_context(context);
+        }
+        world.restart(0, Some(Mode::Manual));
+    });
+    world.nodes[0].process.leave();
+    (0..world.dice.size(100)).for_each(|_| world.transmit());
+    world.reap();
+    let waiting = world.undelivered_injects().count();
+    (0..waiting).for_each(|_| world.note("an inject left to the thread"));
+    let deadline = world.network.now() + Duration::from_secs(60);
+    while world.undelivered_injects().count() > 0 {
+        let goes_on = world.step(World::serve) && world.network.now() < deadline;
+        let stuck = world.undelivered_injects().next().filter(|_| !goes_on);
+        assert!(stuck.is_none(), "it needs a call of its sender: {stuck:?}");
+    }
+    world.kill(0);
+    world.finish_round();
+    world.tear_down();
+    std::mem::take(&mut world.tally)
+}
+
+/// A sender is killed. All that has completed must arrive.
+pub fn run_one_way(seed: u64) -> Tally {
+    let mut world = one_way(seed, |_| {});
     // The receiver computes, while the sender fills the buffers between them.
     for _ in 0..world.dice.size(400) {
         world.transmit();
-        world.nodes[0].call(Core::full_turn);
+        world.nodes[0].call(Engine::full_turn);
         world.network.trickle();
         world.reap();
     }

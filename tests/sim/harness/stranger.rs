@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use tcp_fi::net::{Listener, Net, Stream};
-use tcp_fi::wire::frame::{Dialect, Frame, Header};
-use tcp_fi::wire::hello::{Features, Hello, Kind, RdmData};
+use tcp_fi::for_simulation::net::{Listener, Net, Stream};
+use tcp_fi::for_simulation::wire::frame::{Dialect, Frame, Header};
+use tcp_fi::for_simulation::wire::hello::{Features, Hello, Kind, RdmData};
 
 use super::dice::Dice;
 use super::frames;
@@ -14,7 +14,7 @@ use super::world::{Weather, World};
 
 const MAX_STEPS: usize = 400;
 /// More reads than an engine will answer without being read.
-const FLOOD: usize = 2200;
+const FLOOD: usize = 3300;
 
 struct Line {
     stream: Box<dyn Stream>,

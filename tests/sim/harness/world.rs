@@ -6,18 +6,19 @@ use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
-use tcp_fi::engine::{ConnRequest, Core, EndpointId, ListenerId};
-use tcp_fi::error::Errno;
-use tcp_fi::proto::handshake::Key;
-use tcp_fi::queue::{CompletionQueue, Counter};
-use tcp_fi::settings::Settings;
-use tcp_fi::table::av::AvTable;
-use tcp_fi::table::mr::{MrTable, Region};
+use tcp_fi::for_simulation::Errno;
+use tcp_fi::for_simulation::Settings;
+use tcp_fi::for_simulation::engine::{ConnRequest, Engine, ListenerKey};
+use tcp_fi::for_simulation::proto::{EndpointKey, Key, RxQueueKey};
+use tcp_fi::for_simulation::queue::{CompletionQueue, Counter};
+use tcp_fi::for_simulation::table::av::AvTable;
+use tcp_fi::for_simulation::table::mr::{MrTable, Region};
 
 use super::dice::Dice;
 use super::memory::{Arena, Buffer};
 use super::net::{Host, Network};
 use super::post::{Posted, Sent};
+use super::process::{Mode, Process};
 
 /// What may happen in a round. Each kind includes those before it, and promises less.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -37,7 +38,7 @@ pub enum Weather {
 /// A process with one domain, on a host of its own.
 pub struct Node {
     pub host: Arc<Host>,
-    pub core: Core,
+    pub process: Process,
     pub settings: Arc<Settings>,
     pub regions: Arc<MrTable>,
     pub cq: Arc<CompletionQueue>,
@@ -47,11 +48,21 @@ pub struct Node {
 }
 
 impl Node {
-    /// Makes a call as `Engine` does.
-    pub fn call<T>(&mut self, work: impl FnOnce(&mut Core) -> T) -> T {
-        let result = work(&mut self.core);
-        self.core.resume_woken();
-        result
+    pub fn call<T>(&mut self, work: impl FnOnce(&mut Engine) -> T) -> T {
+        self.process.call(work)
+    }
+
+    /// Starts a new process, and returns the old one.
+    pub fn start(&mut self, mode: Mode) -> Process {
+        let engine = Engine::new(
+            self.host.clone(),
+            self.settings.clone(),
+            self.regions.clone(),
+        );
+        std::mem::replace(
+            &mut self.process,
+            Process::start(self.host.clone(), engine, mode),
+        )
     }
 }
 
@@ -62,7 +73,7 @@ pub struct Place {
     pub node: Option<usize>,
     pub contexts: usize,
     pub rdm: Option<usize>,
-    pub passive: Option<(ListenerId, Receiver<ConnRequest>)>,
+    pub passive: Option<(ListenerKey, Receiver<ConnRequest>)>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -84,7 +95,7 @@ pub enum Stage {
 
 pub struct Endpoint {
     pub node: usize,
-    pub id: EndpointId,
+    pub id: EndpointKey,
     pub stage: Stage,
     /// Where an RDM endpoint is, or what a MSG endpoint has connected to or was accepted at.
     pub place: usize,
@@ -102,7 +113,7 @@ pub struct Endpoint {
 
 pub struct Context {
     pub node: usize,
-    pub inbox: usize,
+    pub queue: RxQueueKey,
     pub open: bool,
     /// A receive has been taken back in this round.
     pub has_swallowed: bool,
@@ -228,7 +239,11 @@ impl World {
             _ => Some(Key::from(&b"the usual key"[..])),
         };
         self.nodes.push(Node {
-            core: Core::new(host.clone(), settings.clone(), regions.clone()),
+            process: Process::start(
+                host.clone(),
+                Engine::new(host.clone(), settings.clone(), regions.clone()),
+                Mode::NoThread,
+            ),
             cq: Arc::new(CompletionQueue::new(Arc::default())),
             shared: None,
             host,
@@ -236,9 +251,19 @@ impl World {
             regions,
             key,
         });
-        self.nodes[node].core.may_hold = self.dice.one_in(2);
+        self.start_process(node, None);
         if self.dice.one_in(4) {
             self.nodes[node].shared = Some(self.open_context(node, true));
+        }
+    }
+
+    /// Replaces a node's process with a new one, which has nothing open.
+    pub fn start_process(&mut self, node: usize, mode: Option<Mode>) {
+        let mode = mode.unwrap_or_else(|| Mode::any(&mut self.dice));
+        self.nodes[node].start(mode);
+        if mode == Mode::Auto && self.dice.one_in(2) {
+            self.nodes[node].process.leave();
+            self.note("a process that leaves progress to its thread");
         }
     }
 
@@ -267,16 +292,11 @@ impl World {
             .all(|&node| self.nodes[node].settings.extensions)
     }
 
-    /// One step of the network and of each engine that would wake from a sleep.
+    /// One step of the network and of each thread that would wake from a sleep.
     pub fn pump(&mut self) -> bool {
         let mut busy = false;
         for node in &mut self.nodes {
-            // The engine's thread does this.
-            node.call(Core::flush_held);
-            if node.core.has_work() || node.host.is_ready() {
-                node.call(Core::full_turn);
-                busy = true;
-            }
+            busy |= node.process.run();
         }
         self.reap();
         self.network.flow() || busy
@@ -287,21 +307,38 @@ impl World {
     /// leaves operations unfinished.
     pub fn rest(&mut self, mut help: impl FnMut(&mut Self) -> bool) {
         let deadline = self.network.now() + Duration::from_secs(600);
-        while self.pump() || help(self) || self.network.wait_for_timer() {
+        while self.step(&mut help) {
             assert!(self.network.now() < deadline, "it never comes to rest");
         }
     }
 
+    /// One step towards [`Self::rest`]. Returns false if nothing will ever happen again.
+    pub fn step(&mut self, help: impl FnOnce(&mut Self) -> bool) -> bool {
+        self.pump() || help(self) || {
+            let threads = self.nodes.iter().filter_map(|node| node.process.wakes_at());
+            self.network.wait_for_timer(threads.min())
+        }
+    }
+
+    /// Answers a connection request or posts receives, and returns whether there was a need.
+    pub fn serve(&mut self) -> bool {
+        self.answer_request() | self.sweep()
+    }
+
     /// Posts receives until all is done.
     pub fn drain(&mut self) {
+        self.close_unreachable();
+        self.rest(Self::serve);
+    }
+
+    /// Closes the endpoints that have a closed receive context, since sends to one wait for ever.
+    pub fn close_unreachable(&mut self) {
         for endpoint in 0..self.endpoints.len() {
-            // Sends to a closed context wait for ever.
             let mut contexts = self.endpoints[endpoint].rx.iter();
             if contexts.any(|&context| !self.contexts[context].open) {
                 self.close_endpoint(endpoint);
             }
         }
-        self.rest(|world| world.answer_request() | world.sweep());
     }
 
     pub fn finish_round(&mut self) {
@@ -330,8 +367,11 @@ impl World {
             self.close_all(node);
         }
         self.rest(|_| false);
-        for node in &self.nodes {
-            assert!(node.core.is_empty(), "an engine has lost track of an entry");
+        for node in &mut self.nodes {
+            assert!(
+                node.process.stop().is_empty(),
+                "an engine has lost track of an entry"
+            );
             assert!(node.host.peers().is_empty(), "a socket is left open");
         }
     }

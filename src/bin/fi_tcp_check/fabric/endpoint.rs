@@ -7,11 +7,10 @@ use std::ptr::{null, null_mut};
 use std::time::{Duration, Instant};
 
 use slab::Slab;
-use tcp_fi::abi::ext::{fi_tcp_peer_stats, fi_tcp_stats_ops};
-use tcp_fi::abi::stats;
-use tcp_fi::error::{Errno, Result};
-use tcp_fi::os::sockaddr;
-use tcp_fi::sys::*;
+use tcp_fi::for_check::ext::{STATS_OPS_NAME, fi_tcp_peer_stats, fi_tcp_stats_ops};
+use tcp_fi::for_check::sockaddr;
+use tcp_fi::for_check::sys::*;
+use tcp_fi::for_check::{Errno, Result};
 
 use super::checked;
 use super::library::{Entry, Library};
@@ -201,7 +200,7 @@ impl Endpoint {
         unsafe {
             checked(((*(*ep).ops).ops_open)(
                 ep,
-                stats::NAME.as_ptr(),
+                STATS_OPS_NAME.as_ptr(),
                 0,
                 &mut ops,
                 null_mut(),

@@ -5,12 +5,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{env, mem, ptr};
 
-use tcp_fi::abi::string::{c_string, read_string};
-use tcp_fi::abi::{host, info};
-use tcp_fi::error::{Errno, Result};
-use tcp_fi::info::Info;
-use tcp_fi::settings::{Settings, VARIABLES};
-use tcp_fi::sys::*;
+use tcp_fi::for_check::Info;
+use tcp_fi::for_check::host;
+use tcp_fi::for_check::sys::*;
+use tcp_fi::for_check::{Errno, Result};
+use tcp_fi::for_check::{Settings, VARIABLES};
+use tcp_fi::for_check::{c_string, read_string};
 
 use super::checked;
 
@@ -150,7 +150,7 @@ impl Library {
                 let name = read_string((*(*raw).fabric_attr).prov_name);
                 if name.is_some_and(|name| !name.contains(';')) {
                     return Ok(Entry {
-                        info: info::read(raw, self.version)?,
+                        info: host::read_info(raw, self.version)?,
                         follows_layered: raw != list.0,
                         raw,
                         _list: list,
@@ -194,7 +194,7 @@ impl Library {
             mem::transmute::<*mut c_void, extern "C" fn() -> *mut fi_provider>(entry_point)()
         };
         // SAFETY: the provider is this project's.
-        let given = |name| Some((name, unsafe { tcp_fi::abi::params::text(provider, name) }?));
+        let given = |name| Some((name, unsafe { host::read_variable(provider, name) }?));
         VARIABLES.iter().filter_map(|v| given(v.name)).collect()
     }
 }

@@ -8,7 +8,7 @@ mod library;
 pub use endpoint::{Completion, Endpoint};
 pub use library::{Library, try_provider};
 
-use tcp_fi::error::{Errno, Result};
+use tcp_fi::for_check::{Errno, Result};
 
 /// A C return value, with a negative one as its error.
 fn checked(status: impl TryInto<i64>) -> Result<usize> {
