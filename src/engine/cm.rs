@@ -12,7 +12,8 @@ use super::connection::{ConnRequest, Connection};
 use super::dialer::Dialer;
 use super::endpoint::{CmEvent, Endpoint, EndpointBindings, Options, Role};
 use super::keys::ListenerKey;
-use super::listeners::{Listeners, Owner, log_failure};
+use super::listeners::{Listeners, Owner};
+use super::log;
 use super::peer::Close;
 use super::peer_table::PeerTable;
 use super::peers::Peers;
@@ -21,7 +22,7 @@ use crate::addr::Addr;
 use crate::error::{Errno, Result};
 use crate::net::{Listener, Stream};
 use crate::proto::{
-    AssociationKey, EndpointKey, Existing, Fault, Key, Parting, Verdict, arbitrate,
+    AssociationKey, EndpointKey, Existing, Fault, ReleaseCause, SharedKey, Verdict, arbitrate,
 };
 use crate::table::av::AvTable;
 use crate::wire::hello::{Features, Hello, Kind, RdmData};
@@ -101,7 +102,7 @@ impl<'a> ConnectionManager<'a> {
     pub fn listen(
         &mut self,
         socket: Box<dyn Listener>,
-        key: Option<Key>,
+        key: Option<SharedKey>,
         take: impl FnMut(ConnRequest) + Send + 'static,
     ) -> Result<ListenerKey> {
         self.listeners.add(
@@ -172,7 +173,7 @@ impl<'a> ConnectionManager<'a> {
     pub fn shutdown(&mut self, endpoint: EndpointKey) {
         if let Some(key) = self.msg_peer(endpoint) {
             self.peers.with(key, |peer| {
-                peer.close(Close::Released(Parting::Close), self.res)
+                peer.close(Close::Released(ReleaseCause::Close), self.res)
             });
             self.res.disconnect(endpoint, CmEvent::Shutdown);
         }
@@ -256,11 +257,11 @@ impl ConnectionManager<'_> {
 
     /// Gives the requests that wait in the engine their verdicts.
     pub(super) fn answer_requests(&mut self) {
-        while !self.res.requests.is_empty() {
-            for (endpoint, request) in std::mem::take(&mut self.res.requests) {
+        while !self.res.conn_requests.is_empty() {
+            for (endpoint, request) in std::mem::take(&mut self.res.conn_requests) {
                 let addr = request.peer();
                 if let Err(fault) = self.answer(endpoint, request) {
-                    log_failure(addr, fault);
+                    log::handshake_failed(addr, fault);
                 }
             }
         }
@@ -300,9 +301,9 @@ impl ConnectionManager<'_> {
                     .with(key, |peer| peer.close(Close::PeerGone, self.res));
                 self.peers.add(endpoint, addr, self.res)?
             }
-            Some((_, Verdict::Aside)) | None => self.peers.add(endpoint, addr, self.res)?,
+            Some((_, Verdict::InboundOnly)) | None => self.peers.add(endpoint, addr, self.res)?,
         };
-        let is_aside = is_self || matches!(verdict, Some((_, Verdict::Aside)));
+        let is_inbound_only = is_self || matches!(verdict, Some((_, Verdict::InboundOnly)));
         let response = theirs.response(ours.incarnation);
         let answered = self.peers.with(key, |peer| {
             // A C peer that read our response and our abandoned request together could take the
@@ -318,7 +319,7 @@ impl ConnectionManager<'_> {
             }
             match peer.accept(request, &response.encode(), self.res) {
                 Ok((hello, proved)) => {
-                    if !is_aside {
+                    if !is_inbound_only {
                         peer.activate(self.res);
                     }
                     let identity = RdmData {

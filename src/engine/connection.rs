@@ -7,7 +7,7 @@ use super::keys::Token;
 use super::reactor::Reactor;
 use crate::mem::{Gather, Scatter, Target};
 use crate::net::{Event, Registration, Stream, Time, Transit};
-use crate::proto::{Association, Events, Fault, Handshake, Key, Pools};
+use crate::proto::{Association, Events, Fault, Handshake, Pools, SharedKey};
 use crate::wire::Violation;
 use crate::wire::hello::{Extension, HEADER_SIZE, Hello, Kind, MAX_PAYLOAD};
 
@@ -28,10 +28,10 @@ pub enum Stop {
 }
 
 /// Who has connected to a listener, and what it has said and proved.
-pub struct Connector {
+pub struct Requester {
     pub addr: SocketAddr,
     pub request: Hello,
-    pub key: Option<Key>,
+    pub key: Option<SharedKey>,
 }
 
 enum State {
@@ -40,7 +40,7 @@ enum State {
     /// Since this time, on either side.
     Handshaking(Box<Handshake>, Time),
     /// The peer's request waits for our answer.
-    Requested(Box<Connector>),
+    Requested(Box<Requester>),
     Established,
     /// Sending has failed. What has arrived is read before that is reported.
     Broken(Fault),
@@ -62,21 +62,21 @@ pub struct Connection {
 /// A connection that waits for the answer to its request. Dropping it hangs up.
 pub struct ConnRequest {
     stream: Box<dyn Stream>,
-    connector: Box<Connector>,
+    requester: Box<Requester>,
 }
 
 impl ConnRequest {
     pub fn peer(&self) -> SocketAddr {
-        self.connector.addr
+        self.requester.addr
     }
 
     /// The `auth_key` that the peer has proved.
-    pub fn key(&self) -> Option<&Key> {
-        self.connector.key.as_ref()
+    pub fn key(&self) -> Option<&SharedKey> {
+        self.requester.key.as_ref()
     }
 
     pub fn data(&self) -> &[u8] {
-        &self.connector.request.payload
+        &self.requester.request.payload
     }
 
     pub fn stream(&self) -> &dyn Stream {
@@ -92,7 +92,7 @@ impl ConnRequest {
     }
 
     pub(super) fn hello(&self) -> &Hello {
-        &self.connector.request
+        &self.requester.request
     }
 
     /// Sends the `response`, and returns the established connection.
@@ -101,16 +101,16 @@ impl ConnRequest {
         response: &Hello,
         token: Token,
         reactor: &Reactor,
-    ) -> io::Result<(Connection, Connector)> {
+    ) -> io::Result<(Connection, Requester)> {
         let mut connection =
             Connection::new(self.stream, State::Established).register(token, reactor)?;
         send(&mut *connection.stream, response)?;
-        Ok((connection, *self.connector))
+        Ok((connection, *self.requester))
     }
 
     /// Keeps it for a later answer, which [`Connection::into_request`] allows.
     pub(super) fn into_connection(self) -> Connection {
-        Connection::new(self.stream, State::Requested(self.connector))
+        Connection::new(self.stream, State::Requested(self.requester))
     }
 }
 
@@ -220,7 +220,7 @@ impl Connection {
 
     /// Ends the handshake of an accepted connection. A request whose sender has given up must not
     /// displace a connection, so this fails unless the peer is there and silent.
-    pub fn conclude(mut self, connector: Connector) -> Result<ConnRequest, Fault> {
+    pub fn into_proved_request(mut self, requester: Requester) -> Result<ConnRequest, Fault> {
         if recv(
             &mut *self.stream,
             Scatter::new(Target::Nowhere, 0, &mut [0]),
@@ -230,13 +230,13 @@ impl Connection {
             return Err(Violation("it has sent data in the middle of the handshake").into());
         }
         drop(self.registration);
-        let (stream, connector) = (self.stream, Box::new(connector));
-        Ok(ConnRequest { stream, connector })
+        let (stream, requester) = (self.stream, Box::new(requester));
+        Ok(ConnRequest { stream, requester })
     }
 
     pub fn into_request(self) -> Option<ConnRequest> {
         match (self.state, self.stream) {
-            (State::Requested(connector), stream) => Some(ConnRequest { stream, connector }),
+            (State::Requested(requester), stream) => Some(ConnRequest { stream, requester }),
             _ => None,
         }
     }
@@ -347,6 +347,9 @@ impl Connection {
                 Ok(count) => {
                     allowance = allowance.saturating_sub(count.max(1));
                     association.handle_sent(count, pools, events);
+                    if !association.has_output() {
+                        return Stop::Idle;
+                    }
                 }
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
                     self.is_writable = false;
@@ -365,7 +368,7 @@ impl Connection {
 /// The end.
 impl Connection {
     /// Tells the peer not to wait for our answers. This direction may have been cut off anywhere.
-    pub fn cut_off(&mut self) {
+    pub fn shut_down_write(&mut self) {
         self.stream.finish();
     }
 

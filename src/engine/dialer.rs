@@ -10,11 +10,25 @@ use super::keys::Token;
 use super::reactor::Reactor;
 use crate::error::Errno;
 use crate::net::{Stream, Time};
-use crate::proto::{Fault, Handshake, Key};
-use crate::wire::hello::Hello;
+use crate::proto::{Fault, Handshake, SharedKey};
+use crate::wire::Violation;
+use crate::wire::hello::{Hello, Kind, RdmData};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
 const LAST_PAUSE: Duration = Duration::from_millis(500);
+
+/// How far an attempt has got.
+pub enum Progress {
+    Waiting,
+    /// With the response, and what an RDM peer says about itself. The connection is established.
+    Accepted(Hello, Option<RdmData>),
+    /// A MSG peer has refused.
+    Rejected(Hello),
+    /// Another attempt may succeed.
+    Failed(Fault),
+    /// The response is malformed.
+    Violated(Violation),
+}
 
 pub struct Dialer {
     from: Option<SocketAddr>,
@@ -49,11 +63,7 @@ impl Dialer {
         }
     }
 
-    pub fn is_persistent(&self) -> bool {
-        self.is_persistent
-    }
-
-    pub fn key(&self) -> Option<Key> {
+    pub fn key(&self) -> Option<SharedKey> {
         self.options.key.clone()
     }
 
@@ -88,6 +98,36 @@ impl Dialer {
         let handshake =
             Handshake::connector(self.request.clone(), reactor.credentials(self.key())?);
         Connection::start(stream, handshake, token, reactor)
+    }
+
+    /// Takes an attempt's handshake as far as it can go.
+    pub fn advance(&self, connection: &mut Connection, reactor: &Reactor) -> Progress {
+        let response = match connection.handshake(reactor) {
+            Ok(None) => return Progress::Waiting,
+            Ok(Some(response)) if response.kind == Kind::Response => response,
+            // The peer keeps the connection that it has dialled, or has not seen the old one end.
+            Ok(Some(_)) if self.is_persistent => {
+                return Progress::Failed(Errno::CONNREFUSED.into());
+            }
+            Ok(Some(rejection)) => return Progress::Rejected(rejection),
+            Err(fault) => return Progress::Failed(fault),
+        };
+        match self
+            .is_persistent
+            .then(|| RdmData::decode(&response.payload))
+            .transpose()
+        {
+            Ok(identity) => {
+                connection.establish();
+                // A response only repeats our own `firewalled` flag.
+                let identity = identity.map(|data| RdmData {
+                    firewalled: false,
+                    ..data
+                });
+                Progress::Accepted(response, identity)
+            }
+            Err(violation) => Progress::Violated(violation),
+        }
     }
 
     /// An attempt has failed, which the peer's host may have taken `since` some time. Returns when

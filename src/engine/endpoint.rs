@@ -6,7 +6,7 @@ use super::peer_table::PeerTable;
 use crate::addr::Addr;
 use crate::error::{Errno, Result};
 use crate::net::Tuning;
-use crate::proto::{AssociationKey, Key, RxQueueKey};
+use crate::proto::{AssociationKey, RxQueueKey, SharedKey};
 use crate::queue::{Completion, Failure, RxBinding, TxBinding};
 use crate::sys::FI_ADDR_NOTAVAIL;
 use crate::table::av::AvTable;
@@ -14,7 +14,7 @@ use crate::table::av::AvTable;
 #[derive(Clone, Default)]
 pub struct Options {
     pub tuning: Tuning,
-    pub key: Option<Key>,
+    pub key: Option<SharedKey>,
     /// The size of the transmit queue to each peer.
     pub tx_size: usize,
 }

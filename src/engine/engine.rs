@@ -19,8 +19,8 @@ use crate::error::{Errno, Result};
 use crate::mem::heap;
 use crate::net::{Event, Net, Time};
 use crate::proto::{
-    AssociationKey, ContextId, EndpointKey, Parting, Pools, Receive, RxQueueKey, RxQueueOptions,
-    Transmit, post_receive,
+    AssociationKey, ContextId, EndpointKey, Pools, Receive, ReleaseCause, RxQueueKey,
+    RxQueueOptions, Transmit, post_receive,
 };
 use crate::queue::RxBinding;
 use crate::settings::Settings;
@@ -49,7 +49,7 @@ impl Engine {
                 pools: Pools::new(&settings),
                 endpoints: Endpoints::new(regions),
                 read_ahead: Vec::new(),
-                requests: Vec::new(),
+                conn_requests: Vec::new(),
                 settings,
             },
             events: Vec::new(),
@@ -166,7 +166,7 @@ impl Engine {
 
     #[inline(always)]
     fn answer_requests(&mut self) {
-        if !self.res.requests.is_empty() {
+        if !self.res.conn_requests.is_empty() {
             self.cm().answer_requests();
         }
     }
@@ -427,7 +427,7 @@ impl Engine {
                 .close(table.listener(), &mut self.res.reactor);
         }
         for peer in endpoint.peers() {
-            self.close_peer(peer, Close::Released(Parting::Close));
+            self.close_peer(peer, Close::Released(ReleaseCause::Close));
         }
         self.bindings(key).observer = None;
         for (queue, is_shared) in queues {
@@ -452,9 +452,9 @@ impl Engine {
         for key in res.endpoints[endpoint].peers() {
             self.peers.with(key, |peer| {
                 peer.flush(res);
-                match peer.association_mut().sender_mut().release_context(
+                match peer.association_mut().release_context(
                     index,
-                    &mut res.pools.tx,
+                    &mut res.pools,
                     &mut res.endpoints,
                 ) {
                     Ok(()) => peer.flush(res),
@@ -528,7 +528,7 @@ impl Engine {
         }
         self.listeners.close_all(&mut self.res.reactor);
         self.peers
-            .for_each(|peer| peer.close(Close::Released(Parting::Exit), &mut self.res));
+            .for_each(|peer| peer.close(Close::Released(ReleaseCause::Exit), &mut self.res));
         true
     }
 }

@@ -4,15 +4,16 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use super::connection::{ConnRequest, Connection, Connector};
+use super::connection::{ConnRequest, Connection, Requester};
 use super::keys::{AcceptedKey, ListenerKey, Token};
+use super::log;
 use super::reactor::Reactor;
 use super::resources::Resources;
 use super::timer::Timer;
 use crate::error::Result;
 use crate::list::{Arena, List};
 use crate::net::{self, Registration, Stream, Time};
-use crate::proto::{EndpointKey, Fault, Handshake, Key};
+use crate::proto::{EndpointKey, Handshake, SharedKey};
 use crate::slab::Slab;
 use crate::wire::hello::{Features, Hello};
 
@@ -30,7 +31,7 @@ struct Listener {
     _registration: Registration,
     socket: Box<dyn net::Listener>,
     owner: Owner,
-    key: Option<Key>,
+    key: Option<SharedKey>,
     deadline: Option<Time>,
     has_warned: bool,
 }
@@ -59,7 +60,7 @@ impl Listeners {
     pub fn add(
         &mut self,
         socket: Box<dyn net::Listener>,
-        key: Option<Key>,
+        key: Option<SharedKey>,
         owner: Owner,
         reactor: &Reactor,
     ) -> Result<ListenerKey> {
@@ -188,7 +189,7 @@ impl Listeners {
         }
     }
 
-    /// A request that this completes goes to a passive endpoint, or else to `res.requests`.
+    /// A request that this completes goes to a passive endpoint, or else to `res.conn_requests`.
     pub fn advance_handshake(&mut self, key: AcceptedKey, res: &mut Resources) {
         if self.accepted.slab().get(key).is_none() {
             return;
@@ -208,21 +209,12 @@ impl Listeners {
         } = self.take(key, &mut res.reactor);
         let listener = &mut self.listeners[listener];
         let key = listener.key.clone();
-        let request =
-            outcome.and_then(|request| connection.conclude(Connector { addr, request, key }));
+        let request = outcome
+            .and_then(|request| connection.into_proved_request(Requester { addr, request, key }));
         match (request, &mut listener.owner) {
-            (Ok(request), Owner::Rdm(endpoint)) => res.requests.push((*endpoint, request)),
+            (Ok(request), Owner::Rdm(endpoint)) => res.conn_requests.push((*endpoint, request)),
             (Ok(request), Owner::Passive(take)) => take(request),
-            (Err(fault), _) => log_failure(addr, fault),
+            (Err(fault), _) => log::handshake_failed(addr, fault),
         }
-    }
-}
-
-pub fn log_failure(addr: SocketAddr, fault: Fault) {
-    match fault {
-        Fault::Closed | Fault::Failed(_) => {
-            tracing::debug!("{addr} has left its handshake: {fault}")
-        }
-        _ => tracing::warn!("closing the connection with {addr}: {fault}"),
     }
 }

@@ -13,6 +13,7 @@ mod endpoints;
 mod engine;
 mod keys;
 mod listeners;
+mod log;
 mod peer;
 mod peer_table;
 mod peers;

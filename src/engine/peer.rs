@@ -1,4 +1,6 @@
-//! A peer: an association, the connections that carry it, and its timers.
+//! A peer: one association, the connections that carry it, and its timers.
+//!
+//! An address has at most one active peer. Others may be draining or lingering beside it.
 
 use std::io;
 use std::time::Duration;
@@ -7,16 +9,19 @@ use smallvec::SmallVec;
 
 use super::burst::Burst;
 use super::connection::{ConnRequest, Connection, Stop};
-use super::dialer::Dialer;
+use super::dialer::{Dialer, Progress};
 use super::endpoint::CmEvent;
 use super::keys::Token;
+use super::log;
 use super::resources::Resources;
 use super::timer::{PeerTimer, Timer};
 use crate::addr::Addr;
 use crate::error::Errno;
 use crate::mem::heap;
 use crate::net::{Event, Stream, Time, Transit};
-use crate::proto::{Association, AssociationKey, EndpointKey, Fault, Key, MIN_READ_AHEAD, Parting};
+use crate::proto::{
+    Association, AssociationKey, EndpointKey, Fault, MIN_READ_AHEAD, ReleaseCause, SharedKey,
+};
 use crate::wire::frame::MAX_HEADER_SIZE;
 use crate::wire::hello::{Hello, Kind, RdmData};
 
@@ -46,7 +51,7 @@ pub enum Close<'a> {
     /// The application has removed its address. It drains.
     AddressRemoved,
     /// The application has closed or shut down the endpoint, or exits. It lingers.
-    Released(Parting),
+    Released(ReleaseCause),
     /// The peer has gone or restarted. Sending fails, and what it has sent is still read.
     PeerGone,
     /// The linger time is over. The kernel gets what it will take, and goes on alone.
@@ -168,7 +173,7 @@ impl Peer {
         let is_busy = |connection: &Connection| {
             association.has_output()
                 || !connection.is_delivered()
-                || connection.would_reset(association.sender().fears_reset())
+                || connection.would_reset(association.sender().c_peer_may_answer())
         };
         association.owes() || (self.dialer.is_none() && self.connection().is_some_and(is_busy))
     }
@@ -308,7 +313,10 @@ impl Peer {
             if self.is_closing() {
                 self.finish_if_done(res);
             }
-            if self.needs_recheck() && self.deadline(PeerTimer::Recheck).is_none() {
+            if !self.is_closed()
+                && self.needs_recheck()
+                && self.deadline(PeerTimer::Recheck).is_none()
+            {
                 self.waiting_since = res.reactor.now();
                 self.set_timer(
                     PeerTimer::Recheck,
@@ -336,7 +344,7 @@ impl Peer {
         }
         let sender = association.sender_mut();
         if let withheld @ 1.. = sender.queues().withheld().len() {
-            let at_risk = if sender.expects_frame() {
+            let at_risk = if sender.expects_control_frame() {
                 connection.stream().unsent()
             } else {
                 0
@@ -521,41 +529,24 @@ impl Peer {
             return;
         };
         let was_connecting = connection.handshaking_since().is_none();
-        match connection.handshake(&res.reactor) {
+        match dialer.advance(connection, &res.reactor) {
             // A peer that is there but does not poll is waited for.
-            Ok(None) => {
+            Progress::Waiting => {
                 if let Some(since) = connection.handshaking_since().filter(|_| was_connecting) {
                     self.set_timer(PeerTimer::Connect, None, res);
                     self.watch_liveness(since, res);
                 }
             }
-            Ok(Some(response)) if response.kind == Kind::Response => {
-                let identity = dialer
-                    .is_persistent()
-                    .then(|| RdmData::decode(&response.payload));
-                let (identity, key) = match identity.transpose() {
-                    // Its flag is only the echo of ours.
-                    Ok(identity) => (
-                        identity.map(|data| RdmData {
-                            firewalled: false,
-                            ..data
-                        }),
-                        dialer.key(),
-                    ),
-                    Err(violation) => return self.close(Close::Fault(violation.into()), res),
-                };
-                connection.establish();
+            Progress::Accepted(response, identity) => {
+                let key = dialer.key();
                 if let Some(endpoint) = self.endpoint() {
                     res.endpoints[endpoint].notify(CmEvent::Connected(&response.payload));
                 }
                 self.open(&response, identity, key, res);
             }
-            // The peer keeps the connection that it has dialled, or has not seen the old one end.
-            Ok(Some(_)) if dialer.is_persistent() => {
-                self.on_attempt_failed(Errno::CONNREFUSED.into(), res)
-            }
-            Ok(Some(rejection)) => self.close(Close::Rejected(&rejection.payload), res),
-            Err(fault) => self.on_attempt_failed(fault, res),
+            Progress::Rejected(rejection) => self.close(Close::Rejected(&rejection.payload), res),
+            Progress::Failed(fault) => self.on_attempt_failed(fault, res),
+            Progress::Violated(violation) => self.close(Close::Fault(violation.into()), res),
         }
     }
 
@@ -564,7 +555,7 @@ impl Peer {
             .connections
             .drain(self.connections.len().min(1)..)
             .find_map(Connection::into_request);
-        res.requests.extend(self.endpoint().zip(rival));
+        res.conn_requests.extend(self.endpoint().zip(rival));
         let since = self.connection().and_then(Connection::handshaking_since);
         let (now, has_work) = (
             res.reactor.now(),
@@ -601,7 +592,7 @@ impl Peer {
         request: ConnRequest,
         data: &[u8],
         res: &mut Resources,
-    ) -> io::Result<(Hello, Option<Key>)> {
+    ) -> io::Result<(Hello, Option<SharedKey>)> {
         let response = Hello::new(
             Kind::Response,
             self.association.offer(request.hello().extension.features),
@@ -612,11 +603,11 @@ impl Peer {
                 .stream()
                 .tune(res.endpoints[endpoint].options().tuning);
         }
-        let (connection, connector) =
+        let (connection, requester) =
             request.accept(&response, Token::Peer(self.key.slot), &res.reactor)?;
         self.connections.clear();
         self.connections.push(connection);
-        Ok((connector.request, connector.key))
+        Ok((requester.request, requester.key))
     }
 
     /// The handshake is over. `hello` is the peer's part of it, and `key` what it has proved. An RDM
@@ -625,7 +616,7 @@ impl Peer {
         &mut self,
         hello: &Hello,
         identity: Option<RdmData>,
-        key: Option<Key>,
+        key: Option<SharedKey>,
         res: &mut Resources,
     ) {
         (self.dialer, self.identity) = (None, identity);
@@ -665,13 +656,15 @@ impl Peer {
                     res,
                 );
             }
-            Close::Released(parting) => self.release(parting, res),
+            Close::Released(cause) => self.release(cause, res),
             Close::PeerGone => {
                 self.deactivate(Some(Errno::CONNRESET), res);
                 let was_paused = self.association.is_paused(&res.pools);
                 self.association
                     .stop_sending(Errno::CONNRESET, &mut res.pools, &mut res.endpoints);
-                self.connections.iter_mut().for_each(Connection::cut_off);
+                self.connections
+                    .iter_mut()
+                    .for_each(Connection::shut_down_write);
                 if was_paused && !self.association.is_paused(&res.pools) {
                     self.make_ready(res);
                 }
@@ -696,9 +689,9 @@ impl Peer {
         self.flush(res);
     }
 
-    fn release(&mut self, parting: Parting, res: &mut Resources) {
+    fn release(&mut self, cause: ReleaseCause, res: &mut Resources) {
         self.deactivate(None, res);
-        if parting == Parting::Close {
+        if cause == ReleaseCause::Close {
             self.flush(res);
         }
         if self.is_closed() {
@@ -707,9 +700,9 @@ impl Peer {
             res.endpoints[endpoint].remove_peer(self.key);
         }
         self.phase = Phase::Lingering;
-        let dropped =
-            self.association
-                .release_endpoint(parting, &mut res.pools, &mut res.endpoints);
+        let dropped = self
+            .association
+            .release_endpoint(cause, &mut res.pools, &mut res.endpoints);
         if dropped > 0 {
             tracing::warn!(
                 "dropping {dropped} injects to {}, which were behind a transfer that had not completed",
@@ -741,15 +734,18 @@ impl Peer {
             connection.finish();
         }
         if self.phase == Phase::Lingering && connection.is_finished() && connection.is_delivered() {
-            connection.prevent_reset(association.sender().fears_reset());
+            connection.prevent_reset(association.sender().c_peer_may_answer());
             self.abort(Fault::Closed, &[], res);
         }
     }
 
     fn expire(&mut self, res: &mut Resources) {
         if self.phase == Phase::Lingering {
-            self.association
-                .release_endpoint(Parting::Expiry, &mut res.pools, &mut res.endpoints);
+            self.association.release_endpoint(
+                ReleaseCause::Expiry,
+                &mut res.pools,
+                &mut res.endpoints,
+            );
             if self.dialer.is_none() {
                 self.write(res);
             }
@@ -778,7 +774,7 @@ impl Peer {
             Errno::TIMEDOUT if has_answered => Errno::HOSTUNREACH,
             error => error,
         };
-        log_end(&self.association, is_open, fault, error);
+        log::association_ended(&self.association, is_open, fault, error);
         self.deactivate(Some(error), res);
         for timer in PeerTimer::ALL {
             self.set_timer(timer, None, res);
@@ -802,35 +798,5 @@ impl Peer {
         }
         (self.phase, self.dialer) = (Phase::Closed, None);
         self.connections.clear();
-    }
-}
-
-fn log_end(association: &Association, is_open: bool, fault: Fault, error: Errno) {
-    let (peer, (unsent, unanswered)) = (
-        association.receiver().peer(),
-        association.sender().queues().depths(),
-    );
-    match fault {
-        Fault::Violation(_) | Fault::Denied | Fault::Unauthenticated(_) => {
-            tracing::warn!("closing the connection with {peer}: {fault}");
-        }
-        _ if error == Errno::CANCELED => {}
-        _ if !is_open && unsent > 0 => {
-            tracing::warn!(
-                "cannot connect to {peer}: {fault}; FI_TCP_CONNECT_TIMEOUT sets how long to try"
-            );
-        }
-        _ if error == Errno::HOSTUNREACH => {
-            tracing::warn!(
-                "the host of {peer} does not answer; FI_TCP_KEEPALIVE_TIMEOUT sets how long to wait"
-            );
-        }
-        _ if unsent + unanswered > 0 => {
-            tracing::warn!(
-                "lost {peer} with {} operations under way: {fault}",
-                unsent + unanswered
-            );
-        }
-        _ => tracing::info!("the connection with {peer} has ended: {fault}"),
     }
 }

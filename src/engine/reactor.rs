@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::keys::Token;
 use super::timer::{Timer, Timers};
 use crate::net::{Event, Net, Registration, Time};
-use crate::proto::{AssociationKey, Credentials, Fault, Key};
+use crate::proto::{AssociationKey, Credentials, Fault, SharedKey};
 
 /// After this many reads in a row from one peer, it is read without asking the poller.
 const HOT_STREAK: u32 = 2;
@@ -64,7 +64,7 @@ impl Reactor {
     }
 
     /// Draws a nonce for a handshake, if it has a key to prove.
-    pub fn credentials(&self, key: Option<Key>) -> io::Result<Option<Credentials>> {
+    pub fn credentials(&self, key: Option<SharedKey>) -> io::Result<Option<Credentials>> {
         let mut nonce = Default::default();
         let draw = |key| {
             self.net

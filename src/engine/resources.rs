@@ -17,7 +17,7 @@ pub struct Resources {
     /// The buffer for the frames behind the payload that is being read. It is made on first use.
     pub read_ahead: Vec<u8>,
     /// Requests to RDM endpoints that wait for their verdict.
-    pub requests: Vec<(EndpointKey, ConnRequest)>,
+    pub conn_requests: Vec<(EndpointKey, ConnRequest)>,
 }
 
 impl Resources {

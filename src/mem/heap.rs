@@ -29,9 +29,9 @@ struct Allocator;
 #[global_allocator]
 static ALLOCATOR: Allocator = Allocator;
 
-/// Whether `block` comes from the reserve.
+/// Whether `block` comes from the reserve, and so should not be kept for reuse.
 #[inline]
-pub(super) fn is_reserve(block: *const u8) -> bool {
+pub fn is_reserve<T>(block: *const T) -> bool {
     block.addr().wrapping_sub((&raw const RESERVE).addr()) < RESERVE_SIZE
 }
 

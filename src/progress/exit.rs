@@ -28,9 +28,9 @@ struct Process {
 static PROCESS: ProcessLocal<Mutex<Process>> = ProcessLocal::new();
 
 /// Keeps a driver known to the exit.
-pub struct Registration(DriverKey);
+pub struct ExitRegistration(DriverKey);
 
-impl Registration {
+impl ExitRegistration {
     pub fn new(driver: &Arc<Driver>) -> Result<Self> {
         let drivers = &mut lock(PROCESS.get()).drivers;
         drivers.reserve(1)?;
@@ -38,7 +38,7 @@ impl Registration {
     }
 }
 
-impl Drop for Registration {
+impl Drop for ExitRegistration {
     fn drop(&mut self) {
         let drivers = &mut lock(PROCESS.get()).drivers;
         drivers.remove(self.0);

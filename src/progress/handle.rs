@@ -4,7 +4,7 @@ use std::os::fd::AsRawFd;
 use std::sync::Arc;
 
 use super::driver::Driver;
-use super::exit::{Registration, wait_for_peers};
+use super::exit::{ExitRegistration, wait_for_peers};
 use crate::error::Result;
 use crate::queue::Triggers;
 use crate::settings::Settings;
@@ -13,7 +13,7 @@ use crate::table::mr::MrTable;
 /// Dropping it ends the progress thread, and waits for the peers that linger.
 pub struct DriverHandle {
     driver: Arc<Driver>,
-    _registration: Registration,
+    _registration: ExitRegistration,
 }
 
 impl DriverHandle {
@@ -26,7 +26,7 @@ impl DriverHandle {
     ) -> Result<Self> {
         let driver = Arc::new(Driver::new(settings, regions, triggers, is_auto)?);
         let handle = Self {
-            _registration: Registration::new(&driver)?,
+            _registration: ExitRegistration::new(&driver)?,
             driver,
         };
         handle.driver.start()?;

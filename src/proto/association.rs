@@ -8,14 +8,14 @@
 //!   [`Association::handle_input`] for as long as it is not paused.
 //! - **End:** [`Association::abort`], which gives back all that it holds in the pools.
 
-use super::cm::Key;
+use super::cm::SharedKey;
 use super::events::{Cq, Diagnostic, Events};
 use super::fault::Fault;
 use super::keys::{AssociationKey, EndpointKey};
 use super::parser::{Parser, Payload};
 use super::pools::Pools;
 use super::rx::{Arrival, Receiver, Refusal, Responder};
-use super::tx::{Parting, Sender};
+use super::tx::{ReleaseCause, Sender, keep_owed, release_context};
 use crate::addr::Addr;
 use crate::error::Errno;
 use crate::mem::{Gather, Scatter, heap};
@@ -28,7 +28,7 @@ pub struct Association {
     receiver: Receiver,
     parser: Parser,
     /// The `auth_key` that the peer has proved.
-    proved: Option<Key>,
+    proved: Option<SharedKey>,
     /// The next frame waits for memory.
     lacks_memory: bool,
 }
@@ -70,7 +70,7 @@ impl Association {
         &mut self,
         hello: &Hello,
         rendezvous: bool,
-        proved: Option<Key>,
+        proved: Option<SharedKey>,
         pools: &mut Pools,
     ) {
         let dialect = Dialect {
@@ -128,7 +128,7 @@ impl Association {
     /// Whether input waits for memory or for a CQ to be read. Nothing announces either.
     #[inline(always)]
     pub fn is_throttled(&self) -> bool {
-        self.lacks_memory || self.receiver.crowded().is_some()
+        self.lacks_memory || self.receiver.full_cq().is_some()
     }
 
     /// Whether it can take no input until replies are sent, entries are read, a receive is posted or
@@ -162,7 +162,7 @@ impl Association {
         if !replies.is_empty() {
             self.sender.insert_replies(|| replies.pop(rx), tx);
         }
-        self.sender.log().gather(gather);
+        self.sender.log().gather(!replies.is_empty(), gather);
     }
 
     /// The first `count` bytes of that write have been sent.
@@ -187,8 +187,10 @@ impl Association {
         events: &mut impl Events,
     ) -> Result<(), Fault> {
         self.lacks_memory = false;
-        if let cq @ Some(_) = self.receiver.crowded() {
-            self.receiver.outcomes().watch(cq, &pools.rx, events);
+        if let cq @ Some(_) = self.receiver.full_cq() {
+            self.receiver
+                .outcomes()
+                .throttle_if_full(cq, &pools.rx, events);
         }
         if let Some(carry) = self.parser.take_carry() {
             let used = self.parse(&carry, pools, events)?;
@@ -351,7 +353,7 @@ impl Association {
                     events.report_notice(context, error);
                     self.receiver
                         .outcomes()
-                        .watch(Some(Cq::Tx(context)), rx, events);
+                        .throttle_if_full(Some(Cq::Tx(context)), rx, events);
                 }
                 events.diagnose(self.receiver.peer(), Diagnostic::Notice(error));
             }
@@ -451,7 +453,7 @@ impl Association {
     /// peer. Returns how many such operations it has had to drop.
     pub fn release_endpoint(
         &mut self,
-        parting: Parting,
+        cause: ReleaseCause,
         pools: &mut Pools,
         events: &mut impl Events,
     ) -> u32 {
@@ -463,14 +465,28 @@ impl Association {
         );
         replies.cut_region_responses(is_gap, &mut pools.rx);
         let owed = self.sender.queues().owed();
-        if !self
-            .sender
-            .keep_owed(parting, !replies.is_empty(), &mut pools.tx, events)
-        {
+        if !keep_owed(
+            &mut self.sender,
+            cause,
+            !replies.is_empty(),
+            &mut pools.tx,
+            events,
+        ) {
             self.stop_sending(Errno::CANCELED, pools, events);
         }
         self.sender.forget_endpoint();
         owed - self.sender.queues().owed()
+    }
+
+    /// Ends all use of one transmit context's buffers, while other contexts go on. After an error,
+    /// call [`Self::abort`].
+    pub fn release_context(
+        &mut self,
+        context: u8,
+        pools: &mut Pools,
+        events: &mut impl Events,
+    ) -> Result<(), Errno> {
+        release_context(&mut self.sender, context, &mut pools.tx, events)
     }
 
     /// Stops using a region that is being closed. After a fault, [`Self::abort`] does the rest.
@@ -481,10 +497,9 @@ impl Association {
             self.parser.skip(Some(self.refusal(header, Errno::ACCES)?));
             pools.rx.remotes.remove(key);
         }
-        self.sender.release_region(region, &mut pools.tx)?;
-        match self.receiver.replies().refuse_region(region, &mut pools.rx)
-            && !self.receiver.is_extended()
-        {
+        let has_refused = self.sender.release_region(region, &mut pools.tx)?
+            | self.receiver.replies().refuse_region(region, &mut pools.rx);
+        match has_refused && !self.receiver.is_extended() {
             true => Err(Fault::Denied),
             false => Ok(()),
         }

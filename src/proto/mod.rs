@@ -17,7 +17,7 @@ mod rx;
 mod tx;
 
 pub use self::association::Association;
-pub use self::cm::{Credentials, Existing, Handshake, Key, Verdict, arbitrate};
+pub use self::cm::{Credentials, Existing, Handshake, SharedKey, Verdict, arbitrate};
 pub use self::events::{ContextId, Cq, Diagnostic, Events};
 pub use self::fault::Fault;
 pub use self::keys::{AssociationKey, AssociationSlot, EndpointKey, RxQueueKey};
@@ -27,4 +27,4 @@ pub use self::matching::{Posted, Unexpected};
 pub use self::parser::MIN_READ_AHEAD;
 pub use self::pools::Pools;
 pub use self::rx::{Receive, Receiver, Receivers, RxQueueOptions, post_receive, recv_flags};
-pub use self::tx::{Body, Operation, Parting, Transmit};
+pub use self::tx::{Body, Operation, ReleaseCause, Transmit};

@@ -7,7 +7,7 @@ use super::tx::TxPool;
 use crate::mem::Pool;
 use crate::settings::Settings;
 
-/// The most buffers, in bytes, that each side keeps for reuse.
+/// The most buffers, in bytes, that the receivers keep for reuse. The senders keep a quarter as much.
 const IDLE_BYTES: usize = 32 << 20;
 
 pub struct Pools {
@@ -22,7 +22,7 @@ impl Pools {
             settings: settings.clone(),
             requests: Default::default(),
             logs: Default::default(),
-            buffers: Pool::new(idle),
+            buffers: Pool::new(idle / 4),
             copied: 0,
         };
         let rx = RxPool {
@@ -45,6 +45,8 @@ impl Pools {
         if has_drained {
             self.rx.shrink();
             self.tx.buffers.clear();
+            self.tx.requests.free_idle();
+            self.tx.logs = Default::default();
         }
         has_drained
     }

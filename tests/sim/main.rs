@@ -4,4 +4,5 @@ mod codec;
 mod harness;
 mod matching;
 mod recorded;
+mod replies;
 mod seeds;

@@ -11,7 +11,7 @@ use crate::net::{Socket, Stream, Tuning};
 use crate::object::event::{Event, EventQueue};
 use crate::object::request::RequestGuard;
 use crate::os::socket::Tcp;
-use crate::proto::Key;
+use crate::proto::SharedKey;
 use crate::sys::*;
 
 /// What a MSG endpoint knows of its one connection.
@@ -129,7 +129,7 @@ impl CmState {
     pub fn accept(&mut self, key: Option<&[u8]>) -> Result<ConnRequest> {
         let guard = self.request.take().ok_or(Errno::OPBADSTATE)?;
         if key.is_some()
-            && guard.inspect(|request| request.key().map(Key::as_ref) != key) == Some(true)
+            && guard.inspect(|request| request.key().map(SharedKey::as_ref) != key) == Some(true)
         {
             tracing::warn!(
                 "cannot accept a peer that has not proved this endpoint's auth_key; give the passive endpoint the same"

@@ -20,7 +20,7 @@ pub enum Verdict {
     /// The peer has restarted. A new association takes the place of the old one.
     Replace,
     /// A second association carries the peer's operations only.
-    Aside,
+    InboundOnly,
     Reject,
 }
 
@@ -38,8 +38,25 @@ pub fn arbitrate(
     match existing {
         Existing::Connecting => Verdict::Adopt,
         Existing::Established(known) if known != incarnation && known != 0 => Verdict::Replace,
-        _ if is_alias => Verdict::Aside,
+        _ if is_alias => Verdict::InboundOnly,
         Existing::Handshaking if peer > own => Verdict::Adopt,
         _ => Verdict::Reject,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::SocketAddr;
+
+    use super::*;
+
+    proptest::proptest! {
+        #[test]
+        fn exactly_one_of_two_crossed_connections_survives(a: ([u8; 4], u16), b: ([u8; 4], u16)) {
+            let [a, b] = [a, b].map(|addr| Addr::from(SocketAddr::from(addr)));
+            proptest::prop_assume!(a != b);
+            let at = |own, peer| arbitrate(Existing::Handshaking, (peer, 1), own, false);
+            assert_eq!((at(a.min(b), a.max(b)), at(a.max(b), a.min(b))), (Verdict::Adopt, Verdict::Reject));
+        }
     }
 }

@@ -14,11 +14,11 @@ const CONNECTOR: &[u8] = b"libfabric-tcp connector";
 const ACCEPTOR: &[u8] = b"libfabric-tcp acceptor";
 
 /// The secret that both sides prove.
-pub type Key = Arc<[u8]>;
+pub type SharedKey = Arc<[u8]>;
 
 /// A key, with random bytes for one handshake.
 pub struct Credentials {
-    pub key: Key,
+    pub key: SharedKey,
     pub nonce: [u8; NONCE_SIZE],
 }
 
@@ -30,7 +30,7 @@ struct Transcript {
 
 impl Transcript {
     fn new(credentials: Credentials, request: &Hello) -> Self {
-        // The first release leaves out the features that it does not know, so proofs always do.
+        // Release 75d9e51 leaves out the features that it does not know, so proofs always do.
         let mut request = request.clone();
         request.extension.features -= Features::ASK;
         let mut bytes = request.encode();

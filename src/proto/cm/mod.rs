@@ -4,4 +4,4 @@ mod arbitrate;
 mod handshake;
 
 pub use self::arbitrate::{Existing, Verdict, arbitrate};
-pub use self::handshake::{Credentials, Handshake, Key};
+pub use self::handshake::{Credentials, Handshake, SharedKey};

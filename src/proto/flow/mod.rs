@@ -8,5 +8,6 @@ pub use self::budget::{Budget, MAX_SLOTS, MIN_SLOTS, SMALL};
 pub use self::credit::Credit;
 pub use self::grant::Grant;
 
-/// The most requests that may be on their way or unanswered. It bounds the peer's replies.
+/// A request that needs an answer waits while this many are logged or unanswered. That bounds the
+/// peer's replies.
 pub const MAX_IN_FLIGHT: usize = 1024;

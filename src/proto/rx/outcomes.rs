@@ -29,7 +29,7 @@ pub struct Outcomes {
     /// The outcomes that no receive bounds, and that have arrived since the oldest was matched.
     overtakers: u32,
     /// The peer has filled this queue with entries that took no receive, and must wait.
-    crowded: Option<Cq>,
+    full_cq: Option<Cq>,
 }
 
 impl Outcomes {
@@ -39,14 +39,14 @@ impl Outcomes {
     }
 
     #[inline(always)]
-    pub fn crowded(&self) -> Option<Cq> {
-        self.crowded
+    pub fn full_cq(&self) -> Option<Cq> {
+        self.full_cq
     }
 
     /// Holds the peer back if `cq`, to which it has added, is not being read, and otherwise frees it.
-    pub fn watch(&mut self, cq: Option<Cq>, rx: &RxPool, events: &impl Events) {
+    pub fn throttle_if_full(&mut self, cq: Option<Cq>, rx: &RxPool, events: &impl Events) {
         let limit = (rx.store.budget().limit() / BUDGET_PER_ENTRY).max(MIN_ENTRIES);
-        self.crowded = cq.filter(|&cq| events.backlog(cq) >= limit);
+        self.full_cq = cq.filter(|&cq| events.backlog(cq) >= limit);
     }
 
     /// Whether a message that was matched earlier may yet be written to the same memory.

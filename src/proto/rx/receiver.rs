@@ -46,7 +46,7 @@ pub struct Receiver {
     /// Rendezvous before and after their CTS.
     announced: List<IncomingKey>,
     cleared: List<IncomingKey>,
-    /// The use of the budget to which an eager message waits for it to fall.
+    /// An eager message waits. Reading resumes when the use of the budget falls to this level.
     stalled: Option<usize>,
     /// One of the announced may be `unanswered`.
     has_unanswered: bool,
@@ -131,8 +131,8 @@ impl Receiver {
     }
 
     #[inline(always)]
-    pub fn crowded(&self) -> Option<Cq> {
-        self.outcomes.crowded()
+    pub fn full_cq(&self) -> Option<Cq> {
+        self.outcomes.full_cq()
     }
 
     /// Whether [`Self::answer_again`] has work.
@@ -304,7 +304,8 @@ impl Receiver {
                     // Nothing but its length limits the messages in a multi-receive buffer.
                     if delivery.multi.is_some() {
                         self.outcomes.count_overtaker(rx, events);
-                        self.outcomes.watch(Some(Cq::Rx(envelope.to)), rx, events);
+                        self.outcomes
+                            .throttle_if_full(Some(Cq::Rx(envelope.to)), rx, events);
                     }
                     Destination::Delivery(self.outcomes.begin(delivery, rx))
                 }
@@ -579,7 +580,7 @@ impl Receiver {
         rx.waiters
             .set_stalled(self.association, &mut self.stalled, None);
         rx.waiters.set_starved(self.association, false);
-        self.outcomes.watch(None, rx, events);
+        self.outcomes.throttle_if_full(None, rx, events);
         let mut current = current.map(|key| rx.incoming.remove(key));
         while let Some(incoming) = (current.take())
             .or_else(|| rx.incoming.pop(&mut self.cleared))

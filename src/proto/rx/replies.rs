@@ -128,7 +128,7 @@ impl Replies {
     /// Drops all replies, from now on too.
     pub fn stop(&mut self, rx: &mut RxPool) {
         self.is_stopped = true;
-        self.cut_region_responses(true, rx);
+        while self.pop(rx).is_some() {}
     }
 
     /// Drops the first response from a region and all replies behind it, since answers may have no

@@ -146,7 +146,7 @@ impl<E: Events> Responder<'_, E> {
                     .name_source(self.endpoint, self.receiver.source(), &mut completion);
             outcome = failure.map_or(outcome, |failure| Err(failure.error));
             let outcomes = self.receiver.outcomes();
-            outcomes.watch(Some(Cq::Rx(context)), self.rx, self.events);
+            outcomes.throttle_if_full(Some(Cq::Rx(context)), self.rx, self.events);
             outcomes.push(
                 Outcome::Entry(context, completion, failure),
                 self.rx,

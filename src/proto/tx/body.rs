@@ -16,6 +16,12 @@ pub enum Body {
     },
 }
 
+enum View<'a> {
+    /// The application's memory.
+    Borrowed(&'a Source),
+    Owned(&'a [u8]),
+}
+
 impl Default for Body {
     fn default() -> Self {
         Self::Lent(Source::default())
@@ -29,19 +35,21 @@ impl From<Vec<u8>> for Body {
 }
 
 impl Body {
-    /// The application's memory, or else our copy.
     #[inline(always)]
-    fn view(&self) -> std::result::Result<&Source, &[u8]> {
+    fn view(&self) -> View<'_> {
         match self {
-            Self::Lent(source) => Ok(source),
-            Self::Region(region) => Ok(region.source()),
-            Self::Copied { bytes, sent } => Err(&bytes[*sent..]),
+            Self::Lent(source) => View::Borrowed(source),
+            Self::Region(region) => View::Borrowed(region.source()),
+            Self::Copied { bytes, sent } => View::Owned(&bytes[*sent..]),
         }
     }
 
     #[inline(always)]
     pub fn len(&self) -> usize {
-        self.view().map_or_else(<[u8]>::len, Source::len)
+        match self.view() {
+            View::Borrowed(source) => source.len(),
+            View::Owned(bytes) => bytes.len(),
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -50,12 +58,15 @@ impl Body {
 
     /// Whether it still needs memory of the application's.
     pub fn is_borrowed(&self) -> bool {
-        self.view().is_ok_and(|source| !source.is_empty())
+        matches!(self.view(), View::Borrowed(source) if !source.is_empty())
     }
 
     /// Where it is in the application's memory.
     pub fn address(&self) -> Option<usize> {
-        self.view().ok().map(Source::address)
+        match self.view() {
+            View::Borrowed(source) => Some(source.address()),
+            View::Owned(_) => None,
+        }
     }
 
     pub fn is_in_region(&self) -> bool {
@@ -69,15 +80,15 @@ impl Body {
     #[inline(always)]
     pub fn append_to(&self, out: &mut Vec<u8>) {
         match self.view() {
-            Ok(source) => source.append_to(out),
-            Err(bytes) => out.extend_from_slice(bytes),
+            View::Borrowed(source) => source.append_to(out),
+            View::Owned(bytes) => out.extend_from_slice(bytes),
         }
     }
 
     pub fn gather<'a>(&'a self, into: &mut Gather<'a>) {
         match self.view() {
-            Ok(source) => into.push_source(source),
-            Err(bytes) => into.push_bytes(bytes),
+            View::Borrowed(source) => into.push_source(source),
+            View::Owned(bytes) => into.push_bytes(bytes),
         }
     }
 
@@ -96,7 +107,7 @@ impl Body {
 
     /// Like [`Self::copy`], and appends `more`.
     pub fn copy_with(&mut self, more: &Source, pool: &mut Pool) -> Result<()> {
-        if let Ok(source) = self.view() {
+        if let View::Borrowed(source) = self.view() {
             let mut bytes = pool.take(source.len() + more.len())?;
             source.append_to(&mut bytes);
             *self = bytes.into();

@@ -44,7 +44,7 @@ pub enum Protocol {
 }
 
 /// What decides the protocol of a message, beside its header.
-pub struct Circumstances {
+pub struct Conditions {
     pub key: RequestKey,
     /// Somebody will still be there when the receiver answers, so a rendezvous is possible.
     pub may_wait: bool,
@@ -74,21 +74,21 @@ impl Flow {
 
     /// How to send a frame now, or `None` if it has to wait.
     #[inline(always)]
-    pub fn choose(&self, header: &Header, given: Circumstances) -> Option<Protocol> {
+    pub fn choose(&self, header: &Header, conditions: Conditions) -> Option<Protocol> {
         let (len, on_match) = (header.payload, header.flags.contains(Flags::ON_MATCH));
         let plain = Protocol::Eager { credited: false };
         match (self, &header.frame) {
             (Self::Opening { .. } | Self::Stopped, _) => None,
             (Self::Credited(credit), Frame::Message { .. }) => {
-                let credited = len > SMALL && len <= given.threshold && credit.covers(len);
+                let credited = len > SMALL && len <= conditions.threshold && credit.covers(len);
                 if credit.slots() == 0 {
                     None
-                } else if on_match || (len > SMALL && !credited && given.may_wait) {
+                } else if on_match || (len > SMALL && !credited && conditions.may_wait) {
                     Some(Protocol::Rendezvous {
-                        id: given.key.index() as u64,
+                        id: conditions.key.index() as u64,
                     })
                 } else {
-                    (!given.follows_rts).then_some(Protocol::Eager { credited })
+                    (!conditions.follows_rts).then_some(Protocol::Eager { credited })
                 }
             }
             (Self::Base(Some(ids)), Frame::Message { tag: Some(_) }) => {
@@ -97,12 +97,12 @@ impl Flow {
                     true => len,
                     false => len + header.encode(Dialect::default(), 0, &mut [0; MAX_HEADER_SIZE]),
                 };
-                match on_match || (size > given.threshold && given.may_wait) {
+                match on_match || (size > conditions.threshold && conditions.may_wait) {
                     true => ids.first_free().map(|id| Protocol::Rendezvous { id }),
                     false => Some(plain),
                 }
             }
-            _ => (!given.follows_rts).then_some(plain),
+            _ => (!conditions.follows_rts).then_some(plain),
         }
     }
 

@@ -16,7 +16,7 @@ const FREE_COPIES: u32 = 64;
 pub struct Loans {
     /// By position, the rendezvous without a CQ entry whose payloads are still lent. A later entry
     /// tells the application that it may reuse their buffers.
-    silent: BTreeMap<(u8, u64), RequestKey>,
+    unreported: BTreeMap<(u8, u64), RequestKey>,
     /// The number of requests that are `copied`.
     copies: u32,
     /// The bytes that [`Self::copy_ahead`] has copied.
@@ -25,40 +25,40 @@ pub struct Loans {
 
 impl Loans {
     #[inline(always)]
-    pub fn has_silent(&self) -> bool {
-        !self.silent.is_empty()
+    pub fn has_unreported(&self) -> bool {
+        !self.unreported.is_empty()
     }
 
-    pub fn add_silent(&mut self, request: &Request, key: RequestKey) {
-        self.silent.insert(request.position(), key);
+    pub fn add_unreported(&mut self, request: &Request, key: RequestKey) {
+        self.unreported.insert(request.position(), key);
     }
 
     /// The request's buffer is no longer needed.
     #[inline(always)]
     pub fn end(&mut self, request: &Request) {
-        if self.has_silent() {
-            self.silent.remove(&request.position());
+        if self.has_unreported() {
+            self.unreported.remove(&request.position());
         }
     }
 
     pub fn end_all(&mut self) {
-        self.silent.clear();
+        self.unreported.clear();
     }
 
-    /// The oldest silent loan that the same context has posted before `request`.
-    pub fn silent_before(&self, request: &Request) -> Option<RequestKey> {
+    /// The oldest unreported loan that the same context has posted before `request`.
+    pub fn unreported_before(&self, request: &Request) -> Option<RequestKey> {
         let mut earlier = self
-            .silent
+            .unreported
             .range((request.tx_context, 0)..request.position());
         earlier.next().map(|(_, &key)| key)
     }
 
-    /// Whether a silent loan may be copied while the engine's copies exceed the budget.
+    /// Whether an unreported loan may be copied while the engine's copies exceed the budget.
     pub fn has_free_copy(&self) -> bool {
         self.copies < FREE_COPIES
     }
 
-    /// Notes that a silent loan has been copied. `total` has the bytes of all the engine's copies.
+    /// Notes that an unreported loan has been copied. `total` has the bytes of all the engine's copies.
     pub fn add_copy(&mut self, request: &mut Request, total: &mut usize) {
         self.end(request);
         request.copied = true;

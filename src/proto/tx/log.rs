@@ -7,10 +7,12 @@
 use std::collections::VecDeque;
 
 use super::body::Body;
+use crate::error::Errno;
 use crate::mem::{Gather, Pool, heap};
 use crate::proto::flow::MAX_IN_FLIGHT;
 use crate::proto::keys::RequestKey;
-use crate::wire::frame::{Dialect, Header, MAX_HEADER_SIZE};
+use crate::table::mr::RegionId;
+use crate::wire::frame::{Dialect, Frame, Header, MAX_HEADER_SIZE};
 
 /// Up to here, copying a payload is cheaper than another piece for the kernel to walk.
 pub const INLINE_LIMIT: usize = 1024;
@@ -26,8 +28,10 @@ const IDLE_LOGS: (usize, usize) = (256, 16 << 20);
 /// What a frame is for, and so who has to hear that it has been written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Owner {
-    /// With whether the request is owed.
-    Request(RequestKey, bool),
+    Request {
+        key: RequestKey,
+        is_owed: bool,
+    },
     Ask,
     Reply,
     /// A reply that counts as a remote read of `len` bytes at this receive context.
@@ -42,8 +46,11 @@ impl Owner {
         matches!(self, Self::Reply | Self::Response { .. })
     }
 
-    fn is(self, key: RequestKey) -> bool {
-        matches!(self, Self::Request(own, _) if own == key)
+    pub fn request(self) -> Option<RequestKey> {
+        match self {
+            Self::Request { key, .. } => Some(key),
+            _ => None,
+        }
     }
 }
 
@@ -67,8 +74,8 @@ struct Entry {
 struct Frames {
     entries: VecDeque<Entry>,
     bytes: Vec<u8>,
-    /// The payloads of the entries that are long, in their order.
-    payloads: VecDeque<Body>,
+    /// The payloads of the entries that are long, in their order and with their owners.
+    payloads: VecDeque<(Owner, Body)>,
     /// The front of `bytes` that the current write has taken.
     consumed: usize,
     /// All unwritten bytes.
@@ -108,7 +115,7 @@ impl Frames {
                 .is_ok()
             && self.entries.try_reserve(1).is_ok()
             && self.payloads.try_reserve(1).is_ok();
-        // One frame always fits, from the allocator's reserve if need be, so sending never stops.
+        // An empty log takes a frame even without memory, from the allocator's reserve, so sending never stops.
         has_grown || self.entries.is_empty()
     }
 
@@ -140,7 +147,10 @@ impl IdleLogs {
 
     #[inline(always)]
     fn give(&mut self, mut frames: Box<Frames>) {
-        if self.idle.len() < IDLE_LOGS.0 && self.bytes < IDLE_LOGS.1 {
+        if self.idle.len() < IDLE_LOGS.0
+            && self.bytes < IDLE_LOGS.1
+            && !heap::is_reserve(frames.bytes.as_ptr())
+        {
             frames.bytes.clear();
             self.bytes += frames.bytes.capacity();
             self.idle.push(frames);
@@ -215,7 +225,7 @@ impl SendLog {
         }
         frames.bytes.truncate(start + size);
         if is_long {
-            frames.payloads.push_back(std::mem::take(body));
+            frames.payloads.push_back((owner, std::mem::take(body)));
         } else if header.payload > 0 {
             body.append_to(&mut frames.bytes);
         }
@@ -273,19 +283,24 @@ impl SendLog {
         }
     }
 
-    /// Adds what the next write should send.
+    /// Adds what the next write should send. If `more_replies` wait for the log, that ends after the
+    /// replies in it, so that no request passes them.
     #[inline(always)]
-    pub fn gather<'a>(&'a self, into: &mut Gather<'a>) {
+    pub fn gather<'a>(&'a self, more_replies: bool, into: &mut Gather<'a>) {
         let Some(frames) = self.frames.as_deref() else {
             return;
         };
-        if frames.payloads.is_empty() {
+        let more_replies = more_replies && frames.replies > 0;
+        if frames.payloads.is_empty() && !more_replies {
             return into.push_bytes(&frames.bytes);
         }
         let (mut start, mut end, mut has_owed) = (0, 0, false);
-        let mut payloads = frames.payloads.iter();
-        for entry in &frames.entries {
-            has_owed |= matches!(entry.owner, Owner::Request(_, true));
+        let mut payloads = frames.payloads.iter().map(|(_, body)| body);
+        for (index, entry) in frames.entries.iter().enumerate() {
+            if more_replies && index > 0 && !entry.owner.is_reply() {
+                break;
+            }
+            has_owed |= matches!(entry.owner, Owner::Request { is_owed: true, .. });
             let payload = entry.is_long.then(|| payloads.next()).flatten();
             // An exiting program may have unmapped a lent payload, which fails the whole write.
             if payload.is_some_and(|body| !into.has_room() || (has_owed && body.is_borrowed())) {
@@ -307,7 +322,7 @@ impl SendLog {
             return;
         };
         let (mut offset, mut long) = (0, 0);
-        let mut payloads = frames.payloads.iter().map(Body::len);
+        let mut payloads = frames.payloads.iter().map(|(_, body)| body.len());
         for (index, entry) in frames.entries.iter().enumerate() {
             if offset + long < count
                 && index >= usize::from(frames.started)
@@ -335,7 +350,7 @@ impl SendLog {
         frames.consumed += taken;
         let (owner, mut is_done) = (entry.owner, entry.inline == 0);
         if entry.is_long
-            && let Some(body) = frames.payloads.front_mut()
+            && let Some((_, body)) = frames.payloads.front_mut()
         {
             let step = body.len().min(*count - taken);
             body.advance(step);
@@ -382,14 +397,16 @@ impl SendLog {
         self.frames
             .iter_mut()
             .flat_map(|frames| &mut frames.payloads)
+            .map(|(_, body)| body)
     }
 
     pub fn payload_of(&mut self, key: RequestKey) -> Option<&mut Body> {
         let frames = self.frames.as_deref_mut()?;
-        let mut long = frames.entries.iter().filter(|entry| entry.is_long);
-        frames
+        let found = frames
             .payloads
-            .get_mut(long.position(|entry| entry.owner.is(key))?)
+            .iter_mut()
+            .find(|(owner, _)| owner.request() == Some(key));
+        found.map(|(_, body)| body)
     }
 
     /// Notes that a request, which may be in the log, has become owed.
@@ -398,62 +415,88 @@ impl SendLog {
             .frames
             .iter_mut()
             .flat_map(|frames| &mut frames.entries);
-        if let Some(entry) = entries.find(|entry| entry.owner.is(key)) {
-            entry.owner = Owner::Request(key, true);
+        if let Some(entry) = entries.find(|entry| entry.owner.request() == Some(key)) {
+            entry.owner = Owner::Request { key, is_owed: true };
         }
     }
 
-    /// Removes the frame of a request that has not started.
-    pub fn cut(&mut self, key: RequestKey, idle: &mut IdleLogs) {
-        let mut entries = self.frames.iter().flat_map(|frames| &frames.entries);
-        if let Some(index) = entries.position(|entry| entry.owner.is(key)) {
-            self.cut_range(index, index + 1, idle);
-        }
+    /// Removes the frames that have not started and that `keep` refuses. It sees each frame in
+    /// order, with its payload if that is long.
+    pub fn retain(
+        &mut self,
+        mut keep: impl FnMut(Owner, Option<&Body>) -> bool,
+        idle: &mut IdleLogs,
+    ) {
+        let Some(frames) = self.frames.as_deref_mut() else {
+            return;
+        };
+        let (mut from, mut to, mut long, mut is_started) = (0, 0, 0, frames.started);
+        frames.entries.retain(|entry| {
+            let inline = from..from + entry.inline as usize;
+            from = inline.end;
+            let body = entry.is_long.then(|| &frames.payloads[long].1);
+            if std::mem::take(&mut is_started) || keep(entry.owner, body) {
+                frames.bytes.copy_within(inline.clone(), to);
+                (to, long) = (to + inline.len(), long + usize::from(entry.is_long));
+                return true;
+            }
+            frames.len -= inline.len() + body.map_or(0, Body::len);
+            frames.replies -= usize::from(entry.owner.is_reply());
+            if entry.is_long {
+                frames.payloads.remove(long);
+            }
+            self.serial = self.serial.wrapping_sub(1);
+            false
+        });
+        frames.bytes.truncate(to);
+        frames.renumber(self.serial);
+        self.compact(idle);
     }
 
     /// Removes the first response from a region that has not started, and the replies behind it,
     /// since answers may have no gaps. Returns whether there was such a response.
     pub fn cut_region_responses(&mut self, idle: &mut IdleLogs) -> bool {
-        let Some(frames) = self.frames.as_deref() else {
-            return false;
+        let mut is_gap = false;
+        let keep = |owner: Owner, body: Option<&Body>| {
+            is_gap |= body.is_some_and(Body::is_in_region);
+            !(is_gap && owner.is_reply())
         };
-        let long = frames
-            .entries
-            .iter()
-            .enumerate()
-            .filter(|(_, entry)| entry.is_long);
-        let mut all = long.map(|(index, _)| index).zip(&frames.payloads);
-        let Some((first, _)) =
-            all.find(|&(index, body)| body.is_in_region() && index >= usize::from(frames.started))
-        else {
-            return false;
-        };
-        let behind = frames
-            .entries
-            .range(first..)
-            .take_while(|entry| entry.owner.is_reply());
-        self.cut_range(first, first + behind.count(), idle);
-        true
+        self.retain(keep, idle);
+        is_gap
     }
 
-    fn cut_range(&mut self, first: usize, end: usize, idle: &mut IdleLogs) {
-        if let Some(frames) = self.frames.as_deref_mut() {
-            let (from, to) = (frames.locate(first), frames.locate(end));
-            frames.len -= frames.bytes.drain(from.0..to.0).len();
-            frames.len -= frames
-                .payloads
-                .drain(from.1..to.1)
-                .map(|body| body.len())
-                .sum::<usize>();
-            frames.replies -= frames
-                .entries
-                .drain(first..end)
-                .filter(|entry| entry.owner.is_reply())
-                .count();
-            self.serial = self.serial.wrapping_sub((end - first) as u8);
-            frames.renumber(self.serial);
+    /// Turns the responses from `region` that have not started into naks, and returns whether there
+    /// were any.
+    pub fn refuse_region(&mut self, region: RegionId) -> bool {
+        let Some(frames) = self.frames.as_deref_mut() else {
+            return false;
+        };
+        let mut nak = [0; MAX_HEADER_SIZE];
+        let size = Header::from(Frame::Nak(Errno::ACCES)).encode(self.dialect, 0, &mut nak);
+        let (first, before) = (usize::from(frames.started), frames.payloads.len());
+        let (mut start, mut long) = frames.locate(first);
+        for entry in frames.entries.range_mut(first..) {
+            if entry.is_long && frames.payloads[long].1.uses(region) {
+                let payload = frames
+                    .payloads
+                    .remove(long)
+                    .map_or(0, |(_, body)| body.len());
+                let header = start..start + entry.inline as usize;
+                frames.len = frames.len + size - header.len() - payload;
+                frames.bytes.splice(header, nak[..size].iter().copied());
+                *entry = Entry {
+                    owner: Owner::Reply,
+                    inline: size as u32,
+                    is_long: false,
+                };
+            }
+            (start, long) = (
+                start + entry.inline as usize,
+                long + usize::from(entry.is_long),
+            );
         }
-        self.compact(idle);
+        frames.renumber(self.serial);
+        frames.payloads.len() < before
     }
 
     /// Drops all frames, even one that has started. Nothing can be sent afterwards.
@@ -461,3 +504,6 @@ impl SendLog {
         self.frames = None;
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -4,20 +4,20 @@
 //! encoded into the send log, from which it is written.
 
 mod body;
-mod debt;
 mod flow;
 mod loans;
 mod log;
 mod pool;
 mod queues;
+mod release;
 mod request;
 mod sender;
 mod table;
 mod transmit;
 
 pub use self::body::Body;
-pub use self::debt::Parting;
 pub use self::log::{Owner, Reply};
 pub use self::pool::TxPool;
+pub use self::release::{ReleaseCause, keep_owed, release_context};
 pub use self::sender::Sender;
 pub use self::transmit::{Operation, Transmit};

@@ -1,8 +1,7 @@
 //! Moves the requests of one association through their stages.
 
 use super::body::Body;
-use super::debt::{Debt, Parting};
-use super::flow::{Circumstances, Flow, Protocol, RendezvousIds};
+use super::flow::{Conditions, Flow, Protocol, RendezvousIds};
 use super::loans::{Loans, SOCKET_BUFFERS};
 use super::log::{INLINE_LIMIT, Owner, Reply, SendLog};
 use super::pool::TxPool;
@@ -128,13 +127,13 @@ impl Sender {
     /// Whether the peer will send a frame that the application has not asked for. If the process
     /// has gone by then, that draws a reset, and our kernel drops what it has not sent.
     #[inline(always)]
-    pub fn expects_frame(&self) -> bool {
+    pub fn expects_control_frame(&self) -> bool {
         self.flow.credit().is_some_and(Credit::expects_answer) || !self.queues.offered().is_empty()
     }
 
     /// Whether a C peer may yet answer. A closed socket would reset it for that, and it would drop
     /// the messages that it has not yet received.
-    pub fn fears_reset(&self) -> bool {
+    pub fn c_peer_may_answer(&self) -> bool {
         let is_waiting = !self.queues.awaiting().is_empty() || !self.queues.offered().is_empty();
         !self.log.dialect().extended && (self.is_answer_due || is_waiting)
     }
@@ -294,13 +293,13 @@ impl Sender {
         if self.queues.holds_back(request) {
             return None;
         }
-        let circumstances = Circumstances {
+        let conditions = Conditions {
             key,
             may_wait: !request.owed && self.endpoint.is_some(),
             follows_rts: self.queues.has_undecided(request.tx_context),
             threshold: tx.settings.max_saved_size,
         };
-        self.flow.choose(header, circumstances)
+        self.flow.choose(header, conditions)
     }
 
     /// Appends a request's frame to the log, and returns the request's new stage.
@@ -313,8 +312,12 @@ impl Sender {
         body: &mut Body,
         tx: &mut TxPool,
     ) -> Stage {
-        self.log
-            .append(header, body, Owner::Request(key, owed), &mut tx.logs);
+        self.log.append(
+            header,
+            body,
+            Owner::Request { key, is_owed: owed },
+            &mut tx.logs,
+        );
         let part = match header.frame {
             Frame::Rts { .. } => Part::Rts,
             Frame::Data { .. } => Part::Data,
@@ -347,7 +350,6 @@ impl Sender {
                 &mut tx.logs,
             );
         }
-        self.lends &= !self.log.is_empty() || self.queues.has_pending();
     }
 
     fn admit_backlog(&mut self, tx: &mut TxPool, events: &mut impl Events) {
@@ -387,7 +389,7 @@ impl Sender {
         if let Protocol::Rendezvous { .. } = protocol {
             let (request, extended) = (&mut tx.requests[key], self.log.dialect().extended);
             if !request.owed && !self.has_entry(request, events) {
-                self.loans.add_silent(request, key);
+                self.loans.add_unreported(request, key);
             }
             // The base protocol never says whether there is a receive, so later operations pass at once.
             self.queues.set_undecided(request, extended);
@@ -423,7 +425,7 @@ impl Sender {
     pub fn handle_sent(&mut self, mut count: usize, tx: &mut TxPool, events: &mut impl Events) {
         while let Some(owner) = self.log.pop_written(&mut count, &mut tx.buffers) {
             match owner {
-                Owner::Request(key, _) => self.on_written(key, tx, events),
+                Owner::Request { key, .. } => self.on_written(key, tx, events),
                 Owner::Ask => self
                     .flow
                     .credit_mut()
@@ -438,7 +440,8 @@ impl Sender {
             }
         }
         self.log.compact(&mut tx.logs);
-        if let Some(Owner::Request(key, _)) = self.log.started()
+        self.lends &= !self.log.is_empty() || self.queues.has_pending();
+        if let Some(Owner::Request { key, .. }) = self.log.started()
             && let Stage::Logged { started, .. } = &mut tx.requests[key].stage
         {
             *started = true;
@@ -464,7 +467,9 @@ impl Sender {
             return;
         }
         self.last_context = request.tx_context;
-        if (self.expects_frame() || !self.queues.withheld().is_empty()) && self.endpoint.is_some() {
+        if (self.expects_control_frame() || !self.queues.withheld().is_empty())
+            && self.endpoint.is_some()
+        {
             let end = self.log.written();
             return self
                 .queues
@@ -473,13 +478,13 @@ impl Sender {
         self.succeed(key, tx, events);
     }
 
-    /// Completes the withheld requests that a reset can no longer drop. If [`Self::expects_frame`],
+    /// Completes the withheld requests that a reset can no longer drop. If [`Self::expects_control_frame`],
     /// `at_risk` is the bytes that have been written and have not left this host.
     pub fn confirm(&mut self, at_risk: usize, tx: &mut TxPool, events: &mut impl Events) {
         let safe = self.log.written().saturating_sub(at_risk as u64);
         while let Some(key) = self.queues.withheld().first()
             && matches!(tx.requests[key].stage, Stage::Withheld { end } if end <= safe)
-            && self.copy_silent_loans(key, tx, events).is_ok()
+            && self.copy_unreported(key, tx, events).is_ok()
         {
             self.finish(key, Ok(()), tx, events);
         }
@@ -488,7 +493,7 @@ impl Sender {
     /// Completes a request, or withholds that until there is room for the copies that it needs.
     #[inline(always)]
     pub fn succeed(&mut self, key: RequestKey, tx: &mut TxPool, events: &mut impl Events) {
-        if self.loans.has_silent() && self.copy_silent_loans(key, tx, events).is_err() {
+        if self.loans.has_unreported() && self.copy_unreported(key, tx, events).is_err() {
             return self
                 .queues
                 .set_stage(key, Stage::Withheld { end: 0 }, &mut tx.requests);
@@ -499,13 +504,13 @@ impl Sender {
     /// The entry for `key` tells the application that earlier sends without one are complete too.
     /// So those that it has passed are copied, and from then on owed. This fails while the copies
     /// exceed the budget.
-    fn copy_silent_loans(
+    fn copy_unreported(
         &mut self,
         key: RequestKey,
         tx: &mut TxPool,
         events: &impl Events,
     ) -> Result<()> {
-        while let Some(loan) = self.loans.silent_before(&tx.requests[key])
+        while let Some(loan) = self.loans.unreported_before(&tx.requests[key])
             && self.has_entry(&tx.requests[key], events)
         {
             if !self.loans.has_free_copy() && tx.copied > tx.settings.unexpected_bytes {
@@ -649,7 +654,7 @@ impl Sender {
         events: &mut impl Events,
     ) {
         // An error cannot wait for memory, and promises nothing about other operations.
-        let _ = self.copy_silent_loans(key, tx, events);
+        let _ = self.copy_unreported(key, tx, events);
         self.finish(key, Err(error), tx, events);
     }
 }
@@ -659,19 +664,34 @@ impl Sender {
     /// For `fi_cancel`. The request must not have started.
     pub fn cancel(&mut self, key: RequestKey, tx: &mut TxPool, events: &mut impl Events) {
         tx.requests[key].report.style = Style::Cancelled;
+        let is_logged = tx.requests[key].stage != Stage::Pending;
         self.withdraw(key, tx, events);
+        if is_logged {
+            self.cut_withdrawn(tx);
+        }
     }
 
     /// Fails a request that is not in the middle of a frame, and takes back its unused credit.
-    fn withdraw(&mut self, key: RequestKey, tx: &mut TxPool, events: &mut impl Events) {
+    /// [`Self::cut_withdrawn`] or [`Self::stop`] must follow before anything is posted or written.
+    pub(super) fn withdraw(&mut self, key: RequestKey, tx: &mut TxPool, events: &mut impl Events) {
         let request = &tx.requests[key];
-        if let Stage::Logged { part, .. } = request.stage {
-            self.log.cut(key, &mut tx.logs);
-            if part != Part::Data && request.is_message() {
-                self.flow.refund(request);
-            }
+        if let Stage::Logged {
+            part: Part::Whole | Part::Rts,
+            ..
+        } = request.stage
+            && request.is_message()
+        {
+            self.flow.refund(request);
         }
         self.finish(key, Err(Errno::CANCELED), tx, events);
+    }
+
+    /// Takes the frames of withdrawn requests out of the log, all in one pass.
+    pub(super) fn cut_withdrawn(&mut self, tx: &mut TxPool) {
+        let requests = tx.requests.arena().slab();
+        let exists = |key| requests.get(key).is_some();
+        self.log
+            .retain(|owner, _| owner.request().is_none_or(exists), &mut tx.logs);
     }
 
     fn finish_all(
@@ -689,7 +709,7 @@ impl Sender {
 
     /// Ends the requests that have been written, since nobody will wait for their answers.
     pub fn stop_awaiting(&mut self, tx: &mut TxPool, events: &mut impl Events) {
-        self.is_answer_due = self.fears_reset();
+        self.is_answer_due = self.c_peer_may_answer();
         self.finish_all(self.queues.withheld(), Ok(()), tx, events);
         self.finish_all(self.queues.awaiting(), Err(Errno::CANCELED), tx, events);
     }
@@ -712,51 +732,31 @@ impl Sender {
         self.log.cut_region_responses(&mut tx.logs)
     }
 
-    /// Copies or drops all that needs the application's memory, and reports every request for the
-    /// last time. What is owed stays, with what it is ordered after. With `has_replies`, replies
-    /// wait for the log. Returns false if the stream cannot go on, since a frame has to be cut off.
-    pub fn keep_owed(
-        &mut self,
-        parting: Parting,
-        has_replies: bool,
-        tx: &mut TxPool,
-        events: &mut impl Events,
-    ) -> bool {
-        // A frame that has started is worth a copy only if something waits behind it.
-        let is_in_the_way = self.queues.owed() > 0 || has_replies || self.log.replies() > 0;
-        let mut debts = Debt::all(&self.queues, &tx.requests);
-        for list in self.queues.unsent() {
-            let mut cursor = list.cursor();
-            while let Some(key) = cursor.next(tx.requests.arena()) {
-                let request = &tx.requests[key];
-                let (debt, started) = (
-                    &mut debts[usize::from(request.tx_context)],
-                    request.is_being_written(),
-                );
-                let is_wanted = started || debt.wants(request, parting);
-                let may_copy = parting == Parting::Close && (is_in_the_way || !started);
-                let keep = |body: &mut Body| {
-                    !body.is_borrowed()
-                        || (may_copy && self.loans.copy_ahead(body, &mut tx.buffers))
-                };
-                if is_wanted && payload(key, &mut self.log, &mut tx.requests).is_none_or(keep) {
-                    self.report_early(&mut tx.requests[key], events);
-                } else if started {
-                    return false;
-                } else {
-                    debt.drop_request(&tx.requests[key]);
-                    self.withdraw(key, tx, events);
-                }
-            }
-        }
-        let may_copy = parting == Parting::Close
-            && (self.queues.owed() > 0 || has_replies || self.log.replies() > 1);
+    /// The payload of a request, unless it has been copied into the log or written.
+    pub(super) fn payload<'a>(
+        &'a mut self,
+        key: RequestKey,
+        table: &'a mut RequestTable,
+    ) -> Option<&'a mut Body> {
+        payload(key, &mut self.log, table)
+    }
+
+    /// Frees a request of the application's memory, by a copy if it `may_copy` and the allowance
+    /// covers that. Returns whether it is free.
+    pub(super) fn end_loan(&mut self, key: RequestKey, may_copy: bool, tx: &mut TxPool) -> bool {
+        payload(key, &mut self.log, &mut tx.requests).is_none_or(|body| {
+            !body.is_borrowed() || (may_copy && self.loans.copy_ahead(body, &mut tx.buffers))
+        })
+    }
+
+    /// The same for all logged responses from regions.
+    pub(super) fn end_region_loans(&mut self, may_copy: bool, tx: &mut TxPool) -> bool {
         let mut responses = self.log.payloads_mut().filter(|body| body.is_in_region());
         responses.all(|body| may_copy && self.loans.copy_ahead(body, &mut tx.buffers))
     }
 
     /// Nobody will hear how the request ends, so this is its one completion.
-    fn report_early(&self, request: &mut Request, events: &mut impl Events) {
+    pub(super) fn report_early(&self, request: &mut Request, events: &mut impl Events) {
         let is_sure = request.owed && !request.expects_answer();
         self.report(
             request,
@@ -780,40 +780,12 @@ impl Sender {
         self.loans.end_all();
     }
 
-    /// Ends all use of one transmit context's buffers, while other contexts go on.
-    pub fn release_context(
-        &mut self,
-        context: u8,
-        tx: &mut TxPool,
-        events: &mut impl Events,
-    ) -> Result<()> {
-        let debt = Debt::all(&self.queues, &tx.requests).swap_remove(context.into());
-        let written = [self.queues.withheld(), self.queues.awaiting()];
-        for list in written.into_iter().chain(self.queues.unsent()) {
-            let mut cursor = list.cursor();
-            while let Some(key) = cursor.next(tx.requests.arena()) {
-                let request = &mut tx.requests[key];
-                if request.tx_context != context {
-                    continue;
-                }
-                request.report.style = Style::Dropped;
-                request
-                    .draft
-                    .iter_mut()
-                    .for_each(|draft| draft.result = None);
-                if request.is_unstarted() && !debt.depends_on(request) {
-                    self.withdraw(key, tx, events);
-                } else if let Some(body) = payload(key, &mut self.log, &mut tx.requests) {
-                    body.copy(&mut tx.buffers)?;
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// Copies the logged responses that read a region which is being closed.
-    pub fn release_region(&mut self, region: RegionId, tx: &mut TxPool) -> Result<()> {
-        let mut responses = self.log.payloads_mut().filter(|body| body.uses(region));
-        responses.try_for_each(|body| body.copy(&mut tx.buffers))
+    /// Refuses the logged responses from a region that is being closed, and copies the rest of one
+    /// that has started. Returns whether it has refused any.
+    pub fn release_region(&mut self, region: RegionId, tx: &mut TxPool) -> Result<bool> {
+        let has_refused = self.log.refuse_region(region);
+        let mut started = self.log.payloads_mut().filter(|body| body.uses(region));
+        started.try_for_each(|body| body.copy(&mut tx.buffers))?;
+        Ok(has_refused)
     }
 }

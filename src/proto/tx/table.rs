@@ -5,7 +5,7 @@ use std::ops::{Index, IndexMut};
 use super::request::{Draft, Request};
 use crate::error::Result;
 use crate::list::{Arena, List};
-use crate::mem::Pool;
+use crate::mem::{Pool, heap};
 use crate::proto::index::ByContext;
 use crate::proto::keys::{AssociationKey, RequestKey};
 use crate::queue::Style;
@@ -72,10 +72,14 @@ impl RequestTable {
         if let Some(mut draft) = request.draft {
             draft.body.recycle(buffers);
             (draft.body, draft.result) = Default::default();
-            if self.idle_drafts.try_reserve(1).is_ok() {
+            if !heap::is_reserve(&raw const *draft) && self.idle_drafts.try_reserve(1).is_ok() {
                 self.idle_drafts.push(draft);
             }
         }
+    }
+
+    pub fn free_idle(&mut self) {
+        self.idle_drafts = Vec::new();
     }
 
     /// The oldest request that `fi_cancel` names and can take back, and its association. `is_own`

@@ -1,6 +1,6 @@
 //! What must hold of the two parsers, whatever they are given.
 
-use tcp_fi::for_simulation::proto::{Credentials, Handshake, Key};
+use tcp_fi::for_simulation::proto::{Credentials, Handshake, SharedKey};
 use tcp_fi::for_simulation::wire::frame::{Dialect, Header, MAX_HEADER_SIZE};
 use tcp_fi::for_simulation::wire::hello::{Extension, Hello, Kind, RdmData};
 
@@ -58,7 +58,7 @@ pub fn handshake(input: &[u8]) {
 
     let (is_connector, has_key) = (choice & 2 != 0, choice & 1 != 0);
     let credentials = has_key.then(|| Credentials {
-        key: Key::from(&b"a key that nobody guesses"[..]),
+        key: SharedKey::from(&b"a key that nobody guesses"[..]),
         nonce: [7; 32],
     });
     let mut handshake = match is_connector {

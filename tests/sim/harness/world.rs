@@ -9,7 +9,7 @@ use std::time::Duration;
 use tcp_fi::for_simulation::Errno;
 use tcp_fi::for_simulation::Settings;
 use tcp_fi::for_simulation::engine::{ConnRequest, Engine, ListenerKey};
-use tcp_fi::for_simulation::proto::{EndpointKey, Key, RxQueueKey};
+use tcp_fi::for_simulation::proto::{EndpointKey, RxQueueKey, SharedKey};
 use tcp_fi::for_simulation::queue::{CompletionQueue, Counter};
 use tcp_fi::for_simulation::table::av::AvTable;
 use tcp_fi::for_simulation::table::mr::{MrTable, Region};
@@ -42,7 +42,7 @@ pub struct Node {
     pub settings: Arc<Settings>,
     pub regions: Arc<MrTable>,
     pub cq: Arc<CompletionQueue>,
-    pub key: Option<Key>,
+    pub key: Option<SharedKey>,
     /// The receive context that its endpoints share, if they do.
     pub shared: Option<usize>,
 }
@@ -235,8 +235,8 @@ impl World {
         let key = match self.dice.below(12) {
             _ if !keyed => None,
             0 => None,
-            1 => Some(Key::from(&b"another key"[..])),
-            _ => Some(Key::from(&b"the usual key"[..])),
+            1 => Some(SharedKey::from(&b"another key"[..])),
+            _ => Some(SharedKey::from(&b"the usual key"[..])),
         };
         self.nodes.push(Node {
             process: Process::start(
