@@ -127,6 +127,11 @@ impl<K: Key, T> Arena<K, T> {
         self.slab.insert(value)
     }
 
+    #[inline(always)]
+    pub fn insert_with(&mut self, make: impl FnOnce() -> T) -> K {
+        self.slab.insert_with(make)
+    }
+
     /// Removes a value that is on no list.
     #[inline(always)]
     pub fn remove(&mut self, key: K) -> T {

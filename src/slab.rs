@@ -114,6 +114,12 @@ impl<K: Key, T> Slab<K, T> {
     /// Call [`Self::reserve`] first, unless the number of values is small.
     #[inline(always)]
     pub fn insert(&mut self, value: T) -> K {
+        self.insert_with(|| value)
+    }
+
+    /// Like [`Self::insert`], but lets the compiler build a large value in place.
+    #[inline(always)]
+    pub fn insert_with(&mut self, make: impl FnOnce() -> T) -> K {
         let index = self.vacant;
         if index == self.entries.len() {
             self.entries.push(Entry::Vacant(index + 1));
@@ -124,7 +130,7 @@ impl<K: Key, T> Slab<K, T> {
             self.vacant = next;
         }
         // A vacant entry has nothing to drop, which the compiler cannot see.
-        std::mem::forget(std::mem::replace(entry, Entry::Occupied(value)));
+        std::mem::forget(std::mem::replace(entry, Entry::Occupied(make())));
         K::from_index(index)
     }
 

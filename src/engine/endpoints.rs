@@ -154,12 +154,17 @@ impl Events for Endpoints {
     fn complete_receive(
         &mut self,
         rx: ContextId,
+        sender: Option<Addr>,
         report: &Report,
-        completion: Completion,
+        mut completion: Completion,
         failure: Option<Failure>,
     ) {
-        if let Some(binding) = self.rx(rx) {
-            binding.complete(report, completion, failure);
+        let endpoint = &mut self[rx.endpoint];
+        let unknown_source = endpoint.name_source(sender, &mut completion);
+        if let Some(context) = endpoint.bindings().rx.get(usize::from(rx.index)) {
+            context
+                .binding
+                .complete(report, completion, failure.or(unknown_source));
         }
     }
 

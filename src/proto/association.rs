@@ -280,11 +280,13 @@ impl Association {
         let endpoint = self.sender.endpoint();
         let has_room =
             heap::check().is_ok() || endpoint.is_none_or(|endpoint| events.has_room(endpoint));
-        if !has_room || pools.rx.reserve_for_frame().is_err() {
+        if !has_room {
             return Ok(None);
         }
         let (Some(endpoint), &Frame::Message { tag }) = (endpoint, &header.frame) else {
-            return Ok(self.on_other_header(header, pools, events)?.then_some(0));
+            let is_taken = pools.rx.reserve_for_frame().is_ok()
+                && self.on_other_header(header, pools, events)?;
+            return Ok(is_taken.then_some(0));
         };
         Ok(
             match self.receiver.on_message(

@@ -56,20 +56,22 @@ pub trait Events {
 
     /// Where the messages for a receive context are matched.
     fn rx_queue(&self, rx: ContextId) -> Option<RxQueueKey>;
-    /// Fills in the source of a completion. An unknown `sender` may make it an error.
+    /// Names the `sender` as the source. An unknown one may turn a success into a failure.
+    fn complete_receive(
+        &mut self,
+        rx: ContextId,
+        sender: Option<Addr>,
+        report: &Report,
+        completion: Completion,
+        failure: Option<Failure>,
+    );
+    /// Fills in the source of another kind of entry, and returns that failure.
     fn name_source(
         &mut self,
         endpoint: EndpointKey,
         sender: Option<Addr>,
         completion: &mut Completion,
     ) -> Option<Failure>;
-    fn complete_receive(
-        &mut self,
-        rx: ContextId,
-        report: &Report,
-        completion: Completion,
-        failure: Option<Failure>,
-    );
     /// Writes an entry that no counter counts: for a peek, or for remote CQ data.
     fn push_entry(&mut self, rx: ContextId, completion: Completion, failure: Option<Failure>);
     /// Writes an entry that belongs to no message. With a `report`, that receive has failed.

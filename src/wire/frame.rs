@@ -342,12 +342,24 @@ impl Header {
         } else {
             0
         };
+        // A message is built on its own. The shared path would store it in parts that are slow to load.
+        if op == op::TAGGED || (op == op::MESSAGE && op_data != op::ACK_DATA) {
+            let tag = (op == op::TAGGED).then(|| words.next()).transpose()?;
+            flags.remove(Flags::UNTAGGED | Flags::ORIGIN);
+            return Ok(Some((
+                Self {
+                    frame: Frame::Message { tag },
+                    flags,
+                    context,
+                    origin: None,
+                    data,
+                    payload,
+                },
+                size,
+            )));
+        }
         let frame = match op {
-            op::MESSAGE if op_data == op::ACK_DATA => Frame::Ack,
-            op::MESSAGE => Frame::Message { tag: None },
-            op::TAGGED => Frame::Message {
-                tag: Some(words.next()?),
-            },
+            op::MESSAGE => Frame::Ack,
             op::READ => Frame::Read(words.segments(count)?),
             op::RESPONSE => Frame::Response,
             op::WRITE => Frame::Write(words.segments(count)?),

@@ -83,15 +83,14 @@ impl Envelope {
         completion.buf = buf;
         completion.len = result.map_or(0, |()| self.len.min(room));
         completion.flags |= if releases { FI_MULTI_RECV } else { 0 };
-        let unknown_source = events.name_source(self.to.endpoint, self.source, &mut completion);
         let failure = match result {
             Err(error) => Some(error.into()),
             Ok(()) if self.len > room => Some(Failure {
                 olen: self.len - room,
                 ..Errno::TRUNC.into()
             }),
-            Ok(()) => unknown_source,
+            Ok(()) => None,
         };
-        events.complete_receive(self.to, report, completion, failure);
+        events.complete_receive(self.to, self.source, report, completion, failure);
     }
 }

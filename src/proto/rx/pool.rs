@@ -35,9 +35,14 @@ impl RxPool {
     pub fn reserve_for_frame(&mut self) -> Result<()> {
         self.incoming.reserve(1)?;
         self.outcomes.reserve(1)?;
-        // An answer, with credit behind it.
-        self.replies.reserve(2)?;
-        self.remotes.reserve(1)
+        self.remotes.reserve(1)?;
+        self.reserve_for_answer()
+    }
+
+    /// Makes room for an answer, with credit behind it.
+    #[inline(always)]
+    pub fn reserve_for_answer(&mut self) -> Result<()> {
+        self.replies.reserve(2)
     }
 
     /// Frees what a large backlog of unexpected messages has left.

@@ -210,6 +210,7 @@ impl Receiver {
         if let Some((queue, Some(receive))) = found
             && let Some(payload) = rest.get(..header.payload)
             && self.outcomes.is_empty()
+            && rx.reserve_for_answer().is_ok()
             && rx
                 .matcher
                 .deliver_whole((queue, receive), &envelope, payload, events)
@@ -220,7 +221,10 @@ impl Receiver {
             }
             return Ok(Arrival::Delivered);
         }
-        let key = self.announce((envelope, found), header, None, rx, events);
+        let key = rx
+            .reserve_for_frame()
+            .ok()
+            .and_then(|()| self.announce((envelope, found), header, None, rx, events));
         Ok(key.map_or(Arrival::NoRoom, Arrival::Announced))
     }
 

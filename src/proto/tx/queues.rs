@@ -158,12 +158,15 @@ impl Queues {
         list
     }
 
+    /// Puts a new request on the list of its stage.
     #[inline(always)]
-    pub fn add(&mut self, request: Request, table: &mut RequestTable) {
+    pub fn add(&mut self, key: RequestKey, table: &mut RequestTable) {
+        let request = &table[key];
         self.contexts[usize::from(request.tx_context)].queued += 1;
         self.owed += u32::from(request.owed);
         self.urgent += u32::from(request.urgent);
-        table.push(self.count_stage(&request, 1), request);
+        let list = self.count_stage(request, 1);
+        table.link(list, key);
     }
 
     #[inline]

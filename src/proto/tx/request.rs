@@ -83,10 +83,10 @@ impl Cancellable for Request {
 }
 
 impl Request {
-    /// A pending request, which gets its serial when it is stored.
+    /// A pending request.
     #[inline(always)]
     pub fn new(
-        association: AssociationKey,
+        (association, serial): (AssociationKey, u64),
         transmit: &Transmit,
         header: &Header,
         (kind, len): (u64, usize),
@@ -98,7 +98,7 @@ impl Request {
         Self {
             report: transmit.report.clone(),
             association,
-            serial: 0,
+            serial,
             kind,
             len,
             stage: Stage::Pending,

@@ -233,39 +233,63 @@ impl Sender {
         } else if self.endpoint.is_none() || self.is_stopped() {
             return Err(Errno::NOTCONN);
         }
-        let key = tx.requests.reserve()?;
-        let mut request = Request::new(self.association, transmit, &header, completion);
-        let body = &mut transmit.body;
+        tx.requests.reserve()?;
         if header.payload > INLINE_LIMIT {
             heap::check()?;
-            if request.report.flags & FI_INJECT != 0 || header.payload <= tx.settings.max_inject {
-                body.copy(&mut tx.buffers)?;
+            if transmit.report.flags & FI_INJECT != 0 || header.payload <= tx.settings.max_inject {
+                transmit.body.copy(&mut tx.buffers)?;
             }
-            self.lends |= body.is_borrowed();
+            self.lends |= transmit.body.is_borrowed();
         }
+        // It is changed where it is stored, since moving a value that has just been changed is slow.
+        let key = tx.requests.insert(|serial| {
+            Request::new((self.association, serial), transmit, &header, completion)
+        });
+        let body = &mut transmit.body;
         if result.is_none()
             && !self.queues.has_backlog()
-            && let Some(protocol @ Protocol::Eager { .. }) = self.choose(key, &request, &header, tx)
+            && let Some(protocol @ Protocol::Eager { .. }) =
+                self.choose(key, &tx.requests[key], &header, tx)
             && self.log.has_room()
         {
-            self.flow.spend(protocol, &mut header, &mut request);
-            request.stage = self.append(key, request.owed, &header, body, tx);
-        } else {
-            heap::check()?;
-            if header.payload <= INLINE_LIMIT {
-                body.copy(&mut tx.buffers)?;
-            }
-            if request.owed && matches!(self.flow, Flow::Opening { .. }) {
-                self.copy_pending(request.tx_context, tx);
-            }
-            let body = std::mem::take(body);
-            request.draft = Some(tx.requests.box_draft(Draft {
+            let request = &mut tx.requests[key];
+            self.flow.spend(protocol, &mut header, request);
+            request.stage = Stage::Logged {
+                part: Part::Whole,
+                started: false,
+            };
+            let owner = Owner::Request {
+                key,
+                is_owed: request.owed,
+            };
+            self.queues.add(key, &mut tx.requests);
+            self.log.append(&header, body, owner, &mut tx.logs);
+            body.recycle(&mut tx.buffers);
+            return Ok(());
+        }
+        let body = std::mem::take(body);
+        let kept = self.add_pending(
+            key,
+            Draft {
                 header,
                 body,
                 result,
-            }));
+            },
+            tx,
+        );
+        kept.inspect_err(|_| tx.requests.remove(key, &mut tx.buffers))
+    }
+
+    fn add_pending(&mut self, key: RequestKey, mut draft: Draft, tx: &mut TxPool) -> Result<()> {
+        heap::check()?;
+        if draft.header.payload <= INLINE_LIMIT {
+            draft.body.copy(&mut tx.buffers)?;
         }
-        self.queues.add(request, &mut tx.requests);
+        if tx.requests[key].owed && matches!(self.flow, Flow::Opening { .. }) {
+            self.copy_pending(tx.requests[key].tx_context, tx);
+        }
+        tx.requests[key].draft = Some(tx.requests.box_draft(draft));
+        self.queues.add(key, &mut tx.requests);
         Ok(())
     }
 
@@ -300,36 +324,6 @@ impl Sender {
             threshold: tx.settings.max_saved_size,
         };
         self.flow.choose(header, conditions)
-    }
-
-    /// Appends a request's frame to the log, and returns the request's new stage.
-    #[inline(always)]
-    fn append(
-        &mut self,
-        key: RequestKey,
-        owed: bool,
-        header: &Header,
-        body: &mut Body,
-        tx: &mut TxPool,
-    ) -> Stage {
-        self.log.append(
-            header,
-            body,
-            Owner::Request { key, is_owed: owed },
-            &mut tx.logs,
-        );
-        let part = match header.frame {
-            Frame::Rts { .. } => Part::Rts,
-            Frame::Data { .. } => Part::Data,
-            _ => Part::Whole,
-        };
-        if part != Part::Rts {
-            body.recycle(&mut tx.buffers);
-        }
-        Stage::Logged {
-            part,
-            started: false,
-        }
     }
 
     /// Moves requests into the log, as far as order, fences, flow control and its room allow.
@@ -406,10 +400,26 @@ impl Sender {
             if let Some(protocol) = protocol {
                 self.flow.spend(protocol, &mut draft.header, request);
             }
-            let owed = request.owed;
-            let stage = self.append(key, owed, &draft.header, &mut draft.body, tx);
-            tx.requests[key].draft = Some(draft);
-            self.queues.set_stage(key, stage, &mut tx.requests);
+            let (Draft { header, body, .. }, is_owed) = (&mut *draft, request.owed);
+            self.log
+                .append(header, body, Owner::Request { key, is_owed }, &mut tx.logs);
+            let part = match header.frame {
+                Frame::Rts { .. } => Part::Rts,
+                Frame::Data { .. } => Part::Data,
+                _ => Part::Whole,
+            };
+            if part != Part::Rts {
+                body.recycle(&mut tx.buffers);
+            }
+            request.draft = Some(draft);
+            self.queues.set_stage(
+                key,
+                Stage::Logged {
+                    part,
+                    started: false,
+                },
+                &mut tx.requests,
+            );
         }
     }
 

@@ -26,11 +26,10 @@ impl RequestTable {
         &self.requests
     }
 
-    /// Makes room for one more, and returns the key that it will get.
+    /// Makes room for one more.
     #[inline(always)]
-    pub fn reserve(&mut self) -> Result<RequestKey> {
-        self.requests.reserve(1)?;
-        Ok(self.requests.slab().vacant_key())
+    pub fn reserve(&mut self) -> Result<()> {
+        self.requests.reserve(1)
     }
 
     #[inline(always)]
@@ -44,12 +43,12 @@ impl RequestTable {
         }
     }
 
+    /// Stores the request that `make` gives for the next serial. It is on no list yet.
     #[inline(always)]
-    pub fn push(&mut self, list: &mut List<RequestKey>, mut request: Request) -> RequestKey {
+    pub fn insert(&mut self, make: impl FnOnce(u64) -> Request) -> RequestKey {
         self.serial += 1;
-        request.serial = self.serial;
-        let context = request.report.context;
-        let key = self.requests.push(list, request);
+        let key = self.requests.insert_with(|| make(self.serial));
+        let context = self.requests[key].report.context;
         self.by_context.inserted(context, key);
         key
     }
