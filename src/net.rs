@@ -68,7 +68,7 @@ pub trait Socket: Send {
 
 pub trait Stream: Socket {
     fn send(&mut self, from: &mut Gather<'_>) -> io::Result<usize>;
-    /// Gives less than there is room for only if nothing more has arrived, and 0 at the end.
+    /// Returns less than there is room for only if nothing more has arrived, and 0 at the end.
     fn recv(&mut self, into: Scatter<'_>) -> io::Result<usize>;
     /// Bytes that have arrived and have not been read.
     fn unread(&self) -> usize;

@@ -93,7 +93,7 @@ impl RequestGuard {
         self.requests = None;
     }
 
-    /// Gives `None` if the request has been rejected.
+    /// Returns `None` if the request has been rejected.
     pub fn inspect<T>(&self, look: impl FnOnce(&ConnRequest) -> T) -> Option<T> {
         match &lock(&self.requests.as_ref()?.table)
             .entries
@@ -105,7 +105,7 @@ impl RequestGuard {
         }
     }
 
-    /// Takes the request in order to accept it. Gives `None` if it has been rejected.
+    /// Takes the request in order to accept it. Returns `None` if it has been rejected.
     pub fn take(mut self) -> Option<ConnRequest> {
         lock(&self.requests.take()?.table).finish(self.handle, State::Finished)
     }

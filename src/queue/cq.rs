@@ -150,7 +150,7 @@ impl CompletionQueue {
         self.len() == 0
     }
 
-    /// Gives `FI_ENOMEM` if it has to be read before it can take the entries of more operations.
+    /// Returns `FI_ENOMEM` if it has to be read before it can take the entries of more operations.
     #[inline(always)]
     pub fn check_room(&self) -> Result<()> {
         match self.len() < FEW {

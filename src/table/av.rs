@@ -89,7 +89,7 @@ impl AvTable {
         })
     }
 
-    /// Drops one reference, and gives the address if it was the last.
+    /// Drops one reference, and returns the address if it was the last.
     pub fn remove(&self, index: u64) -> Result<Option<SocketAddr>> {
         self.change(|slots| {
             let mut slot = slots.get(index).ok_or(Errno::INVAL)?;

@@ -224,7 +224,7 @@ impl Header {
         }
     }
 
-    /// Writes the header, numbered `serial`, to the front of `out` and gives its size.
+    /// Writes the header, numbered `serial`, to the front of `out` and returns its size.
     #[inline(always)]
     pub fn encode(&self, dialect: Dialect, serial: u8, out: &mut [u8; MAX_HEADER_SIZE]) -> usize {
         let mut flags = self.flags;
@@ -295,7 +295,7 @@ impl Header {
         size
     }
 
-    /// Extension: lengthens the header that `out` holds to `size`, if there is room. Gives its size.
+    /// Extension: lengthens the header that `out` holds to `size`, if there is room. Returns its size.
     pub fn pad(&self, dialect: Dialect, size: usize, out: &mut [u8; MAX_HEADER_SIZE]) -> usize {
         if size <= MAX_HEADER_SIZE {
             out[SIZE_OFFSET] = size as u8;
@@ -309,7 +309,7 @@ impl Header {
         bytes[SERIAL_OFFSET] = serial;
     }
 
-    /// Reads the header at the front of `bytes` and gives its size too, once all of it is there.
+    /// Reads the header at the front of `bytes` and returns its size too, once all of it is there.
     #[inline(always)]
     pub fn decode(bytes: &[u8], dialect: Dialect) -> Result<Option<(Self, usize)>, Violation> {
         let Some(&base) = bytes.first_chunk::<8>() else {

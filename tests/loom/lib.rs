@@ -40,10 +40,12 @@ use loom::sync::atomic::{AtomicUsize, Ordering};
 use loom::thread;
 
 use self::os::wait::EventFd;
-use self::signal::{Signal, Slot, Waiting, Wakeups};
+use self::signal::{Signal, Waiting, Wakeups};
 
-fn waker(slot: &Slot<EventFd>) -> &EventFd {
-    slot.get(|| Ok::<_, ()>(EventFd::default())).unwrap()
+fn waker(signal: &Signal) -> &EventFd {
+    signal
+        .application_waker(|| Ok::<_, ()>(EventFd::default()))
+        .unwrap()
 }
 
 /// A counter, and the two ways to wait for it.
@@ -117,7 +119,7 @@ impl Counter {
     fn poll(&self, value: usize) {
         self.until(value, |seen| {
             if self.signal.arm(seen) {
-                waker(&self.signal.application).poll();
+                waker(&self.signal).poll();
             }
         });
     }
@@ -128,7 +130,7 @@ fn explore(threads: &'static [fn(&Counter)]) {
     model.preemption_bound.get_or_insert(3);
     model.check(move || {
         let counter = Arc::new(Counter::default());
-        waker(&counter.signal.application);
+        waker(&counter.signal);
         let spawn = |&run: &fn(&Counter)| {
             let counter = counter.clone();
             thread::spawn(move || run(&counter))

@@ -6,7 +6,7 @@ use crate::lock;
 use crate::mem::Memory;
 use crate::queue::Counter;
 
-/// Tells a region from all others for as long as it lives.
+/// Identifies a region for as long as it lives.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct RegionId(usize);
 
