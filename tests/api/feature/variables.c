@@ -271,6 +271,13 @@ TEST(frames_are_traced_on_request)
 	CHECK(lines_per_ping() >= 2);
 }
 
+TEST(frames_are_traced_as_endpoint_data)
+{
+	setenv("FI_TCP_TRACE_MSG", "1", 1);
+	setenv("FI_LOG_SUBSYS", "ep_data", 1);
+	CHECK(lines_per_ping() >= 2);
+}
+
 TEST(frames_are_not_traced_otherwise)
 {
 	CHECK_EQ(lines_per_ping(), 0);
