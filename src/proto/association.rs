@@ -155,7 +155,10 @@ impl Association {
         events: &mut impl Events,
     ) {
         let Pools { tx, rx } = pools;
-        self.sender.admit(tx, events);
+        // Without memory the log cannot grow, so requests would take the room that replies need.
+        if self.receiver.replies().is_empty() || heap::check().is_ok() {
+            self.sender.admit(tx, events);
+        }
         self.receiver
             .renew_grant(!self.sender.log().is_empty(), rx, events);
         let replies = self.receiver.replies();
