@@ -38,7 +38,8 @@ operations!(OPS: fi_ops_cm {
         check(pep)?.listen()
     }
     fn accept(ep: *mut fid_ep, data: *const c_void, len: usize) -> c_int {
-        check(ep)?.msg()?.accept(cm_data(data, len)?)
+        let (endpoint, data) = (check(ep)?, cm_data(data, len)?);
+        endpoint.msg()?.accept(data)
     }
     fn reject(pep: *mut fid_pep, handle: *mut fid, data: *const c_void, len: usize) -> c_int {
         check(pep)?.reject(handle.addr(), cm_data(data, len)?)

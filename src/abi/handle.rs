@@ -2,7 +2,7 @@
 //!
 //! "Open" below means a pointer that this provider has handed out for an object of that type, and
 //! that has not been closed. libfabric calls through a handle's own tables, so the first argument of
-//! every operation is one. Any other handle goes through [`check`].
+//! every operation is one. Any other handle goes through [`check`] or [`downcast`].
 
 use std::cell::UnsafeCell;
 use std::ffi::{CStr, c_char, c_int, c_void};

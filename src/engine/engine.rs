@@ -246,7 +246,7 @@ impl Engine {
                 }
                 let (len, flags) = (transmit.body.len(), transmit.report.flags);
                 let sender = peer.association_mut().sender_mut();
-                // At exit, an inject could not leave behind a payload that is only lent.
+                // An inject must not be held behind a lent payload, which exit can no longer read.
                 let must_flush = flags & FI_INJECT != 0 && sender.lends();
                 sender.post(transmit, &mut res.pools.tx, &res.endpoints)?;
                 if peer.dialer().is_some() {

@@ -188,7 +188,7 @@ impl Peer {
         }
     }
 
-    /// Undoes that, perhaps because of a `loss`.
+    /// Stops new operations from coming here. `loss` is the error if the connection has failed.
     fn deactivate(&mut self, loss: Option<Errno>, res: &mut Resources) {
         if let Phase::Active(key) = self.phase {
             self.phase = Phase::Inbound(key);

@@ -3,6 +3,7 @@
 //! Each lives in an `Arc`. Its handle owns one reference, and so does every child and every object
 //! that is bound to it. An object is therefore in use exactly while it has several references, and
 //! dropping the last one closes it. Engines and queues hold none, which rules out cycles.
+//! An endpoint is also in use while `Endpoint::has_dependents`.
 
 mod av;
 mod cntr;

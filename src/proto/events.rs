@@ -65,7 +65,8 @@ pub trait Events {
         completion: Completion,
         failure: Option<Failure>,
     );
-    /// Fills in the source of another kind of entry, and returns that failure.
+    /// Sets the source of an entry that is not for a receive. Returns a failure if `FI_SOURCE_ERR`
+    /// applies.
     fn name_source(
         &mut self,
         endpoint: EndpointKey,

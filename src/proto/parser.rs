@@ -160,8 +160,8 @@ impl Parser {
         }
     }
 
-    /// Frees a used-up buffer that a pause has made large. So it does with one that points past its
-    /// end, which a leak checker would take for lost.
+    /// Frees an empty buffer if it is large, or if it is used up: it then points past the end of its
+    /// block, which a leak checker would report.
     fn trim_carry(&mut self) {
         if self.carry.is_empty()
             && (self.carry.capacity() == 0 || self.carry.try_reclaim(4 * MAX_HEADER_SIZE))

@@ -7,7 +7,7 @@ use super::tx::TxPool;
 use crate::mem::Pool;
 use crate::settings::Settings;
 
-/// The most buffers, in bytes, that the receivers keep for reuse. The senders keep a quarter as much.
+/// The most bytes of free buffers that the receivers keep for reuse. The senders keep a quarter of that.
 const IDLE_BYTES: usize = 32 << 20;
 
 pub struct Pools {

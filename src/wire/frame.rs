@@ -342,7 +342,8 @@ impl Header {
         } else {
             0
         };
-        // A message is built on its own. The shared path would store it in parts that are slow to load.
+        // Messages return early. The code below writes the header field by field, and loading it
+        // whole right afterwards stalls the processor.
         if op == op::TAGGED || (op == op::MESSAGE && op_data != op::ACK_DATA) {
             let tag = (op == op::TAGGED).then(|| words.next()).transpose()?;
             flags.remove(Flags::UNTAGGED | Flags::ORIGIN);

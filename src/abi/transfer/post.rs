@@ -1,4 +1,4 @@
-//! What all transfers have in fields.
+//! What all transfers have in common.
 
 use std::ffi::c_void;
 

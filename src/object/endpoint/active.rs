@@ -192,25 +192,30 @@ impl ActiveEp {
         };
         bindings.attach_to(&group)?;
         let driver = group.driver();
-        let mut reporting = self.engine_bindings(&setup, av);
+        let mut engine_bindings = self.engine_bindings(&setup, av);
         let socket = match &mut connectivity {
             Connectivity::Rdm(socket) => Some(socket.take(config.tuning())?),
             Connectivity::Msg(_) => None,
         };
         let (key, queue) = driver.with(|engine| {
             let queues = self.open_rx_queues(engine, shared, &rx)?;
-            reporting.rx.extend(queues.iter().map(|&queue| RxContext {
-                queue,
-                binding: rx.clone(),
-            }));
+            engine_bindings
+                .rx
+                .extend(queues.iter().map(|&queue| RxContext {
+                    queue,
+                    binding: rx.clone(),
+                }));
             let (mut cm, options) = (engine.cm(), self.options());
             let opened = match (connectivity, av.zip(socket)) {
                 (Connectivity::Msg(events), _) => {
-                    Ok(cm.open_msg(reporting, options, events.notifier(config.fid())))
+                    Ok(cm.open_msg(engine_bindings, options, events.notifier(config.fid())))
                 }
-                (_, Some((av, socket))) => {
-                    cm.open_rdm(reporting, options, av.table().clone(), Box::new(socket))
-                }
+                (_, Some((av, socket))) => cm.open_rdm(
+                    engine_bindings,
+                    options,
+                    av.table().clone(),
+                    Box::new(socket),
+                ),
                 (_, None) => Err(Errno::OPBADSTATE),
             };
             if opened.is_err() && shared.is_none() {

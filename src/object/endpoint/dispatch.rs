@@ -267,35 +267,36 @@ impl Endpoint {
         }
     }
 
-    /// The endpoint, if it is of a kind that can use a shared context of `domain`.
-    fn sharing(&self, domain: &Arc<Domain>) -> Result<&ActiveEp> {
+    /// Fails unless this endpoint can be bound to a shared context of `domain`.
+    fn shared_context_user(&self, domain: &Arc<Domain>) -> Result<&ActiveEp> {
         self.check_domain(domain)?;
         match self.kind() {
             Kind::Msg(msg) => Ok(msg.active()),
             Kind::Rdm(rdm) => Ok(rdm.active()),
+            _ if self.active().is_some_and(ActiveEp::is_enabled) => Err(Errno::OPBADSTATE),
             _ => Err(Errno::INVAL),
         }
     }
 
     pub fn bind_srx(&self, other: &Self) -> Result<()> {
         match &other.kind {
-            Kind::SharedRx(srx) => self.sharing(other.domain())?.bind_srx(srx),
+            Kind::SharedRx(srx) => self.shared_context_user(other.domain())?.bind_srx(srx),
             _ => Err(Errno::INVAL),
         }
     }
 
     pub fn bind_stx(&self, stx: &Arc<Stx>) -> Result<()> {
-        self.sharing(&stx.domain)?.bind_stx(stx)
+        self.shared_context_user(&stx.domain)?.bind_stx(stx)
     }
 
     pub fn enable(&self) -> Result<()> {
-        let alone = &Bindings::default();
+        let no_related = &Bindings::default();
         match self.kind() {
             Kind::Msg(msg) => msg.enable().map(drop),
-            Kind::Rdm(rdm) => rdm.enable(alone).map(drop),
-            Kind::Scalable(scalable) => scalable.rdm().enable(alone).map(drop),
+            Kind::Rdm(rdm) => rdm.enable(no_related).map(drop),
+            Kind::Scalable(scalable) => scalable.rdm().enable(no_related).map(drop),
             Kind::Context(context) => context.enable(),
-            Kind::SharedRx(srx) => srx.enable(alone).map(drop),
+            Kind::SharedRx(srx) => srx.enable(no_related).map(drop),
             Kind::Alias(_) => Err(Errno::INVAL),
         }
     }
@@ -324,10 +325,10 @@ impl Endpoint {
         }
     }
 
-    /// For a post that has found no `path`. Contexts need no `fi_enable` of their own, nor does a
-    /// MSG endpoint for its first receives.
+    /// Enables the endpoint for a post, and returns its transmitter or receiver from `get`. Contexts
+    /// need no `fi_enable` of their own, nor does a MSG endpoint for its first receives.
     #[cold]
-    fn enable_for<T>(&self, direction: Direction, path: fn(&Self) -> Option<&T>) -> Result<&T> {
+    fn enable_for<T>(&self, direction: Direction, get: fn(&Self) -> Option<&T>) -> Result<&T> {
         match self.kind() {
             Kind::Context(context) if context.direction() == direction => self.enable()?,
             Kind::SharedRx(_) | Kind::Msg(_) if direction == Direction::Receive => self.enable()?,
@@ -335,7 +336,7 @@ impl Endpoint {
             Kind::Msg(_) | Kind::Rdm(_) => return Err(Errno::OPBADSTATE),
             _ => return Err(Errno::OPNOTSUPP),
         }
-        path(self).ok_or(Errno::NOCQ)
+        get(self).ok_or(Errno::NOCQ)
     }
 
     #[inline]
@@ -390,7 +391,7 @@ impl Endpoint {
 
 impl Drop for Endpoint {
     fn drop(&mut self) {
-        // Work that names no endpoint has the owner 0, as has an endpoint that never got a handle.
+        // An endpoint that never got a handle has the fid 0, which would match all work without an owner.
         let fid = self.config.fid();
         if fid != 0 && !matches!(self.kind, Kind::Alias(_)) {
             self.domain().triggers().discard(Which::OwnedBy(fid));

@@ -20,10 +20,10 @@ use crate::sys::*;
 /// It is enabled by its first receive, or together with the first of its endpoints.
 pub(super) struct SharedRx {
     receiver: OnceLock<Receiver>,
-    /// The group and the receive queue, once it is enabled.
-    place: OnceLock<(Arc<ProgressGroup>, RxQueueKey)>,
+    /// Set when it is enabled.
+    group_and_queue: OnceLock<(Arc<ProgressGroup>, RxQueueKey)>,
     bindings: Mutex<Bindings>,
-    /// Never called, since unexpected messages are counted for the endpoints.
+    /// It accepts a profile, which hears nothing: unexpected messages are counted for the endpoints.
     observer: Mutex<ObserverSlot>,
     config: Arc<Config>,
 }
@@ -32,7 +32,7 @@ impl SharedRx {
     pub fn new(config: Arc<Config>) -> Self {
         Self {
             receiver: OnceLock::new(),
-            place: OnceLock::new(),
+            group_and_queue: OnceLock::new(),
             bindings: Mutex::default(),
             observer: Mutex::default(),
             config,
@@ -45,7 +45,7 @@ impl SharedRx {
     }
 
     fn is_enabled(&self) -> bool {
-        self.place.get().is_some()
+        self.group_and_queue.get().is_some()
     }
 
     pub fn bind(&self, resource: Resource, flags: u64) -> Result<()> {
@@ -55,7 +55,7 @@ impl SharedRx {
         }
         // The application cannot know when this context is enabled, so a CQ may come at any time.
         bindings.bind(resource, FI_RECV | flags & FI_SELECTIVE_COMPLETION, false)?;
-        let Some((group, queue)) = self.place.get() else {
+        let Some((group, queue)) = self.group_and_queue.get() else {
             return Ok(());
         };
         bindings.attach_to(group)?;
@@ -65,8 +65,8 @@ impl SharedRx {
     /// Returns its group and its queue. `related` are the bindings of the endpoint that needs them.
     pub fn enable(&self, related: &Bindings) -> Result<&(Arc<ProgressGroup>, RxQueueKey)> {
         let bindings = lock(&self.bindings);
-        if let Some(place) = self.place.get() {
-            return Ok(place);
+        if let Some(enabled) = self.group_and_queue.get() {
+            return Ok(enabled);
         }
         let group = bindings.choose_group(related, self.config.domain())?;
         bindings.attach_to(&group)?;
@@ -83,7 +83,7 @@ impl SharedRx {
         let (av, binding) = (bindings.av(), bindings.rx());
         self.receiver
             .get_or_init(|| Receiver::new(&self.config, driver, None, queue, av, binding));
-        Ok(self.place.get_or_init(|| (group, queue)))
+        Ok(self.group_and_queue.get_or_init(|| (group, queue)))
     }
 
     /// Completes an endpoint's binding with this context's CQ and counter, where it has none.
@@ -115,7 +115,7 @@ impl SharedRx {
 
 impl Drop for SharedRx {
     fn drop(&mut self) {
-        if let Some((group, queue)) = self.place.get() {
+        if let Some((group, queue)) = self.group_and_queue.get() {
             // This fails only if the engine has panicked, and then it touches nothing any more.
             let _ = group.driver().enter(|engine| engine.close_rx_queue(*queue));
         }

@@ -5,7 +5,7 @@ use crate::wire::hello::{Extension, Features};
 /// Where a request for more credit stands.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum Ask {
-    /// The peer is of the first release, and sends credit when it sees fit.
+    /// The peer lacks `Features::ASK`, and sends credit when it sees fit.
     #[default]
     Unsupported,
     Idle,

@@ -22,7 +22,7 @@ enum Question {
 #[derive(Debug, Default)]
 pub struct Grant {
     active: bool,
-    /// The peer sends ask frames. The first release asks by using its last slot.
+    /// The peer has `Features::ASK`. One without it asks by using its last slot.
     explicit: bool,
     question: Question,
     /// What the peer has not spent. Below either low mark, more goes out with other frames.
@@ -159,7 +159,7 @@ impl Grant {
 
     /// Fills the peer's windows, and returns the bytes and slots that this has added.
     fn top_up(&mut self, budget: &mut Budget) -> (usize, usize) {
-        // The first release breaks order whenever it runs out of bytes, so it gets more of them.
+        // A peer without `Features::ASK` breaks order whenever it runs out of bytes, so it gets more.
         let parts = if self.explicit { 16 } else { 2 };
         let window = budget.byte_window(self.demand, parts, &mut self.extra);
         let bytes = budget.promise(window.saturating_sub(self.bytes), self.backlog);

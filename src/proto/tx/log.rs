@@ -22,8 +22,9 @@ const WRITE_BYTES: usize = 128 << 10;
 /// this in the stream as in memory. So the header of a long one is padded.
 const ALIGNMENT: usize = 32;
 const ALIGNED_FROM: usize = 8 << 10;
-/// The most buffers that are kept for reuse, and their most bytes.
-const IDLE_LOGS: (usize, usize) = (256, 16 << 20);
+/// How many empty logs are kept for reuse, and how much memory they may hold.
+const MAX_IDLE_LOGS: usize = 256;
+const MAX_IDLE_BYTES: usize = 16 << 20;
 
 /// What a frame is for, and so who has to hear that it has been written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -147,8 +148,8 @@ impl IdleLogs {
 
     #[inline(always)]
     fn give(&mut self, mut frames: Box<Frames>) {
-        if self.idle.len() < IDLE_LOGS.0
-            && self.bytes < IDLE_LOGS.1
+        if self.idle.len() < MAX_IDLE_LOGS
+            && self.bytes < MAX_IDLE_BYTES
             && !heap::is_reserve(frames.bytes.as_ptr())
         {
             frames.bytes.clear();

@@ -1,4 +1,7 @@
 //! What still has to be sent after an endpoint or a context has closed, without its buffers.
+//!
+//! A request is *owed* if the application takes it for sent although it has not been written, as
+//! with an inject.
 
 use super::pool::TxPool;
 use super::queues::Queues;
@@ -28,7 +31,7 @@ struct Debt {
     last: u64,
     /// The first that has been dropped. Nothing later may arrive without it.
     first_dropped: u64,
-    /// The same for a message that the receiver knows of. It fails there, so later messages may go.
+    /// The first dropped message whose RTS was sent. Its receive fails, so later messages may go.
     first_announced_dropped: u64,
 }
 
@@ -95,7 +98,7 @@ pub fn keep_owed(
     events: &mut impl Events,
 ) -> bool {
     // A frame that has started is worth a copy only if something waits behind it.
-    let is_in_the_way = sender.queues().owed() > 0 || has_replies || sender.log().replies() > 0;
+    let has_frames_behind = sender.queues().owed() > 0 || has_replies || sender.log().replies() > 0;
     let mut debts = Debt::all(sender.queues(), &tx.requests);
     for list in sender.queues().unsent() {
         let mut cursor = list.cursor();
@@ -103,7 +106,7 @@ pub fn keep_owed(
             let request = &tx.requests[key];
             let debt = &mut debts[usize::from(request.tx_context)];
             let started = request.is_being_written();
-            let may_copy = cause == ReleaseCause::Close && (is_in_the_way || !started);
+            let may_copy = cause == ReleaseCause::Close && (has_frames_behind || !started);
             if (started || debt.wants(request, cause)) && sender.end_loan(key, may_copy, tx) {
                 sender.report_early(&mut tx.requests[key], events);
             } else if started {
@@ -115,8 +118,8 @@ pub fn keep_owed(
         }
     }
     sender.cut_withdrawn(tx);
-    let is_in_the_way = sender.queues().owed() > 0 || has_replies || sender.log().replies() > 1;
-    sender.end_region_loans(cause == ReleaseCause::Close && is_in_the_way, tx)
+    let has_frames_behind = sender.queues().owed() > 0 || has_replies || sender.log().replies() > 1;
+    sender.end_region_loans(cause == ReleaseCause::Close && has_frames_behind, tx)
 }
 
 /// Ends all use of one transmit context's buffers. After an error the sender must be stopped.

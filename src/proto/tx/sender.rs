@@ -241,7 +241,7 @@ impl Sender {
             }
             self.lends |= transmit.body.is_borrowed();
         }
-        // It is changed where it is stored, since moving a value that has just been changed is slow.
+        // It is stored first and changed in place: moving a value just after a change stalls the processor.
         let key = tx.requests.insert(|serial| {
             Request::new((self.association, serial), transmit, &header, completion)
         });
@@ -540,7 +540,7 @@ impl Sender {
         Ok(())
     }
 
-    /// Reports and removes a request that has no frame in the log.
+    /// Reports and removes a request. If it has a frame in the log, the caller must cut that out.
     #[inline(always)]
     fn finish(
         &mut self,
@@ -759,7 +759,7 @@ impl Sender {
         })
     }
 
-    /// The same for all logged responses from regions.
+    /// Frees all logged responses of their regions' memory, as [`Self::end_loan`] does for a request.
     pub(super) fn end_region_loans(&mut self, may_copy: bool, tx: &mut TxPool) -> bool {
         let mut responses = self.log.payloads_mut().filter(|body| body.is_in_region());
         responses.all(|body| may_copy && self.loans.copy_ahead(body, &mut tx.buffers))
@@ -767,10 +767,10 @@ impl Sender {
 
     /// Nobody will hear how the request ends, so this is its one completion.
     pub(super) fn report_early(&self, request: &mut Request, events: &mut impl Events) {
-        let is_sure = request.owed && !request.expects_answer();
+        let counts_as_sent = request.owed && !request.expects_answer();
         self.report(
             request,
-            if is_sure {
+            if counts_as_sent {
                 Ok(())
             } else {
                 Err(Errno::CANCELED)

@@ -9,7 +9,7 @@
 //! generation. Readers take no lock. One may see a record that is being written, but then the
 //! generation advances and it reads that record again.
 //!
-//! The first release shares `av.NAME` and does not know `aj.NAME`. It advances the generation
+//! Release 75d9e51 shares `av.NAME` and does not know `aj.NAME`. It advances the generation
 //! by one, so its changes can be told from those in the journal.
 
 use std::sync::atomic::Ordering;
