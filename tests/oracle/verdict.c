@@ -102,6 +102,12 @@ static bool leaves_before_an_ack(int side)
 	return false;
 }
 
+/* The C provider frees its buffer for a discarded message that is still arriving. Its peer may see the reset first. */
+static bool c_writes_to_freed_discard(const struct report *report)
+{
+	return strstr(report->text, "heap-use-after-free") && strstr(report->text, " in xnet_srx_claim ");
+}
+
 /* Faults that the other provider's process causes. The peer only decides, by its credit and its speed, whether
  * they show. Both read a buffer that the program has reused, and the release also one that it has unmapped. */
 static bool is_inherited(enum provider a, enum provider b, const struct fault *fault)
@@ -127,7 +133,8 @@ enum verdict verdict_on(enum provider a, enum provider b, const struct report *r
 		return FINDING;
 	if ((with_release && !is_reliable(RELEASE)) || (!board->program.extended && !is_reliable(C)))
 		return EXCUSED;
-	if (a != b && (is_inherited(a, b, &report->fault) || shows_without_ours(a, b, &report->fault)))
+	if (a != b && (c_writes_to_freed_discard(report) || is_inherited(a, b, &report->fault) ||
+		       shows_without_ours(a, b, &report->fault)))
 		return INHERITED;
 	return FINDING;
 }
