@@ -75,7 +75,8 @@ def build_preload(fabtests: Path, asan: bool, directory: Path) -> list[Path]:
         raise SetupError(f"the programs in {fabtests} were not built with --enable-asan")
     libfabric = Path(libraries["libfabric"])
     include = libfabric.parent.parent / "include"
-    if not (include / "rdma").is_dir():
+    # rdma-core has a directory of the same name.
+    if not (include / "rdma/fabric.h").is_file():
         shell("need_packages", "libfabric-dev")
     witness = directory / "witness.so"
     flags = ["-shared", "-fPIC", "-O1", "-fno-omit-frame-pointer", "-Wall", "-Wextra", "-Werror"]
