@@ -38,7 +38,8 @@ fn subsystem(metadata: &Metadata<'_>) -> u32 {
         "eq" | "event" => Some(FI_LOG_EQ),
         "mr" => Some(FI_LOG_MR),
         "cntr" | "counter" => Some(FI_LOG_CNTR),
-        "proto" | "wire" => Some(FI_LOG_EP_DATA),
+        // The protocol does not log. This module writes its diagnostics.
+        "endpoints" => Some(FI_LOG_EP_DATA),
         "engine" | "progress" | "object" => Some(FI_LOG_EP_CTRL),
         _ => None,
     };

@@ -266,32 +266,28 @@ impl Events for Endpoints {
         }
     }
 
-    /// The target makes these lines part of libfabric's subsystem `ep_data`.
     #[cold]
     fn diagnose(&mut self, peer: Addr, diagnostic: Diagnostic<'_>) {
         match diagnostic {
             Diagnostic::Sent(header) => {
-                tracing::trace!(target: "proto", "sent to {peer}: {header:?}")
+                tracing::trace!("sent to {peer}: {header:?}")
             }
             Diagnostic::Received(header) => {
-                tracing::trace!(target: "proto", "received from {peer}: {header:?}")
+                tracing::trace!("received from {peer}: {header:?}")
             }
             Diagnostic::OutOfRoom(_) if std::mem::replace(&mut self.has_warned_of_room, true) => {}
             Diagnostic::OutOfRoom(variable) => tracing::warn!(
-                target: "proto",
                 "room for unexpected messages has run out, and {peer} now waits for a receive; \
                  raise {variable} if the program hangs"
             ),
             Diagnostic::Refused(error) => tracing::warn!(
-                target: "proto",
                 "refused an operation of {peer}: {error}; check its key, range, rights and receive context"
             ),
             Diagnostic::Notice(error) => tracing::warn!(
-                target: "proto",
                 "{peer} has refused an operation that was reported as complete: {error}; FI_DELIVERY_COMPLETE would tell which"
             ),
             Diagnostic::CommitFailed(error) => {
-                tracing::warn!(target: "proto", "cannot commit a write of {peer} to storage: {error}")
+                tracing::warn!("cannot commit a write of {peer} to storage: {error}")
             }
         }
     }
