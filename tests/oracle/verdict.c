@@ -110,10 +110,13 @@ static bool c_writes_to_freed_discard(const struct report *report)
 
 /* Faults that the other provider's process causes. The peer only decides, by its credit and its speed, whether
  * they show. Both read a buffer that the program has reused, and the release also one that it has unmapped. */
-static bool is_inherited(enum provider a, enum provider b, const struct fault *fault)
+static bool is_inherited(enum provider a, enum provider b, const struct report *report)
 {
+	const struct fault *fault = &report->fault;
 	enum provider blamed = fault->side ? b : a;
 
+	if (c_writes_to_freed_discard(report))
+		return true;
 	if (!strcmp(fault->kind, "reused-buffer"))
 		return blamed != OURS;
 	/* The C provider does that to a receive whose rendezvous is cut off. */
@@ -133,8 +136,7 @@ enum verdict verdict_on(enum provider a, enum provider b, const struct report *r
 		return FINDING;
 	if ((with_release && !is_reliable(RELEASE)) || (!board->program.extended && !is_reliable(C)))
 		return EXCUSED;
-	if (a != b && (c_writes_to_freed_discard(report) || is_inherited(a, b, &report->fault) ||
-		       shows_without_ours(a, b, &report->fault)))
+	if (a != b && (is_inherited(a, b, report) || shows_without_ours(a, b, &report->fault)))
 		return INHERITED;
 	return FINDING;
 }
