@@ -130,8 +130,9 @@ static void serve_client(struct node *server, int round)
 	}
 }
 
-TEST_BOTH(five_thousand_short_lived_clients)
+static void serve_clients(struct peer *parent)
 {
+	enum fi_ep_type type = parent->arg;
 	struct node client, server;
 
 	node_open(&client, OPTS(.type = type));
@@ -141,6 +142,16 @@ TEST_BOTH(five_thousand_short_lived_clients)
 		node_listen(&server);
 	stays_flat(serve_client, &server, 5000);
 	node_close(&client);
+}
+
+/* glibc counts the freed blocks in a thread's cache as in use. The progress thread fills its cache
+ * whenever it happens to finish a connection, which can be long after the warm-up. */
+TEST_BOTH(five_thousand_short_lived_clients)
+{
+	struct peer peer = peer_start(serve_clients, .arg = type,
+				      .env = { "GLIBC_TUNABLES=glibc.malloc.tcache_count=0" });
+
+	peer_finish(&peer);
 }
 
 static void match_under_a_new_tag(struct node *b, int round)
