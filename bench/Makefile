@@ -1,9 +1,10 @@
 # Used by bench/run, which sets OUT and the prefixes HEADERS (libfabric 2.1) and MPI.
 CFLAGS = -O2 -g -Wall -Wextra -Werror -D_GNU_SOURCE -pthread
-COMMON = src/options.c src/pair.c $(wildcard src/*.h) Makefile
+COMMON = src/options.c src/pair.c src/samples.c $(wildcard src/*.h) Makefile
+CLIENT = client link lanes traffic scale bursts producer empty first parallel seccomp
 COMPILE = $(CC) $(CFLAGS) -o $@ $(filter %.c,$^)
 
-$(OUT)/client: src/client.c src/link.c src/traffic.c src/scale.c $(COMMON)
+$(OUT)/client: $(CLIENT:%=src/%.c) $(COMMON)
 	$(COMPILE) -I$(HEADERS)/include -L$(HEADERS)/lib -lfabric
 
 $(OUT)/socket: src/socket.c src/writer.c $(COMMON)

@@ -124,24 +124,29 @@ def main() -> int:
 
     print(describe(setup, arguments.rounds), report.header(), sep="\n\n", flush=True)
     results = {}
+    failed, missed = [], []
     for workload in workloads:
         try:
             runs = measure(workload, setup, arguments.rounds, not arguments.quick)
         except RunFailed as error:
             print(report.table_line(workload.name, "**failed**"), flush=True)
             print(f"{workload.name}: {error}", file=sys.stderr)
+            failed.append(workload.name)
             continue
         results[workload.name] = runs
         for row in workload.rows:
             print(report.line(workload, runs, row), flush=True)
-    if len(results) < len(workloads):
-        return 1
-    if arguments.plot:
+            if report.missed(runs, row) and not (arguments.noise or arguments.release):
+                missed.append(f"{workload.name} ({report.UNITS[row.figure]})")
+    if arguments.plot and not failed:
         # Only a plot needs matplotlib.
         from plot import draw
 
         draw(results, arguments.plot)
-    return 0
+    for title, names in (("Failed", failed), ("Missed targets", missed)):
+        if names:
+            print(f"\n{title}:\n", *(f"- {name}" for name in names), sep="\n")
+    return 1 if failed or missed else 0
 
 
 if __name__ == "__main__":

@@ -77,10 +77,10 @@ def tagged() -> Iterator[Workload]:
         references: dict[str, Program] = {"socket": Socket(options)}
         if size == 8:
             references["ucx"] = Ucx(size, 1)
-        row = Row("latency", 1.1 if size == 8 else 1.0)
+        row = Row("latency", 1.2 if size == 8 else 1.0)
         name = f"rdm/pingpong/{size_name(size)}"
         yield replace(client(name, options, row), references=references)
-    targets = {8: 3.0, 4 * KIB: 2.5, MIB: 1.0}
+    targets = {8: 8.0, 4 * KIB: 3.5, MIB: 1.0}
     for size in SWEEP_SIZES:
         references = {"socket": Socket(f"{stream(size)} write=more")}
         if size in targets:
@@ -89,7 +89,7 @@ def tagged() -> Iterator[Workload]:
         name = f"rdm/stream/{size_name(size)}"
         yield replace(client(name, stream(size), row), references=references)
     batch = Socket(f"{stream(8)} write=batch")
-    yield client("rdm/more/8B", f"{stream(8)} more=1", Row("rate", 15), socket=batch)
+    yield client("rdm/more/8B", f"{stream(8)} more=1", Row("rate", 20), socket=batch)
     yield from latency_and_streams("inject", "op=inject", 8)
 
 
@@ -100,7 +100,41 @@ def request_response() -> Iterator[Workload]:
     for sender in ("asleep", "spinning"):
         for window in (1, 64):
             options = f"test=held_{sender} op=inject window={window}"
-            yield client(f"held/{sender}/{window}", options, at_most("delay", 1000))
+            yield client(f"held/{sender}/{window}", options, Row("delay", 0.9))
+
+
+def burst(count: int, size: int, compute: int = 0) -> str:
+    return f"window={count} size={size} reply_size=8 compute={compute}"
+
+
+def computing() -> Iterator[Workload]:
+    for gap in (5, 20, 200):
+        yield client(f"producer/{gap}us", f"test=producer compute={gap}", Row("delay", 0.9))
+    yield client("overlap/16x1KiB", f"test=bursts {burst(16, KIB, 200)}", Row("round"))
+    for counts in ("random", "mixed"):
+        yield client(f"overlap/{counts}", f"test=bursts counts={counts} {burst(64, KIB, 200)}", Row("round", 0.9))
+    yield client("halo/8x2KiB", f"test=halo {burst(8, 2 * KIB)}", Row("round", 1.3))
+
+
+def polling() -> Iterator[Workload]:
+    for group, options in (("empty", ""), ("empty/seccomp", "seccomp=1")):
+        for peers in (1, 64):
+            yield client(f"{group}/{peers}", f"test=empty peers={peers} {options}", Row("poll"))
+    yield client("empty/sparse", "test=bursts compute=150 leader_computes=0", Row("overhead", 0.9))
+
+
+def endpoints() -> Iterator[Workload]:
+    yield client("connect/first", "test=first", Row("first"))
+    yield client("connect/first/domain", "test=first new_domain=1", Row("first"))
+    yield client("peers/8/pingpong", "test=bursts peers=8", Row("latency", 1.05))
+    safe = "threads=safe processes=1"
+    yield client("queues/8/pingpong", f"test=bursts peers=8 own_queues=1 {safe}", Row("latency", 0.9))
+    yield client("queues/unpolled/read", f"test=unpolled op=read {safe}", Row("round", 0.9))
+    parallel = "test=parallel threads=safe window=64"
+    two = client("threads/two/stream/8B", parallel, Row("rate"))
+    yield two
+    one = Client(OURS, f"{parallel} streams=1")
+    yield replace(two, name="threads/two/scaling", baseline=one, baseline_name="ours, one thread")
 
 
 def one_sided() -> Iterator[Workload]:
@@ -136,6 +170,19 @@ def veth() -> Iterator[Workload]:
         yield client(name, stream(size), Row("bandwidth"), veth=True, socket=bare)
 
 
+MPI_BENCHMARKS = (
+    ("pingpong/8B", "", Row("latency")),
+    ("stream/8B", stream(8), Row("rate")),
+    ("stream/1MiB", stream(MIB), Row("bandwidth")),
+    ("allreduce/8B", "test=allreduce", Row("round")),
+    ("allreduce/1MiB", f"test=allreduce size={MIB}", Row("round")),
+    ("overlap/8x1KiB", burst(8, KIB, 200), Row("round")),
+    ("wavefront", f"test=wavefront {burst(16, 64, 20)}", Row("round")),
+    ("halo/8x2KiB", f"test=halo {burst(8, 2 * KIB)}", Row("round", 1.3)),
+    ("halo/26x2KiB", f"test=halo {burst(26, 2 * KIB)}", Row("round", 1.3)),
+)
+
+
 def other_programs() -> Iterator[Workload]:
     for command, size, figure in (
         ("fi_rdm_tagged_pingpong", 8, "latency"),
@@ -147,14 +194,8 @@ def other_programs() -> Iterator[Workload]:
     ):
         name = f"fabtests/{command.split()[0]}/{size_name(size)}"
         yield Workload(name, (Row(figure),), Fabtest(OURS, command, size), Fabtest(C, command, size))
-    for name, options, figure in (
-        ("pingpong/8B", "", "latency"),
-        ("stream/8B", stream(8), "rate"),
-        ("stream/1MiB", stream(MIB), "bandwidth"),
-        ("allreduce/8B", "test=allreduce", "round"),
-        ("allreduce/1MiB", f"test=allreduce size={MIB}", "round"),
-    ):
-        yield Workload(f"mpi/{name}", (Row(figure),), Mpi(OURS, options), Mpi(C, options))
+    for name, options, row in MPI_BENCHMARKS:
+        yield Workload(f"mpi/{name}", (row,), Mpi(OURS, options), Mpi(C, options))
 
 
 def growth(name: str, options: str, count: int, *figures: str) -> Workload:
@@ -171,7 +212,7 @@ def scale() -> Iterator[Workload]:
     yield growth("peers", "test=peers", 1000, "peer_time", "peer_memory")
     variants = {"exact": "", "masked": "masked=1", "wildcard": "masked=1 any_source=1"}
     # The C provider's time is quadratic: 10,000 unexpected messages would take many seconds.
-    for test, c, count, target in (("posted", C, 10_000, 15), ("unexpected", C_BUFFERING, 2000, 1)):
+    for test, c, count, target in (("posted", C, 10_000, 40), ("unexpected", C_BUFFERING, 2000, 1)):
         options = f"test={test} rx_size=65536"
         yield client(f"match/{test}/{count}", f"{options} count={count}", Row("rate", target), c=c)
         for variant, extra in variants.items():
@@ -202,5 +243,5 @@ def socket_experiments() -> Iterator[Workload]:
 
 
 def all_workloads() -> list[Workload]:
-    groups = (tagged, request_response, one_sided, modes, veth, other_programs, scale)
+    groups = (tagged, request_response, computing, polling, endpoints, one_sided, modes, veth, other_programs, scale)
     return [workload for group in (*groups, socket_experiments) for workload in group()]

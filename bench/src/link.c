@@ -5,7 +5,7 @@
 #include <string.h>
 
 enum wait { WAIT_SPIN, WAIT_SREAD, WAIT_FD };
-enum { CQ_BATCH = 64 };
+enum { CQ_BATCH = 64, GREETING_TAG = 2 };
 
 static struct fi_info *hints;
 static enum wait wait;
@@ -20,7 +20,7 @@ void link_init(uint64_t caps)
 						   FI_THREAD_FID,	 FI_THREAD_ENDPOINT,
 						   FI_THREAD_COMPLETION, FI_THREAD_DOMAIN};
 	int model = OPTION_CHOICE("threads", "none", "safe", "fid", "endpoint", "completion", "domain");
-	threads = model;
+	threads = !option_number("processes", 0) && model;
 	wait = OPTION_CHOICE("wait", "spin", "sread", "fd");
 	names = shared_memory(2 * sizeof(*names));
 
@@ -67,22 +67,45 @@ void link_open_fabric(struct link *link, enum side side)
 	CHECK(fi_fabric(found->fabric_attr, &link->fabric, NULL));
 }
 
-void link_open_domain(struct link *link)
+void link_open_queue(struct link *link)
 {
 	static const enum fi_wait_obj objects[] = {FI_WAIT_NONE, FI_WAIT_UNSPEC, FI_WAIT_FD};
+	if (link->queue_count && wait != WAIT_SPIN)
+		fail("several queues need wait=spin");
+	struct fi_cq_attr attr = {.format = FI_CQ_FORMAT_TAGGED, .wait_obj = objects[wait]};
+	CHECK(fi_cq_open(link->domain, &attr, &link->cq, NULL));
+	if (wait == WAIT_FD)
+		CHECK(fi_control(&link->cq->fid, FI_GETWAIT, &link->wait_fd));
+	link->queues[link->queue_count++] = link->cq;
+}
+
+void link_abandon_queues(struct link *link)
+{
+	link->queue_count = 0;
+	link_open_queue(link);
+	link_open_endpoint(link);
+}
+
+void link_open_domain(struct link *link)
+{
 	if (shares_domain(link)) {
 		link->fabric = leader->fabric;
 		link->domain = leader->domain;
 	} else {
 		CHECK(fi_domain(link->fabric, link->info, &link->domain, NULL));
 	}
-	struct fi_cq_attr cq_attr = {.format = FI_CQ_FORMAT_TAGGED, .wait_obj = objects[wait]};
-	CHECK(fi_cq_open(link->domain, &cq_attr, &link->cq, NULL));
-	if (wait == WAIT_FD)
-		CHECK(fi_control(&link->cq->fid, FI_GETWAIT, &link->wait_fd));
+	link_open_queue(link);
 	struct fi_av_attr av_attr = {.type = FI_AV_TABLE};
 	if (link->info->ep_attr->type == FI_EP_RDM)
 		CHECK(fi_av_open(link->domain, &av_attr, &link->av, NULL));
+}
+
+void link_close_domain(struct link *link)
+{
+	CHECK(fi_close(&link->av->fid));
+	while (link->queue_count)
+		CHECK(fi_close(&link->queues[--link->queue_count]->fid));
+	CHECK(fi_close(&link->domain->fid));
 }
 
 static struct fid_ep *open_endpoint(struct link *link, struct fi_info *info, struct fid *peers)
@@ -178,13 +201,16 @@ void link_connect(struct link *link)
 static bool read_queue(struct link *link, bool block)
 {
 	struct fi_cq_tagged_entry entries[CQ_BATCH];
-	ssize_t count = block ? fi_cq_sread(link->cq, entries, CQ_BATCH, NULL, -1)
-			      : fi_cq_read(link->cq, entries, CQ_BATCH);
+	if (++link->next_queue >= link->queue_count)
+		link->next_queue = 0;
+	struct fid_cq *cq = link->queues[link->next_queue];
+	ssize_t count = block ? fi_cq_sread(cq, entries, CQ_BATCH, NULL, -1)
+			      : fi_cq_read(cq, entries, CQ_BATCH);
 	if (count == -FI_EAGAIN)
 		return false;
 	if (count == -FI_EAVAIL) {
 		struct fi_cq_err_entry error = {0};
-		CHECK(fi_cq_readerr(link->cq, &error, 0));
+		CHECK(fi_cq_readerr(cq, &error, 0));
 		fail("an operation failed: %s", fi_strerror(error.err));
 	}
 	CHECK(count);
@@ -214,6 +240,17 @@ void link_await(struct link *link, long transmits, long receives)
 	}
 	link->transmits -= transmits;
 	link->receives -= receives;
+}
+
+void link_greet(struct link *link, struct fid_ep *ep, fi_addr_t peer, bool first)
+{
+	uint64_t in, out = 0;
+	POST(link, fi_trecv(ep, &in, sizeof(in), NULL, peer, GREETING_TAG, 0, &in));
+	if (!first)
+		link_await(link, 0, 1);
+	POST(link, fi_tsend(ep, &out, sizeof(out), NULL, peer, GREETING_TAG, &out));
+	link_await(link, 1, first);
+	link->received_bytes -= sizeof(in);
 }
 
 void link_barrier(struct link *link)

@@ -12,6 +12,8 @@
 #include "options.h"
 #include "pair.h"
 
+enum { MAX_QUEUES = 64 };
+
 struct name {
 	char bytes[128];
 };
@@ -23,7 +25,9 @@ struct link {
 	struct fid_domain *domain;
 	struct fid_eq *eq;
 	struct fid_av *av;
-	struct fid_cq *cq;
+	/* The newest queue, which new endpoints are bound to, and all that are read in turn. */
+	struct fid_cq *cq, *queues[MAX_QUEUES];
+	int queue_count, next_queue;
 	struct fid_ep *ep;
 	int wait_fd;
 	fi_addr_t peer;
@@ -40,11 +44,12 @@ struct link {
 	} while (0)
 
 /* Posts an operation, making progress for as long as the provider asks to try again. */
-#define POST(link, call)                                                \
+#define POST(link, call) POST_WITH(link_poll(link), call)
+#define POST_WITH(progress, call)                                       \
 	do {                                                            \
 		long posted_;                                           \
 		while ((posted_ = (call)) == -FI_EAGAIN)                \
-			link_poll(link);                                \
+			progress;                                       \
 		if (posted_)                                            \
 			fail("%s: %s", #call, fi_strerror(-posted_));   \
 	} while (0)
@@ -56,6 +61,12 @@ bool link_uses_threads(void);
 void link_open_fabric(struct link *link, enum side side);
 /* Opens the domain, with its queue and its address vector. */
 void link_open_domain(struct link *link);
+/* Closes those three, once their endpoints are closed. */
+void link_close_domain(struct link *link);
+/* Opens one more queue. Only a link that spins can have several. */
+void link_open_queue(struct link *link);
+/* From now on, reads only the queue of a new endpoint in the same domain. */
+void link_abandon_queues(struct link *link);
 /* An enabled RDM endpoint on the link's queue and address vector. */
 struct fid_ep *link_open_endpoint(struct link *link);
 /* Opens the rest after link_open_fabric, and learns of the other side. */
@@ -68,4 +79,6 @@ const struct name *link_published_name(enum side side);
 void link_poll(void *link);
 /* Waits, in the chosen way, for that many completions and takes them. */
 void link_await(struct link *link, long transmits, long receives);
+/* One message each way, so that both ends have a working connection. */
+void link_greet(struct link *link, struct fid_ep *ep, fi_addr_t peer, bool first);
 void link_barrier(struct link *link);

@@ -1,30 +1,65 @@
-/* The client's rounds, and allreduce, on two MPI ranks. */
+/* The client's rounds, and patterns of applications, on two MPI ranks. */
 #include <mpi.h>
 #include <stdlib.h>
 
 #include "options.h"
 #include "pair.h"
 
-static int rank;
+enum test { ROUNDS, ALLREDUCE, WAVEFRONT, HALO };
+
+static int rank, pending;
 static char *out, *in;
 static MPI_Request *requests;
+static MPI_Status *statuses;
 
-static void transfer(bool send, int count, size_t size)
+static void post(bool send, int count, size_t size)
 {
 	for (int i = 0; i < count; i++) {
+		MPI_Request *request = &requests[pending++];
 		if (send)
-			MPI_Isend(out, size, MPI_BYTE, !rank, 0, MPI_COMM_WORLD, &requests[i]);
+			MPI_Isend(out, size, MPI_BYTE, !rank, 0, MPI_COMM_WORLD, request);
 		else
-			MPI_Irecv(in + i * size, size, MPI_BYTE, !rank, 0, MPI_COMM_WORLD, &requests[i]);
+			MPI_Irecv(in + i * size, size, MPI_BYTE, !rank, 0, MPI_COMM_WORLD, request);
 	}
-	for (int i = 0; i < count; i++)
-		MPI_Wait(&requests[i], MPI_STATUS_IGNORE);
 }
 
+static void wait_all(void)
+{
+	MPI_Waitall(pending, requests, statuses);
+	pending = 0;
+}
+
+/* Rank 0 computes while its messages travel, and rank 1 once it has them all. */
 static void round_trip(void)
 {
-	transfer(rank == 0, shape.window, shape.size);
-	transfer(rank == 1, shape.replies, shape.reply_size);
+	post(rank == 0, shape.window, shape.size);
+	compute(rank == 0 ? shape.compute : 0);
+	wait_all();
+	compute(rank == 1 ? shape.compute : 0);
+	post(rank == 1, shape.replies, shape.reply_size);
+	wait_all();
+}
+
+/* A pipeline: the rank downstream can work on a block only once the other has passed it on. */
+static void wavefront(void)
+{
+	for (int upstream = 0; upstream < 2; upstream++) {
+		for (int i = 0; i < shape.window; i++) {
+			if (rank != upstream)
+				MPI_Recv(in + i * shape.size, shape.size, MPI_BYTE, !rank, 0, MPI_COMM_WORLD,
+					 MPI_STATUS_IGNORE);
+			compute(shape.compute);
+			if (rank == upstream)
+				MPI_Send(out, shape.size, MPI_BYTE, !rank, 0, MPI_COMM_WORLD);
+		}
+	}
+}
+
+static void halo(void)
+{
+	post(false, shape.window, shape.size);
+	post(true, shape.window, shape.size);
+	wait_all();
 }
 
 static void allreduce(void)
@@ -47,22 +82,39 @@ static double time_rounds(void (*round)(void), double seconds)
 	return rounds / elapsed;
 }
 
+static void verify(enum test test)
+{
+	if (test == ALLREDUCE) {
+		for (size_t i = 0; i < shape.size / sizeof(double); i++)
+			if (((double *)in)[i] != 2 * ((double *)out)[i])
+				fail("sum %zu is wrong", i);
+	} else if (test == ROUNDS && rank == 0) {
+		verify_pattern(in, shape.replies * shape.reply_size);
+	} else {
+		verify_pattern(in, shape.window * shape.size);
+	}
+}
+
 int main(int argc, char **argv)
 {
 	MPI_Init(&argc, &argv);
 	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
 	options_init(argc, argv);
 	shape_init();
-	void (*round)(void) = OPTION_CHOICE("test", "rounds", "allreduce") ? allreduce : round_trip;
+	static void (*const rounds[])(void) = {round_trip, allreduce, wavefront, halo};
+	enum test test = OPTION_CHOICE("test", "rounds", "allreduce", "wavefront", "halo");
+	void (*round)(void) = rounds[test];
 	double seconds = option_number("seconds", 0.2);
 	options_finish();
-	out = filled_buffer(shape.size + shape.reply_size, 0);
+	out = filled_buffer(shape.size + shape.reply_size, PATTERN);
 	in = filled_buffer(shape.window * shape.size + shape.replies * shape.reply_size, 0);
-	requests = calloc(shape.window + shape.replies, sizeof(*requests));
+	requests = calloc(2 * shape.window + shape.replies, sizeof(*requests));
+	statuses = calloc(2 * shape.window + shape.replies, sizeof(*statuses));
 
 	round();
 	time_rounds(round, seconds / 5);
 	double rate = time_rounds(round, seconds);
+	verify(test);
 	if (rank == 0)
 		report_rounds(rate);
 	return MPI_Finalize();

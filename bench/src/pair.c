@@ -17,8 +17,9 @@
 #include <unistd.h>
 
 #include "options.h"
+#include "samples.h"
 
-enum { MAX_HELD_SAMPLES = 1000, MIN_HELD_SAMPLES = 3 };
+enum { MAX_HELD_SAMPLES = 1000, MIN_HELD_SAMPLES = 3, MIN_ROUNDS = 3 };
 
 struct shape shape;
 
@@ -32,7 +33,8 @@ static struct {
 
 static double seconds;
 static int cpus[2];
-static bool pin_together;
+static bool pin_together, timing_held;
+static double last_sent_at;
 static const char *addresses[2], *follower_netns;
 static void (*side_body)(enum side);
 
@@ -41,6 +43,13 @@ double now(void)
 	struct timespec time;
 	clock_gettime(CLOCK_MONOTONIC, &time);
 	return time.tv_sec + time.tv_nsec * 1e-9;
+}
+
+void compute(double duration)
+{
+	if (duration > 0)
+		for (double end = now() + duration; now() < end;)
+			;
 }
 
 void *shared_memory(size_t size)
@@ -57,6 +66,13 @@ char *filled_buffer(size_t size, int byte)
 	if (posix_memalign(&memory, sysconf(_SC_PAGESIZE), size + 1))
 		fail("out of memory");
 	return memset(memory, byte, size + 1);
+}
+
+void verify_pattern(const char *data, size_t size)
+{
+	for (size_t i = 0; i < size; i++)
+		if (data[i] != PATTERN)
+			fail("byte %zu of the data is wrong", i);
 }
 
 int fork_child(void)
@@ -90,6 +106,7 @@ void shape_init(void)
 	shape.window = option_number("window", 1);
 	shape.replies = option_number("replies", 1);
 	shape.reply_size = option_number("reply_size", shape.size);
+	shape.compute = option_number("compute", 0) * 1e-6;
 	if (!shape.size || !shape.reply_size || !shape.window || !shape.replies)
 		fail("sizes and counts must be at least 1");
 }
@@ -170,7 +187,7 @@ static void begin_rounds(enum side side, const struct transport *transport)
 	pair_barrier(side, transport->settle, transport->context);
 }
 
-static double lead_rounds(const struct transport *transport)
+double pair_time_alone(const struct transport *transport)
 {
 	long round = 0;
 	/* The first round may connect, so the warm-up starts after it. */
@@ -180,22 +197,22 @@ static double lead_rounds(const struct transport *transport)
 		transport->round(transport->context);
 
 	long first = round;
-	double start = now(), elapsed;
+	double start = now();
 	do {
 		transport->round(transport->context);
 		round++;
-	} while ((elapsed = now() - start) < seconds);
+	} while (now() - start < seconds || round - first < MIN_ROUNDS - 1);
 
 	shared->last_round = round;
 	transport->round(transport->context);
-	return (round - first) / elapsed;
+	return (round + 1 - first) / (now() - start);
 }
 
 double pair_time_rounds(enum side side, const struct transport *transport)
 {
 	begin_rounds(side, transport);
 	if (side == LEADER)
-		return lead_rounds(transport);
+		return pair_time_alone(transport);
 	for (long round = 0; round <= shared->last_round; round++)
 		transport->round(transport->context);
 	return 0;
@@ -204,7 +221,7 @@ double pair_time_rounds(enum side side, const struct transport *transport)
 double pair_time_one_sided(enum side side, const struct transport *transport)
 {
 	begin_rounds(side, transport);
-	double rate = side == LEADER ? lead_rounds(transport) : 0;
+	double rate = side == LEADER ? pair_time_alone(transport) : 0;
 	while (shared->last_round == LONG_MAX)
 		transport->round(transport->context);
 	pair_barrier(side, transport->settle, transport->context);
@@ -219,10 +236,10 @@ void report_rounds(double rounds_per_second)
 	printf("bandwidth %g\n", rounds_per_second * shape.window * shape.size / 1e9);
 }
 
-static int compare_doubles(const void *left, const void *right)
+void pair_mark_last_message(void)
 {
-	double a = *(const double *)left, b = *(const double *)right;
-	return (a > b) - (a < b);
+	if (timing_held)
+		last_sent_at = now();
 }
 
 static double one_held_delay(const struct transport *transport, bool spin)
@@ -230,11 +247,10 @@ static double one_held_delay(const struct transport *transport, bool spin)
 	/* Long enough for whatever flushed the previous burst to go idle. */
 	usleep(2000);
 	transport->burst(transport->context);
-	double sent_at = now();
 	while (spin ? sem_trywait(&shared->arrived) : sem_wait(&shared->arrived))
 		;
 	transport->settle(transport->context);
-	return shared->arrived_at > sent_at ? shared->arrived_at - sent_at : 0;
+	return shared->arrived_at - last_sent_at;
 }
 
 void pair_time_held(enum side side, const struct transport *transport, bool spin)
@@ -248,7 +264,7 @@ void pair_time_held(enum side side, const struct transport *transport, bool spin
 		}
 		return;
 	}
-	static double delays[MAX_HELD_SAMPLES];
+	timing_held = true;
 	int count = 0;
 	double end = now() + seconds;
 	for (bool last = false; !last; count++) {
@@ -256,9 +272,7 @@ void pair_time_held(enum side side, const struct transport *transport, bool spin
 		       (count + 1 >= MIN_HELD_SAMPLES && now() > end);
 		if (last)
 			shared->last_round = count;
-		delays[count] = one_held_delay(transport, spin);
+		samples_add(one_held_delay(transport, spin));
 	}
-	qsort(delays, count, sizeof(*delays), compare_doubles);
-	printf("delay %g\n", delays[count / 2] * 1e6);
-	printf("delay_p90 %g\n", delays[count * 9 / 10] * 1e6);
+	samples_report("delay");
 }

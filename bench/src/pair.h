@@ -5,11 +5,15 @@
 #include <stddef.h>
 
 enum side { LEADER, FOLLOWER };
+/* Every byte of a message. */
+enum { PATTERN = 0x5a };
 
 /* A round: the leader sends `window` messages and the follower answers with `replies`. */
 struct shape {
 	size_t size, reply_size;
 	int window, replies;
+	/* Seconds of computation, in the workloads that have any. */
+	double compute;
 };
 
 /* One side's view of a transport. */
@@ -39,15 +43,23 @@ void pair_barrier(enum side side, void (*idle)(void *), void *context);
 double pair_time_rounds(enum side side, const struct transport *transport);
 /* The same when the follower takes no part in a round and only calls `round` to make progress. */
 double pair_time_one_sided(enum side side, const struct transport *transport);
-/* Prints the time from the end of a burst to its arrival, with the sender asleep or spinning. */
+/* The same for rounds that need no other side. */
+double pair_time_alone(const struct transport *transport);
+/* Prints the delay of the last message of a burst, with the sender asleep or spinning. */
 void pair_time_held(enum side side, const struct transport *transport, bool spin);
+/* A burst calls this before its last message, which may arrive before the call that sends it returns. */
+void pair_mark_last_message(void);
 /* Prints the figures of a run of rounds. */
 void report_rounds(double rounds_per_second);
 
 void *shared_memory(size_t size);
 /* Page-aligned, touched memory. */
 char *filled_buffer(size_t size, int byte);
+/* Fails unless every byte is PATTERN. */
+void verify_pattern(const char *data, size_t size);
 /* Forks a process that dies with this one; the child gets 0. */
 int fork_child(void);
 void wait_child(int pid);
 double now(void);
+/* Stands for an application's work: spins on the clock and calls nothing else. */
+void compute(double duration);

@@ -10,7 +10,7 @@
 #include "traffic.h"
 
 /* Matched tags are (index + 1) << TAG_SHIFT. The bits below are what a masked receive ignores. */
-enum { TAG_SHIFT = 8, GREETING_TAG = 2, MARKER_TAG = 3, SEND_WINDOW = 64 };
+enum { TAG_SHIFT = 8, MARKER_TAG = 3, SEND_WINDOW = 64 };
 
 static long count;
 static uint64_t ignore;
@@ -45,18 +45,6 @@ void scale_footprint(struct link *link)
 	traffic_verify(&traffic);
 }
 
-/* One message each way, so that both ends have a working connection. */
-static void greet(struct link *link, struct fid_ep *ep, fi_addr_t peer, bool first)
-{
-	uint64_t in, out = 0;
-	POST(link, fi_trecv(ep, &in, sizeof(in), NULL, peer, GREETING_TAG, 0, &in));
-	if (!first)
-		link_await(link, 0, 1);
-	POST(link, fi_tsend(ep, &out, sizeof(out), NULL, peer, GREETING_TAG, &out));
-	link_await(link, 1, first);
-	link->received_bytes -= sizeof(in);
-}
-
 static _Noreturn void play_crowd(void)
 {
 	struct link link;
@@ -71,7 +59,7 @@ static _Noreturn void play_crowd(void)
 	fi_addr_t leader = link_insert(&link, link_published_name(LEADER));
 	sem_post(&crowd->connected);
 	for (long i = 0; i < count; i++)
-		greet(&link, endpoints[i], leader, false);
+		link_greet(&link, endpoints[i], leader, false);
 	sem_post(&crowd->connected);
 	for (;;)
 		pause();
@@ -97,7 +85,7 @@ static void connect_crowd(struct link *link)
 	sem_wait(&crowd->connected);
 	double memory = resident("Anonymous:"), start = now();
 	for (long i = 0; i < count; i++)
-		greet(link, link->ep, link_insert(link, &crowd->names[i]), true);
+		link_greet(link, link->ep, link_insert(link, &crowd->names[i]), true);
 	printf("peer_time %g\n", (now() - start) / count * 1e6);
 	printf("peer_memory %g\n", (resident("Anonymous:") - memory) / count);
 	sem_wait(&crowd->connected);
@@ -156,7 +144,7 @@ void scale_match(struct link *link, bool unexpected)
 {
 	uint64_t marker = 0, *values = (uint64_t *)filled_buffer(count * sizeof(*values), 0xff);
 	link_connect(link);
-	greet(link, link->ep, link->peer, link->side == LEADER);
+	link_greet(link, link->ep, link->peer, link->side == LEADER);
 	link_barrier(link);
 	if (link->side == FOLLOWER) {
 		link_barrier(link);

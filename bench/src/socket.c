@@ -20,8 +20,11 @@ static size_t read_size;
 
 static void send_messages(int count, size_t size)
 {
-	for (int i = 1; i <= count; i++)
+	for (int i = 1; i <= count; i++) {
+		if (i == count)
+			pair_mark_last_message();
 		writer_send(out, size, i == count);
+	}
 }
 
 /* Goes through the whole buffer, as a provider does, so that the cache treats both alike. */

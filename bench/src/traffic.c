@@ -3,7 +3,7 @@
 #include <string.h>
 
 enum op { TAGGED, MSG, INJECT, WRITE, READ, ADD, FETCH_ADD, COMPARE_SWAP };
-enum { REGION_KEY = 7, PATTERN = 0x5a };
+enum { REGION_KEY = 7 };
 
 static enum op op;
 static bool more, delivery;
@@ -92,6 +92,8 @@ static void post_window(struct traffic *t)
 		/* Nothing else tells a one-sided round that its data has arrived. */
 		if (delivery || (last && op >= WRITE))
 			flags |= FI_DELIVERY_COMPLETE;
+		if (last)
+			pair_mark_last_message();
 		POST(t->link, op >= WRITE ? post_one_sided(t, flags) : post_message(t, flags));
 	}
 }
@@ -187,8 +189,6 @@ void traffic_verify(struct traffic *t)
 		if (!leads && (!sum || sum % shape.window))
 			fail("the target's sum is wrong");
 	} else if (op < WRITE || leads == (op == READ)) {
-		for (size_t i = 0; i < t->in_size; i++)
-			if (t->in[i] != PATTERN)
-				fail("byte %zu of the data is wrong", i);
+		verify_pattern(t->in, t->in_size);
 	}
 }

@@ -1,0 +1,5 @@
+/* The cost of reading a completion queue that has nothing in it. */
+#pragma once
+#include "link.h"
+
+void empty_time(struct link *link);
