@@ -11,7 +11,9 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 import report
-from programs import HOST_VERSION, Client, Fabtest, Mpi, RunFailed, Setup, prepare_machine
+import sweep
+from mpi import Hpcc, Mpi, Petsc
+from programs import HOST_VERSION, Client, Fabtest, RunFailed, Setup, prepare_machine
 from workloads import Row, Workload, all_workloads
 
 SWEEPS = ["rdm/pingpong", "rdm/stream"]
@@ -21,10 +23,10 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="bench/run", allow_abbrev=False)
     add = parser.add_argument
     add("patterns", nargs="*", metavar="PATTERN", help="shell pattern for the start of a name")
-    add("--list", action="store_true", help="name the workloads; socket/ and flush/ run on request")
+    add("--list", action="store_true", help="name the workloads; apps/, rivals/, socket/ and flush/ run on request")
     add("--quick", action="store_true", help="3 rounds of 0.06 s, without the bare socket and UCX")
     add("--rounds", type=int, help="runs of each contender (default 5)")
-    add("--seconds", type=float, help="measured time of a run (default 0.12)")
+    add("--seconds", type=float, help="measured time of a run (default 0.12), or of a cell (0.025)")
     add("--cpus", type=int, nargs=2, help="the two cores (default: the first two allowed)")
     add("--env", action="append", default=[], metavar="NAME=VALUE", help="set for our provider")
     add("--option", action="append", default=[], metavar="NAME=VALUE", help="given to the client")
@@ -32,25 +34,34 @@ def parse_arguments() -> argparse.Namespace:
     add("--release", action="store_true", help="take the last release as the baseline, with no targets")
     add("--profile", type=Path, metavar="FILE", help="run one workload once under perf record")
     add("--plot", type=Path, metavar="FILE", help="draw ratio against size, as .svg or .png")
+    add("--sweep", type=Path, metavar="FILE", help="sweep over bursts instead, and draw heat maps as .svg or .png")
+    add("--cells", metavar="'NAME=VALUE,...'", help="sweep only these, by family, peers, compute, burst and size")
     add("--verbose", action="store_true", help="print each command")
     arguments = parser.parse_intermixed_args()
+    arguments.sweeping = bool(arguments.sweep) or arguments.cells is not None
     if arguments.rounds is None:
         arguments.rounds = 3 if arguments.quick else 5
     if arguments.seconds is None:
-        arguments.seconds = 2 if arguments.profile else 0.06 if arguments.quick else 0.12
+        usual = 0.025 if arguments.sweeping else 0.06 if arguments.quick else 0.12
+        arguments.seconds = 2 if arguments.profile else usual
     if arguments.rounds < 1 or arguments.seconds <= 0:
         parser.error("--rounds and --seconds must be positive")
     if any("=" not in setting for setting in arguments.env + arguments.option):
         parser.error("--env and --option take NAME=VALUE")
     if arguments.plot and (arguments.quick or arguments.release):
         parser.error("--plot needs the bare socket, which --quick and --release leave out")
+    if arguments.sweeping and (arguments.patterns or arguments.plot or arguments.list):
+        parser.error("--sweep and --cells go with no PATTERN, --plot or --list")
+    for file in (arguments.plot, arguments.sweep):
+        if file and (file.suffix not in (".svg", ".png") or not file.parent.is_dir()):
+            parser.error(f"{file} is not a .svg or .png in an existing directory")
     if arguments.plot and arguments.patterns:
         arguments.patterns += SWEEPS
     return arguments
 
 
 def matches(workload: Workload, pattern: str) -> bool:
-    if workload.experiment and not pattern.startswith(workload.name.split("/")[0]):
+    if workload.on_request and not pattern.startswith(workload.name.split("/")[0]):
         return False
     return fnmatchcase(workload.name, f"{pattern}*")
 
@@ -65,7 +76,7 @@ def select(patterns: list[str]) -> list[Workload]:
 
 def against_release(workloads: list[Workload]) -> Iterator[Workload]:
     for workload in workloads:
-        if isinstance(subject := workload.subject, Client | Fabtest | Mpi):
+        if isinstance(subject := workload.subject, Client | Fabtest | Mpi | Hpcc | Petsc):
             release = replace(subject, provider=replace(subject.provider, build="RELEASE"))
             rows = tuple(Row(row.figure, ratio=None) for row in workload.rows)
             yield Workload(workload.name, rows, subject, release, "release")
@@ -93,13 +104,47 @@ def describe(setup: Setup, rounds: int) -> str:
     )
 
 
+def measure_all(
+    workloads: list[Workload], setup: Setup, arguments: argparse.Namespace, failed: list[str]
+) -> Iterator[tuple[Workload, report.Runs]]:
+    """Goes on after a workload that fails, and adds its name to `failed`."""
+    for workload in workloads:
+        try:
+            yield workload, measure(workload, setup, arguments.rounds, not arguments.quick)
+        except RunFailed as error:
+            print(report.table_line(workload.name, "**failed**"), flush=True)
+            print(f"{workload.name}: {error}", file=sys.stderr)
+            failed.append(workload.name)
+
+
+def print_table(measured: Iterator[tuple[Workload, report.Runs]], plot: Path | None, failed: list[str]) -> list[str]:
+    """Returns the rows that missed their targets."""
+    print(report.header(), flush=True)
+    results, missed = {}, []
+    for workload, runs in measured:
+        results[workload.name] = runs
+        for row in workload.rows:
+            print(report.line(workload, runs, row), flush=True)
+            if report.missed(runs, row):
+                missed.append(f"{workload.name} ({report.UNITS[row.figure]})")
+    if plot and not failed:
+        # Only a plot needs matplotlib.
+        from plot import draw
+
+        draw(results, plot)
+    return missed
+
+
 def main() -> int:
     arguments = parse_arguments()
     if arguments.list:
         for workload in select(arguments.patterns) if arguments.patterns else all_workloads():
             print(workload.name)
         return 0
-    workloads = select(arguments.patterns)
+    slices = sweep.slices(arguments.cells or "")
+    if not slices:
+        sys.exit(f"no cell matches {arguments.cells}; one is '{next(sweep.all_cells())}'")
+    workloads = [sweep.workload(*item) for item in slices.items()] if arguments.sweeping else select(arguments.patterns)
     if arguments.noise:
         workloads = [replace(workload, subject=workload.baseline) for workload in workloads]
     elif arguments.release:
@@ -117,32 +162,25 @@ def main() -> int:
     )
     prepare_machine()
     if arguments.profile:
-        if len(workloads) != 1 or not isinstance(workloads[0].subject, Client | Mpi):
+        if len(workloads) != 1 or not isinstance(workloads[0].subject, Client | Mpi | Hpcc | Petsc):
             sys.exit("--profile takes one workload, of the libfabric client or of MPI")
         print(workloads[0].subject.run(setup))
         return 0
 
-    print(describe(setup, arguments.rounds), report.header(), sep="\n\n", flush=True)
-    results = {}
-    failed, missed = [], []
-    for workload in workloads:
-        try:
-            runs = measure(workload, setup, arguments.rounds, not arguments.quick)
-        except RunFailed as error:
-            print(report.table_line(workload.name, "**failed**"), flush=True)
-            print(f"{workload.name}: {error}", file=sys.stderr)
-            failed.append(workload.name)
-            continue
-        results[workload.name] = runs
-        for row in workload.rows:
-            print(report.line(workload, runs, row), flush=True)
-            if report.missed(runs, row) and not (arguments.noise or arguments.release):
-                missed.append(f"{workload.name} ({report.UNITS[row.figure]})")
-    if arguments.plot and not failed:
-        # Only a plot needs matplotlib.
-        from plot import draw
+    print(describe(setup, arguments.rounds), end="\n\n", flush=True)
+    failed: list[str] = []
+    measured = measure_all(workloads, setup, arguments, failed)
+    if arguments.sweeping:
+        results = sweep.print_results(measured, slices, every_cell=arguments.cells is not None)
+        missed = [str(result.cell) for result in results if result.ratio.median < sweep.TARGET]
+        if arguments.sweep:
+            from heatmap import draw
 
-        draw(results, arguments.plot)
+            draw(results, arguments.sweep)
+    else:
+        missed = print_table(measured, arguments.plot, failed)
+    if arguments.noise or arguments.release:
+        missed = []
     for title, names in (("Failed", failed), ("Missed targets", missed)):
         if names:
             print(f"\n{title}:\n", *(f"- {name}" for name in names), sep="\n")

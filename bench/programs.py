@@ -196,20 +196,6 @@ class Socket:
         return parse_figures(run(setup, pair_command(setup, "socket", self.options, self.veth), {}))
 
 
-@dataclass(frozen=True)
-class Mpi:
-    provider: Provider
-    options: str
-
-    def run(self, setup: Setup) -> Figures:
-        launcher: list[object] = [path("MPI", "bin", "mpiexec"), "-n", 2]
-        launcher += ["-bind-to", "user:{},{}".format(*setup.cpus)]
-        command = [*launcher, path("BIN", "mpi"), f"seconds={setup.seconds}", *self.options.split()]
-        settings = {"MPIR_CVAR_CH4_NETMOD": "ofi", "MPIR_CVAR_NOLOCAL": "1"}
-        with witnessed(setup, self.provider) as environment:
-            return parse_figures(run(setup, profiled(setup, command), environment | settings))
-
-
 def iterations(setup: Setup, size: int) -> int:
     """For programs that take a count: about as many transfers as the C provider makes in a run."""
     return max(64, int(setup.seconds / (8e-6 + size / 3e9)))

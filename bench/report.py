@@ -25,8 +25,18 @@ UNITS = {
     "peer_time": "µs per peer",
     "slowdown": "latency ÷ alone",
     "entry_memory": "B per message",
+    "hpl": "HPL, Gflop/s",
+    "ptrans": "PTRANS, GB/s",
+    "random_access": "MPIRandomAccess, M/s",
+    "fft": "MPIFFT, Gflop/s",
+    "ring_latency": "ring, µs",
+    "ring_bandwidth": "ring, GB/s",
+    "pingpong_latency": "ping-pong, µs",
+    "pingpong_bandwidth": "ping-pong, GB/s",
+    "total": "s in all",
+    "solve": "ms per solve",
 }
-HIGHER_IS_BETTER = {"rate", "bandwidth"}
+HIGHER_IS_BETTER = {figure for figure, unit in UNITS.items() if unit.endswith("/s")}
 COLUMNS = ("Workload", "Unit", "Ours", "Baseline", "Ratio", "Range", "Target", "Socket", "UCX")
 
 
@@ -37,6 +47,9 @@ class Ratio:
     median: float
     low: float
     high: float
+
+    def cells(self) -> tuple[str, str]:
+        return f"{number(self.median)}x", f"{number(self.low)} to {number(self.high)}"
 
 
 def ratio(runs: Runs, contender: str, figure: str) -> Ratio:
@@ -67,8 +80,8 @@ def table_line(*cells: str) -> str:
     return f"| {' | '.join(cells)} |"
 
 
-def header() -> str:
-    return table_line(*COLUMNS) + "\n" + "|---" * len(COLUMNS) + "|"
+def header(columns: tuple[str, ...] = COLUMNS) -> str:
+    return table_line(*columns) + "\n" + "|---" * len(columns) + "|"
 
 
 def line(workload: Workload, runs: Runs, row: Row) -> str:
@@ -85,8 +98,7 @@ def line(workload: Workload, runs: Runs, row: Row) -> str:
         UNITS[row.figure],
         number(value(runs, "subject", row.figure)),
         baseline,
-        f"{number(ours.median)}x",
-        f"{number(ours.low)} to {number(ours.high)}",
+        *ours.cells(),
         target + (" **missed**" if missed(runs, row) else ""),
         *references,
     )

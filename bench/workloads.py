@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from programs import Client, Fabtest, Mpi, Program, Provider, Socket, Ucx
+from mpi import BTL_TCP, HPCC_FIGURES, UCX_TCP, Hpcc, Mpi, OpenMpi, Petsc
+from programs import Client, Fabtest, Program, Provider, Socket, Ucx
 
 KIB = 1024
 MIB = 1024 * KIB
@@ -33,8 +34,8 @@ class Workload:
     baseline: Program
     baseline_name: str = "C"
     references: dict[str, Program] = field(default_factory=dict)
-    # An experiment runs only when a pattern names its group.
-    experiment: bool = False
+    # Runs only when a pattern names its group.
+    on_request: bool = False
 
 
 def size_name(size: int) -> str:
@@ -198,6 +199,21 @@ def other_programs() -> Iterator[Workload]:
         yield Workload(f"mpi/{name}", (row,), Mpi(OURS, options), Mpi(C, options))
 
 
+def applications() -> Iterator[Workload]:
+    rows = tuple(Row(figure) for figure in (*HPCC_FIGURES, "total"))
+    yield Workload("apps/hpcc", rows, Hpcc(OURS), Hpcc(C), on_request=True)
+    # Messages take much of the smaller solve's time, and arithmetic most of the larger one's.
+    for edge in (16, 48):
+        yield Workload(f"apps/petsc/{edge}", (Row("solve"),), Petsc(OURS, edge), Petsc(C, edge), on_request=True)
+
+
+def rivals() -> Iterator[Workload]:
+    for group, title, transport in (("btl", "btl/tcp", BTL_TCP), ("ucx", "UCX", UCX_TCP)):
+        for name, options, row in MPI_BENCHMARKS:
+            ours, theirs = Mpi(OURS, options), OpenMpi(transport, options)
+            yield Workload(f"rivals/{group}/{name}", (Row(row.figure),), ours, theirs, title, on_request=True)
+
+
 def growth(name: str, options: str, count: int, *figures: str) -> Workload:
     """Ours against itself at a tenth of the count. Linear growth gives a ratio near 1."""
     large, small = (Client(OURS, f"{options} count={n}") for n in (count, count // 10))
@@ -222,7 +238,7 @@ def scale() -> Iterator[Workload]:
 def socket_experiments() -> Iterator[Workload]:
     def trial(name: str, options: str, change: str, figure: str) -> Workload:
         subject, plain = Socket(f"{options} {change}"), Socket(options)
-        return Workload(name, (Row(figure, None),), subject, plain, "plain socket", experiment=True)
+        return Workload(name, (Row(figure, None),), subject, plain, "plain socket", on_request=True)
 
     for size in (8, 4 * KIB, 128 * KIB, MIB):
         for write in ("more", "batch", "zerocopy"):
@@ -244,4 +260,4 @@ def socket_experiments() -> Iterator[Workload]:
 
 def all_workloads() -> list[Workload]:
     groups = (tagged, request_response, computing, polling, endpoints, one_sided, modes, veth, other_programs, scale)
-    return [workload for group in (*groups, socket_experiments) for workload in group()]
+    return [workload for group in (*groups, applications, rivals, socket_experiments) for workload in group()]

@@ -190,9 +190,6 @@ static void begin_rounds(enum side side, const struct transport *transport)
 double pair_time_alone(const struct transport *transport)
 {
 	long round = 0;
-	/* The first round may connect, so the warm-up starts after it. */
-	transport->round(transport->context);
-	round++;
 	for (double end = now() + seconds / 5; now() < end; round++)
 		transport->round(transport->context);
 
@@ -221,6 +218,8 @@ double pair_time_rounds(enum side side, const struct transport *transport)
 double pair_time_one_sided(enum side side, const struct transport *transport)
 {
 	begin_rounds(side, transport);
+	/* The first round may connect, so the warm-up starts after it. */
+	transport->round(transport->context);
 	double rate = side == LEADER ? pair_time_alone(transport) : 0;
 	while (shared->last_round == LONG_MAX)
 		transport->round(transport->context);
