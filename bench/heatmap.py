@@ -1,6 +1,7 @@
 """Draws the ratios of the sweep as heat maps."""
 
 import math
+import re
 from itertools import product
 from pathlib import Path
 
@@ -20,11 +21,17 @@ def label(ratio: float) -> str:
     return f"{ratio:.{0 if ratio >= 9.95 else 1 if ratio >= 2 else 2}f}"
 
 
+def compact(svg: str) -> str:
+    """Drops what matplotlib repeats for each of some 500 labels."""
+    svg = re.sub(r'<g id="text_\d+">\s*(<text [^\n]*</text>)\s*</g>', r"\1", svg)
+    svg = re.sub(r' transform="rotate\(-0 [^"]*"| font-family: [^;"]*;?', "", svg)
+    svg = re.sub(r'( [xy]="\d+\.\d)\d+', r"\1", svg)
+    return re.sub(r"\n +", "\n", svg).replace("<svg ", '<svg font-family="DejaVu Sans, sans-serif" ', 1)
+
+
 def draw(results: list[Result], file: Path) -> None:
     ratios = {result.cell: result.ratio.median for result in results}
-    # An SVG repeats the list of fonts in every label.
-    fonts = {"font.sans-serif": ["DejaVu Sans"], "font.size": 8}
-    rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "bench"} | fonts)
+    rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "bench", "font.size": 8})
     figure = Figure(figsize=(8.6, 6.8), layout="constrained")
     panels = figure.subplots(1, len(PANELS), sharey=True)
     scale = LogNorm(1 / EXTREME, EXTREME)
@@ -50,3 +57,5 @@ def draw(results: list[Result], file: Path) -> None:
     bar.minorticks_off()
     bar.set_label(f"Speed of a round over the baseline, by message size; bold is under {TARGET:g}x")
     figure.savefig(file, dpi=130)
+    if file.suffix == ".svg":
+        file.write_text(compact(file.read_text("utf-8")), "utf-8")
