@@ -49,13 +49,13 @@ pub trait Net: Send + Sync {
         &self,
         from: Option<SocketAddr>,
         to: SocketAddr,
-        tuning: Tuning,
+        dscp: Option<u8>,
     ) -> io::Result<Box<dyn Stream>>;
     /// Starts to announce a socket.
     fn watch(&self, socket: i32, token: u64) -> io::Result<()>;
     fn unwatch(&self, socket: i32);
-    /// Adds all events that are ready.
-    fn poll(&self, events: &mut Vec<Event>);
+    /// Adds all events that are ready, and returns whether the time of `wake_at` has come.
+    fn poll(&self, events: &mut Vec<Event>) -> bool;
     /// Wakes whoever sleeps on this network at `time`, instead of at any time set before.
     fn wake_at(&self, time: Time);
     fn random(&self, bytes: &mut [u8]) -> io::Result<()>;

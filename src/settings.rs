@@ -27,6 +27,8 @@ pub struct Settings {
     pub staging_sbuf_size: usize,
     pub prefetch_rbuf_size: usize,
     pub disable_auto_progress: bool,
+    /// `None` leaves the choice to the provider.
+    pub io_uring: Option<bool>,
     pub firewall_addr: bool,
     pub trace_msg: bool,
     pub unexpected_bytes: usize,
@@ -57,6 +59,7 @@ impl Default for Settings {
             staging_sbuf_size: 64 << 10,
             prefetch_rbuf_size: 128 << 10,
             disable_auto_progress: false,
+            io_uring: None,
             firewall_addr: false,
             trace_msg: false,
             unexpected_bytes: 256 << 20,
@@ -185,6 +188,9 @@ variables! {
         within(0, MAX_BUFFER_SIZE) => settings.prefetch_rbuf_size;
     disable_auto_progress = "0", "1 never starts a progress thread",
         boolean => settings.disable_auto_progress;
+    io_uring = "auto",
+        "0 keeps idle polls off io_uring; 1 tries it even under a seccomp filter",
+        automatic => settings.io_uring;
     firewall_addr = "0", "1 tells RDM peers not to dial this process",
         boolean => settings.firewall_addr;
     trace_msg = "0", "1 logs every frame header at the trace level",
@@ -207,7 +213,6 @@ variables! {
         path => settings.auth_key_file;
     max_saved = "ignored", "Accepted for compatibility; see FI_TCP_UNEXPECTED_BYTES", limit;
     zerocopy_size = "ignored", "Accepted for compatibility; MSG_ZEROCOPY is not used", limit;
-    io_uring = "ignored", "Accepted for compatibility; io_uring is not used", boolean;
 }
 
 fn text(text: &str) -> Parsed<String> {
@@ -231,6 +236,13 @@ fn boolean(text: &str) -> Parsed<bool> {
         "1" | "on" | "yes" | "true" => Ok(true),
         "0" | "off" | "no" | "false" => Ok(false),
         _ => Err("0 or 1".into()),
+    }
+}
+
+fn automatic(text: &str) -> Parsed<Option<bool>> {
+    match text.trim().eq_ignore_ascii_case("auto") {
+        true => Ok(None),
+        false => boolean(text).map(Some).map_err(|_| "0, 1 or auto".into()),
     }
 }
 

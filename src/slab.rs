@@ -153,6 +153,15 @@ impl<K: Key, T> Slab<K, T> {
         self.try_remove(key).expect("a key in use")
     }
 
+    /// Like [`Self::remove`], but drops a large value where it is.
+    #[inline(always)]
+    pub fn discard(&mut self, key: K) {
+        let entry = &mut self.entries[key.index()];
+        assert!(matches!(entry, Entry::Occupied(_)), "a key in use");
+        *entry = Entry::Vacant(std::mem::replace(&mut self.vacant, key.index()));
+        self.len -= 1;
+    }
+
     #[inline(always)]
     pub fn get(&self, key: K) -> Option<&T> {
         match self.entries.get(key.index())? {
@@ -227,6 +236,7 @@ mod tests {
             for (value, step) in steps.into_iter().enumerate() {
                 let named = TestKey::from_index(step);
                 match step {
+                    0..32 if value % 2 == 0 && model.remove(&named).is_some() => slab.discard(named),
                     0..32 => assert_eq!(slab.try_remove(named), model.remove(&named)),
                     32..36 => {
                         slab.shrink();

@@ -1,10 +1,15 @@
 //! Holds the frames of a burst back, so that they leave in few writes.
 
+use std::time::Duration;
+
 use super::peer::Peer;
 use super::peers::Peers;
 use super::resources::Resources;
 use crate::net::Time;
-use crate::proto::AssociationKey;
+use crate::proto::{AssociationKey, EndpointKey};
+
+/// After this long for each peer that is held, holding on would save little and keep receivers idle.
+const RIPE: Duration = Duration::from_micros(30);
 
 #[derive(Default)]
 pub struct Coalescer {
@@ -12,6 +17,10 @@ pub struct Coalescer {
     held: Vec<AssociationKey>,
     /// When the last hold began that found nothing else held.
     since: Time,
+    /// When all that is held should leave, although the run goes on.
+    ripe_at: Time,
+    /// The endpoint that has posted last, if there has been no turn since.
+    posting: Option<EndpointKey>,
     /// Somebody will flush what is held, even if the application never calls again.
     may_hold: bool,
 }
@@ -22,13 +31,16 @@ impl Coalescer {
         self.may_hold = may_hold;
     }
 
+    /// When the oldest hold began, if there is one.
     #[inline(always)]
-    pub fn is_holding(&self) -> bool {
-        !self.held.is_empty()
+    pub fn holding_since(&self) -> Option<Time> {
+        (!self.held.is_empty()).then_some(self.since)
     }
 
-    pub fn since(&self) -> Time {
-        self.since
+    /// Whether [`Self::end_run`] has nothing to do.
+    #[inline(always)]
+    pub fn is_idle(&self) -> bool {
+        self.posting.is_none() && self.held.is_empty()
     }
 
     /// A frame with `len` bytes has been added to a peer's output at `now`, perhaps with `FI_MORE`.
@@ -40,33 +52,72 @@ impl Coalescer {
         now: Time,
         res: &mut Resources,
     ) {
-        if !peer.is_writable() {
+        let Some(endpoint) = peer.endpoint().filter(|_| peer.is_writable()) else {
             peer.burst_mut().set_last_post(now);
             return peer.update_urgency(res);
-        }
+        };
+        self.posting = Some(endpoint);
         let burst = peer.burst_mut();
-        if burst.add(len, more, res.reactor.turns(), now)
+        if burst.add((len, more), res.endpoints[endpoint].pace(), now)
             && burst.held_bytes() < res.settings.staging_sbuf_size
             && self.may_hold
         {
             if !burst.set_listed(true) {
                 if self.held.is_empty() {
-                    self.since = now;
+                    (self.since, self.ripe_at) = (now, now);
                 }
+                self.ripe_at += RIPE;
                 self.held.push(peer.key());
             }
         } else {
+            if self.held.pop_if(|key| *key == peer.key()).is_some() {
+                peer.burst_mut().set_listed(false);
+            }
             peer.flush(res);
-            // The time in the system call is no pause of the application's.
-            peer.burst_mut().set_last_post(res.reactor.now());
+            self.on_write(res);
         }
     }
 
-    #[inline]
-    pub fn flush(&mut self, peers: &mut Peers, res: &mut Resources) {
-        while let Some(key) = self.held.pop() {
+    fn on_write(&mut self, res: &mut Resources) {
+        if let Some(endpoint) = self.posting {
+            res.endpoints[endpoint].pace().on_write(res.reactor.now());
+        }
+    }
+
+    /// Follows a post at `now`.
+    #[inline(always)]
+    pub fn flush_if_ripe(&mut self, now: Time, peers: &mut Peers, res: &mut Resources) {
+        if !self.held.is_empty() && now >= self.ripe_at {
+            self.flush(None, peers, res);
+            self.on_write(res);
+        }
+    }
+
+    /// The application has stopped posting by `now`.
+    #[inline(always)]
+    pub fn end_run(&mut self, now: Time, peers: &mut Peers, res: &mut Resources) {
+        if let Some(endpoint) = self.posting.take() {
+            res.endpoints[endpoint].pace().end_run(now);
+        }
+        if !self.held.is_empty() {
+            self.flush(Some(now), peers, res);
+        }
+    }
+
+    pub fn forget(&mut self, endpoint: EndpointKey) {
+        self.posting.take_if(|posting| *posting == endpoint);
+    }
+
+    /// Writes what is held, oldest first. If the run has `ended`, the last holds were for nothing.
+    fn flush(&mut self, ended: Option<Time>, peers: &mut Peers, res: &mut Resources) {
+        for key in self.held.drain(..) {
             peers.with(key, |peer| {
-                peer.burst_mut().set_listed(false);
+                let (endpoint, burst) = (peer.endpoint(), peer.burst_mut());
+                if let (Some(now), Some(place), Some(endpoint)) = (ended, burst.guess(), endpoint) {
+                    let delay = now.saturating_sub(burst.last_post());
+                    res.endpoints[endpoint].pace().on_wasted_hold(place, delay);
+                }
+                burst.set_listed(false);
                 peer.flush(res);
             });
         }

@@ -102,8 +102,8 @@ impl ConnRequest {
         token: Token,
         reactor: &Reactor,
     ) -> io::Result<(Connection, Requester)> {
-        let mut connection =
-            Connection::new(self.stream, State::Established).register(token, reactor)?;
+        let mut connection = Connection::new(self.stream, State::Established);
+        connection.register(token, reactor)?;
         send(&mut *connection.stream, response)?;
         Ok((connection, *self.requester))
     }
@@ -148,9 +148,13 @@ impl Connection {
         }
     }
 
-    fn register(mut self, token: Token, reactor: &Reactor) -> io::Result<Self> {
+    pub fn register(&mut self, token: Token, reactor: &Reactor) -> io::Result<()> {
         self.registration = Some(reactor.register(self.stream.descriptor(), token)?);
-        Ok(self)
+        Ok(())
+    }
+
+    pub fn deregister(&mut self) {
+        self.registration = None;
     }
 
     /// A connection that we have dialled, or that a listener has accepted.
@@ -164,7 +168,8 @@ impl Connection {
             Some(_) => State::Connecting(Box::new(handshake)),
             None => State::Handshaking(Box::new(handshake), reactor.now()),
         };
-        Self::new(stream, state).register(token, reactor)
+        let mut connection = Self::new(stream, state);
+        connection.register(token, reactor).map(|()| connection)
     }
 
     /// When the peer's host took the connection, if the handshake is under way.
@@ -283,7 +288,7 @@ impl Connection {
     }
 
     /// Reads what has arrived into `association`, through the buffer `ahead`.
-    #[inline]
+    #[inline(always)]
     pub fn read(
         &mut self,
         association: &mut Association,

@@ -85,7 +85,9 @@ impl Dialer {
     }
 
     pub fn dial(&self, reactor: &Reactor) -> io::Result<Box<dyn Stream>> {
-        reactor.net().dial(self.from, self.to, self.options.tuning)
+        reactor
+            .net()
+            .dial(self.from, self.to, self.options.tuning.dscp)
     }
 
     /// Makes a stream that is connecting into an attempt.
@@ -102,7 +104,10 @@ impl Dialer {
 
     /// Takes an attempt's handshake as far as it can go.
     pub fn advance(&self, connection: &mut Connection, reactor: &Reactor) -> Progress {
-        let response = match connection.handshake(reactor) {
+        let outcome = connection.handshake(reactor);
+        // The options cost several system calls, which can wait until the request is on its way.
+        connection.stream().tune(self.options.tuning);
+        let response = match outcome {
             Ok(None) => return Progress::Waiting,
             Ok(Some(response)) if response.kind == Kind::Response => response,
             // The peer keeps the connection that it has dialled, or has not seen the old one end.

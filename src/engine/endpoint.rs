@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::pace::Pace;
 use super::peer_table::PeerTable;
 use crate::addr::Addr;
 use crate::error::{Errno, Result};
@@ -71,6 +72,7 @@ pub struct Endpoint {
     unexpected: usize,
     /// The last sender that was looked up, the address vector's generation then, and the result.
     last_source: Option<(Addr, u64, Option<u64>)>,
+    pace: Pace,
 }
 
 impl Endpoint {
@@ -82,6 +84,7 @@ impl Endpoint {
             has_posted: false,
             unexpected: 0,
             last_source: None,
+            pace: Pace::default(),
         }
     }
 
@@ -97,6 +100,11 @@ impl Endpoint {
     #[inline(always)]
     pub fn options(&self) -> &Options {
         &self.options
+    }
+
+    #[inline(always)]
+    pub(super) fn pace(&mut self) -> &mut Pace {
+        &mut self.pace
     }
 
     pub fn is_rdm(&self) -> bool {

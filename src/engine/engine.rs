@@ -8,10 +8,11 @@ use super::coalescer::Coalescer;
 use super::endpoint::EndpointBindings;
 use super::endpoints::Endpoints;
 use super::keys::Token;
+use super::ledger::{Account, Ledger};
 use super::listeners::Listeners;
 use super::peer::{Close, Peer};
 use super::peers::Peers;
-use super::reactor::Reactor;
+use super::reactor::{Reactor, Readiness};
 use super::report::EndpointReport;
 use super::resources::Resources;
 use super::timer::Timer;
@@ -32,6 +33,7 @@ pub struct Engine {
     peers: Peers,
     listeners: Listeners,
     coalescer: Coalescer,
+    account: Account,
     res: Resources,
     /// Empty, and kept for its allocation.
     events: Vec<Event>,
@@ -44,6 +46,7 @@ impl Engine {
             peers: Peers::default(),
             listeners: Listeners::default(),
             coalescer: Coalescer::default(),
+            account: Account::new(Arc::default()),
             res: Resources {
                 reactor: Reactor::new(net),
                 pools: Pools::new(&settings),
@@ -54,6 +57,12 @@ impl Engine {
             },
             events: Vec::new(),
         }
+    }
+
+    /// Makes a new engine share its budget with the others on `ledger`.
+    pub fn sharing(self, ledger: Arc<Ledger>) -> Self {
+        let account = Account::new(ledger);
+        Self { account, ..self }
     }
 
     /// Opens endpoints and listeners, and connects them.
@@ -75,31 +84,96 @@ impl Engine {
         self.res.reactor.wake_sleepers();
     }
 
-    #[inline]
-    pub fn flush_held(&mut self) {
-        self.coalescer.flush(&mut self.peers, &mut self.res);
+    /// Writes what is held, because the application has stopped posting by `now`.
+    #[inline(always)]
+    pub fn end_run(&mut self, now: Time) {
+        self.coalescer.end_run(now, &mut self.peers, &mut self.res);
+    }
+
+    #[inline(always)]
+    fn begin_turn(&mut self) {
+        let now = self.res.reactor.begin_turn();
+        self.reconcile_budget();
+        self.end_run(now);
+    }
+
+    #[inline(always)]
+    fn reconcile_budget(&mut self) {
+        self.account.reconcile(self.res.pools.rx.store.budget_mut());
     }
 
     /// Makes progress with as few system calls as it can.
+    #[inline(never)]
     pub fn turn(&mut self) {
-        self.res.reactor.begin_turn();
-        self.flush_held();
-        let hot = self.res.reactor.hot();
-        if let Some((key, _)) = hot {
-            self.peers.with(key, |peer| peer.read_now(&mut self.res));
+        self.spin(Readiness::Unknown);
+    }
+
+    /// The same, for a caller that may know the poller's `readiness`.
+    #[inline(always)]
+    pub fn spin(&mut self, mut readiness: Readiness) {
+        self.begin_turn();
+        let (hot, detached) = (self.res.reactor.hot(), self.res.reactor.detached());
+        if detached.is_some() && (detached != hot || !self.is_writable(detached)) {
+            self.attach();
+            readiness = Readiness::Ready;
         }
-        let poll = self.res.reactor.should_poll(hot);
+        let poll = self.res.reactor.should_poll(hot.is_some(), readiness);
+        if let Some(key) = hot.filter(|_| !poll || detached.is_some()) {
+            self.peers.with(
+                key,
+                #[inline(always)]
+                |peer| peer.read_now(&mut self.res),
+            );
+        }
         if poll || self.res.reactor.has_work() {
-            self.serve(poll);
+            self.poll_and_serve();
         }
         self.settle();
     }
 
+    #[inline(always)]
+    fn is_writable(&self, key: Option<AssociationKey>) -> bool {
+        key.and_then(|key| self.peers.get(key))
+            .is_some_and(Peer::is_writable)
+    }
+
+    /// Whether a turn would have nothing to do but poll.
+    #[inline(always)]
+    pub fn is_idle(&self) -> bool {
+        let reactor = &self.res.reactor;
+        self.coalescer.is_idle()
+            && !reactor.has_work()
+            && !reactor.has_urgent()
+            && reactor.detached().is_none()
+    }
+
+    /// Takes the socket of a peer that sends all the time out of the poller, which spares each of
+    /// its packets a wake-up. Nobody may sleep on the poller then, until the next full turn.
+    #[cold]
+    pub fn detach(&mut self) {
+        if let Some(peer) = self
+            .res
+            .reactor
+            .detach()
+            .and_then(|key| self.peers.get_mut(key))
+        {
+            peer.detach();
+        }
+    }
+
+    /// Undoes that.
+    #[cold]
+    pub fn attach(&mut self) {
+        if let Some(key) = self.res.reactor.attach() {
+            self.peers.with(key, |peer| peer.attach(&mut self.res));
+        }
+    }
+
     /// Makes progress on everything that is ready.
     pub fn full_turn(&mut self) {
-        self.res.reactor.begin_turn();
-        self.flush_held();
-        self.serve(true);
+        self.begin_turn();
+        self.attach();
+        self.poll_and_serve();
         self.settle();
     }
 
@@ -109,16 +183,19 @@ impl Engine {
         !self.res.reactor.has_work()
     }
 
-    /// Serves the peers that are ready, and with `poll` the sockets' events and the timers too.
-    fn serve(&mut self, poll: bool) {
+    #[inline(always)]
+    fn poll_and_serve(&mut self) {
+        if self.res.reactor.poll(&mut self.events) || self.res.reactor.has_work() {
+            self.serve();
+        }
+    }
+
+    /// Follows a poll: serves the sockets' events, the peers that are ready, and the timers.
+    fn serve(&mut self) {
         let (mut events, ended) = (
             std::mem::take(&mut self.events),
             self.res.reactor.take_ended(),
         );
-        let poll = poll || !ended.is_empty();
-        if poll {
-            self.res.reactor.poll(&mut events);
-        }
         // Nothing closes until all events are noted, so each token still means what it meant.
         for event in &events {
             if let Token::Peer(slot) = event.token.into()
@@ -146,7 +223,7 @@ impl Engine {
         }
         self.events = events;
         // Timers come last: what has arrived while nobody looked is not late.
-        while poll && let Some(timer) = self.res.reactor.pop_due() {
+        while let Some(timer) = self.res.reactor.pop_due() {
             match timer {
                 Timer::Peer(slot, timer) => {
                     if let Some(key) = self.peers.key_of(slot) {
@@ -154,6 +231,7 @@ impl Engine {
                             .with(key, |peer| peer.on_timer(timer, &mut self.res));
                     }
                 }
+                Timer::Budget => self.account.on_timer(),
                 Timer::Accept(key) => self.cm().accept_all(key),
                 Timer::Handshake(key) => {
                     self.listeners
@@ -175,7 +253,8 @@ impl Engine {
     /// and after a large backlog to the system.
     #[inline(always)]
     pub fn settle(&mut self) {
-        if !self.res.pools.rx.waiters.is_empty() {
+        self.reconcile_budget();
+        if !self.res.pools.rx.waiters.is_empty() || self.account.is_watching() {
             self.resume_waiters();
         }
         if self.res.pools.shrink_if_drained() {
@@ -199,6 +278,10 @@ impl Engine {
             });
             self.answer_requests();
         }
+        self.reconcile_budget();
+        let rx = &self.res.pools.rx;
+        let is_waiting = !rx.waiters.is_empty() && rx.store.budget().is_shared();
+        self.account.watch(is_waiting, &mut self.res.reactor);
     }
 }
 
@@ -242,7 +325,8 @@ impl Engine {
                     .tx(context)
                     .and_then(|binding| binding.queue.cq.as_ref())
                 {
-                    peer.burst_mut().end_if_drained(cq.drains());
+                    let drains = cq.drains();
+                    res.endpoints[endpoint].pace().note_drains(drains, now);
                 }
                 let (len, flags) = (transmit.body.len(), transmit.report.flags);
                 let sender = peer.association_mut().sender_mut();
@@ -260,6 +344,7 @@ impl Engine {
                 Ok(())
             },
         );
+        coalescer.flush_if_ripe(now, &mut self.peers, res);
         posted.unwrap_or(Err(Errno::NOTCONN))
     }
 
@@ -442,6 +527,7 @@ impl Engine {
                 self.close_rx_queue(queue);
             }
         }
+        self.coalescer.forget(key);
         self.res.endpoints.remove(key);
     }
 

@@ -223,17 +223,35 @@ impl Peer {
         self.service(res);
     }
 
+    pub fn detach(&mut self) {
+        self.connections.iter_mut().for_each(Connection::deregister);
+    }
+
+    /// The poller then announces whatever has happened meanwhile.
+    pub fn attach(&mut self, res: &mut Resources) {
+        if let Some(connection) = self.connections.first_mut()
+            && let Err(error) = connection.register(Token::Peer(self.key.slot), &res.reactor)
+        {
+            self.close(Close::Fault(error.into()), res);
+        }
+    }
+
     /// Reads without having been told that there is something.
-    #[inline]
+    #[inline(always)]
     pub fn read_now(&mut self, res: &mut Resources) {
         if let Some(connection) = self.connections.first_mut() {
             connection.assume_readable();
         }
-        self.service(res);
+        self.service_inline(res);
     }
 
     /// Reads and writes what it can.
     pub fn service(&mut self, res: &mut Resources) {
+        self.service_inline(res);
+    }
+
+    #[inline(always)]
+    fn service_inline(&mut self, res: &mut Resources) {
         if self.dialer.is_some() {
             return self.advance_handshake(res);
         }
@@ -598,13 +616,11 @@ impl Peer {
             self.association.offer(request.hello().extension.features),
             data,
         );
-        if let Some(endpoint) = self.endpoint() {
-            request
-                .stream()
-                .tune(res.endpoints[endpoint].options().tuning);
-        }
         let (connection, requester) =
             request.accept(&response, Token::Peer(self.key.slot), &res.reactor)?;
+        if let Some(endpoint) = self.endpoint() {
+            (connection.stream()).tune(res.endpoints[endpoint].options().tuning);
+        }
         self.connections.clear();
         self.connections.push(connection);
         Ok((requester.request, requester.key))
@@ -780,7 +796,6 @@ impl Peer {
             self.set_timer(timer, None, res);
         }
         res.reactor.set_urgent(&mut self.is_urgent, false);
-        res.reactor.forget(self.key);
         self.association
             .abort(error, &mut res.pools, &mut res.endpoints);
         if let Some(key) = self.endpoint() {

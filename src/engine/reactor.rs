@@ -6,17 +6,30 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::keys::Token;
+use super::predictor::Predictor;
 use super::timer::{Timer, Timers};
 use crate::net::{Event, Net, Registration, Time};
 use crate::proto::{AssociationKey, Credentials, Fault, SharedKey};
 
-/// After this many reads in a row from one peer, it is read without asking the poller.
-const HOT_STREAK: u32 = 2;
-/// How long the other sockets wait meanwhile, if that peer is idle or busy.
-const POLL_WHEN_IDLE: Duration = Duration::from_micros(10);
-const POLL_WHEN_BUSY: Duration = Duration::from_micros(100);
+/// How long the other sockets wait while a peer is read on a guess.
+const POLL_INTERVAL: Duration = Duration::from_micros(10);
+/// After this many empty polls in a row, they are at least `IDLE_INTERVAL` apart. That leaves half
+/// of the time to whatever else the application spins on, such as shared memory.
+const IDLE_POLLS: u64 = 64;
+const IDLE_INTERVAL: Duration = Duration::from_micros(1);
+/// The most turns in a row that go without a poll, in case the clock is coarse.
+const MAX_UNPOLLED: u64 = 32;
 /// A transmit polls first if the last poll is older than this, so as not to write to a peer that has gone.
 const STALE: Duration = Duration::from_millis(1);
+
+/// What the caller of a turn knows about the poller.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Readiness {
+    Unknown,
+    Quiet,
+    /// It probably has an event.
+    Ready,
+}
 
 pub struct Reactor {
     net: Arc<dyn Net>,
@@ -25,14 +38,21 @@ pub struct Reactor {
     ready: VecDeque<AssociationKey>,
     /// Peers that have been read to their end, and close after the next poll.
     ended: Vec<(AssociationKey, Fault)>,
-    /// The peer that was read last, and how often in a row with short payloads.
-    hot: Option<(AssociationKey, u32)>,
+    predictor: Predictor,
+    /// The peer whose socket has left the poller, because every turn reads it anyway.
+    detached: Option<AssociationKey>,
+    /// The last turn that had input.
+    input_turn: u64,
+    /// When the last turn began that had an event.
+    event_at: Time,
+    empty_polls: u64,
     /// The number of peers that must make progress even if the application makes no call.
     urgent: usize,
     turns: u64,
     /// When the last turn began, and the last one that polled.
     turned: Time,
     polled: Time,
+    polled_turn: u64,
 }
 
 impl Reactor {
@@ -41,11 +61,16 @@ impl Reactor {
             timers: Timers::new(net.clone()),
             ready: VecDeque::new(),
             ended: Vec::new(),
-            hot: None,
+            predictor: Predictor::default(),
+            detached: None,
+            input_turn: 0,
+            event_at: Time::ZERO,
+            empty_polls: 0,
             urgent: 0,
             turns: 0,
             turned: Time::ZERO,
             polled: Time::ZERO,
+            polled_turn: 0,
             net,
         }
     }
@@ -142,45 +167,92 @@ impl Reactor {
         std::mem::take(&mut self.ended)
     }
 
-    /// Notes that a peer has had input. Reading on the off chance takes the socket's lock from the
-    /// data that is arriving, so a peer whose payloads are long does not become hot.
-    #[inline]
+    #[inline(always)]
     pub fn note_input(&mut self, key: AssociationKey, is_bulk: bool) {
-        let streak = self.hot.filter(|&(hot, _)| hot == key && !is_bulk);
-        self.hot = Some((key, streak.map_or(1, |(_, streak)| streak.wrapping_add(1))));
+        self.predictor.note_input(key, is_bulk);
+        self.input_turn = self.turns;
     }
 
-    pub fn forget(&mut self, key: AssociationKey) {
-        self.hot.take_if(|(hot, _)| *hot == key);
-    }
-
-    /// The peer to read without asking the poller, and its streak.
+    /// Whether the last turn has had input or an event.
     #[inline(always)]
-    pub fn hot(&self) -> Option<(AssociationKey, u32)> {
-        self.hot.filter(|&(_, streak)| streak >= HOT_STREAK)
+    pub fn was_busy(&self) -> bool {
+        self.input_turn == self.turns || self.event_at == self.turned
+    }
+
+    /// How many polls in a row have found nothing, and when the one before them began.
+    #[inline(always)]
+    pub fn empty_polls(&self) -> (u64, Time) {
+        (self.empty_polls, self.event_at)
+    }
+
+    /// The peer that is expected to send next.
+    #[inline(always)]
+    pub fn hot(&self) -> Option<AssociationKey> {
+        self.predictor.next()
     }
 
     #[inline(always)]
-    pub fn begin_turn(&mut self) {
-        self.turns += 1;
-        self.turned = self.net.now();
+    pub fn detached(&self) -> Option<AssociationKey> {
+        self.detached
     }
 
-    /// Whether this turn should poll, given what [`Self::hot`] was before that peer was read.
+    /// The peer whose socket the caller takes out of the poller.
     #[inline(always)]
-    pub fn should_poll(&self, was_hot: Option<(AssociationKey, u32)>) -> bool {
-        let interval = match was_hot {
-            None => Duration::ZERO,
-            Some(_) if self.hot == was_hot => POLL_WHEN_IDLE,
-            Some(_) => POLL_WHEN_BUSY,
+    pub fn detach(&mut self) -> Option<AssociationKey> {
+        self.detached = self.hot();
+        self.detached
+    }
+
+    #[inline(always)]
+    pub fn should_detach(&self) -> bool {
+        self.detached.is_none() && self.predictor.is_steady()
+    }
+
+    /// The peer whose socket the caller puts back.
+    pub fn attach(&mut self) -> Option<AssociationKey> {
+        self.predictor.unsteady();
+        self.detached.take()
+    }
+
+    #[inline(always)]
+    pub fn begin_turn(&mut self) -> Time {
+        let now = self.net.now();
+        if self.input_turn != self.turns {
+            self.predictor.note_empty_turn(self.turned, now);
+        }
+        (self.turns, self.turned) = (self.turns + 1, now);
+        now
+    }
+
+    /// Whether this turn should poll, if it `is_guessing` or not.
+    #[inline(always)]
+    pub fn should_poll(&mut self, is_guessing: bool, readiness: Readiness) -> bool {
+        if readiness != Readiness::Unknown {
+            (self.polled, self.polled_turn) = (self.turned, self.turns);
+            return readiness == Readiness::Ready;
+        }
+        let interval = match is_guessing {
+            true => POLL_INTERVAL,
+            false if self.empty_polls >= IDLE_POLLS => IDLE_INTERVAL,
+            false => return true,
         };
-        self.turned >= self.polled + interval
+        self.turned >= self.polled + interval || self.turns > self.polled_turn + MAX_UNPOLLED
     }
 
-    pub fn poll(&mut self, events: &mut Vec<Event>) {
-        self.polled = self.turned;
-        self.net.poll(events);
-        self.timers.polled();
+    /// Returns whether there is an event, or a timer may be due.
+    #[inline(always)]
+    pub fn poll(&mut self, events: &mut Vec<Event>) -> bool {
+        (self.polled, self.polled_turn) = (self.turned, self.turns);
+        let has_rung = self.net.poll(events);
+        if has_rung {
+            self.timers.on_alarm();
+        }
+        let is_busy = has_rung || !events.is_empty();
+        match is_busy {
+            true => (self.empty_polls, self.event_at) = (0, self.turned),
+            false => self.empty_polls += 1,
+        }
+        is_busy
     }
 
     pub fn pop_due(&mut self) -> Option<Timer> {

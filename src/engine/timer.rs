@@ -42,6 +42,8 @@ pub enum Timer {
     Accept(ListenerKey),
     /// The end of the time that an accepted connection has for its request.
     Handshake(AcceptedKey),
+    /// A look at whether other engines have made room in the budget.
+    Budget,
 }
 
 pub struct Timers {
@@ -86,9 +88,9 @@ impl Timers {
         self.net.wake_at(time);
     }
 
-    /// A poll may have swallowed an alarm that rang after the turn began.
-    pub fn polled(&mut self) {
-        self.alarm.take_if(|alarm| *alarm <= self.net.now());
+    /// A poll has taken the alarm, which may have rung after the turn began.
+    pub fn on_alarm(&mut self) {
+        self.alarm = None;
     }
 
     pub fn pop_due(&mut self, now: Time) -> Option<Timer> {

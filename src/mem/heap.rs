@@ -127,9 +127,9 @@ fn check_below(limit: usize) -> Result<()> {
     }
 }
 
-/// Tests whether `malloc` works again, since blocks from the reserve may outlive the shortage.
+/// Tests whether `malloc` works. Blocks from the reserve may outlive a shortage, so they do not tell.
 #[cold]
-fn probe() -> Result<()> {
+pub fn probe() -> Result<()> {
     let mut probe = Vec::<u8>::new();
     probe.try_reserve_exact(LARGEST + 1).or(Err(Errno::NOMEM))?;
     std::hint::black_box(probe);

@@ -29,7 +29,7 @@ impl Cntr {
             return Err(Errno::INVAL);
         }
         let object = wait.object(domain.settings())?;
-        domain.placement().attach_to_single(&object)?;
+        domain.placement().attach_to_pool(&object)?;
         let counter = Arc::new(
             domain
                 .triggers()

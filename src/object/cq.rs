@@ -34,7 +34,7 @@ impl Cq {
             return Err(Errno::INVAL);
         }
         let object = wait.object(domain.settings())?;
-        domain.placement().attach_to_single(&object)?;
+        domain.placement().attach_to_pool(&object)?;
         let queue = Arc::new(CompletionQueue::new(object.signal().clone()));
         let wakeups = Arc::new(Wakeups::default());
         let (entries, signals) = (queue.clone(), wakeups.clone());
@@ -78,7 +78,7 @@ impl Cq {
     }
 
     /// Passes up to `count` entries to `take`, with their indexes. A `count` of 0 only makes progress.
-    #[inline]
+    #[inline(always)]
     pub fn read(&self, count: usize, take: impl FnMut(usize, &Completion)) -> Result<usize> {
         // Threads may lose each other's updates, which does no harm.
         let reads = self.reads.load(Ordering::Relaxed) + 1;

@@ -30,7 +30,11 @@ impl<T> DenseMap<T> {
         (*key, value)
     }
 
-    pub fn contains(&self, key: usize) -> bool {
+    pub fn get_mut(&mut self, key: usize) -> Option<&mut T> {
+        Some(&mut self.entries[*self.positions.get(&key)?].1)
+    }
+
+    fn contains(&self, key: usize) -> bool {
         self.positions.contains_key(&key)
     }
 

@@ -6,11 +6,11 @@ use std::time::Duration;
 use super::event::{Event, EventQueue};
 use super::fabric::Fabric;
 use super::group::ProgressGroup;
-use super::wait::{BlockingCall, CallKind, WaitAttr, Waitable};
+use super::wait::{BlockingCall, CallKind, Tie, WaitAttr, Waitable};
 use crate::error::{Errno, Result};
 use crate::lock::lock;
 use crate::os::wait::Blocking;
-use crate::progress::DriverHandle;
+use crate::progress::Shared;
 
 pub struct Eq {
     waitable: Waitable,
@@ -58,13 +58,14 @@ impl Eq {
         if let Some(group) = known.upgrade() {
             return Ok(group);
         }
-        let group = ProgressGroup::new(DriverHandle::start(
-            self.fabric.settings().clone(),
-            Arc::default(),
-            Arc::default(),
-            false,
-        )?);
-        group.attach(self.waitable.object())?;
+        let group = ProgressGroup::start(Shared {
+            settings: self.fabric.settings().clone(),
+            regions: Arc::default(),
+            triggers: Arc::default(),
+            ledger: None,
+            is_auto: false,
+        })?;
+        group.attach(self.waitable.object(), Tie::Own)?;
         *known = Arc::downgrade(&group);
         Ok(group)
     }

@@ -3,11 +3,11 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use super::wait::{WaitObject, WaitSource};
+use super::wait::{Tie, WaitObject, WaitSource};
 use super::weak_list::WeakList;
 use crate::error::Result;
 use crate::lock::lock;
-use crate::progress::{Driver, DriverHandle};
+use crate::progress::{Driver, DriverHandle, Shared};
 
 /// Owns an engine on behalf of the endpoints, queues and counters that share it.
 pub(super) struct ProgressGroup {
@@ -19,13 +19,14 @@ pub(super) struct ProgressGroup {
 }
 
 impl ProgressGroup {
-    pub fn new(handle: DriverHandle) -> Arc<Self> {
-        Arc::new(Self {
+    pub fn start(shared: Shared) -> Result<Arc<Self>> {
+        let handle = DriverHandle::start(shared)?;
+        Ok(Arc::new(Self {
             errors_read: AtomicU64::new(0),
             wait_objects: Mutex::default(),
             source: WaitSource::new(handle.driver().clone()),
             handle,
-        })
+        }))
     }
 
     #[inline]
@@ -34,8 +35,8 @@ impl ProgressGroup {
     }
 
     /// Makes every read or wait that uses `object` drive the engine.
-    pub fn attach(&self, object: &Arc<WaitObject>) -> Result<()> {
-        if object.attach(&self.source)? {
+    pub fn attach(&self, object: &Arc<WaitObject>, tie: Tie) -> Result<()> {
+        if object.attach(&self.source, tie)? {
             let added = lock(&self.wait_objects).add(object);
             added.inspect_err(|_| object.detach(&self.source))?;
         }

@@ -5,33 +5,37 @@ use std::sync::{Arc, Mutex, Weak};
 use foldhash::HashMap;
 
 use super::group::{Affinity, ProgressGroup};
-use super::wait::WaitObject;
+use super::wait::{Tie, WaitObject};
 use super::weak_list::WeakList;
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::info::Info;
 use crate::lock::lock;
-use crate::progress::DriverHandle;
+use crate::progress::Shared;
 use crate::queue::Triggers;
 use crate::settings::Settings;
 use crate::sys::*;
 use crate::table::mr::MrTable;
 
+/// The most engines in a pool. Each costs descriptors, perhaps a thread, and some time in each sleep.
+const MAX_POOL: usize = 16;
+
 #[derive(Default)]
 struct Groups {
     all: WeakList<ProgressGroup>,
+    /// Those that last as long as the domain. It is empty only under `FI_THREAD_COMPLETION`.
+    pool: Vec<Arc<ProgressGroup>>,
     /// The wait objects that drive every group, present or future, by their addresses.
-    attached_to_all: HashMap<usize, Weak<WaitObject>>,
+    attached_to_all: HashMap<usize, (Weak<WaitObject>, Tie)>,
 }
 
-/// A domain's progress groups. With `FI_THREAD_COMPLETION`, endpoints share a group only if they
-/// share a CQ, a counter or a receive context. Otherwise the domain has a single group.
+/// A domain's progress groups. Endpoints that share a CQ, a counter or a receive context share a
+/// group. Others get one each, so that threads can use them in parallel: without limit under
+/// `FI_THREAD_COMPLETION`, and otherwise from a pool, all of which every CQ and counter drives.
 pub(super) struct Placement {
-    settings: Arc<Settings>,
-    regions: Arc<MrTable>,
-    triggers: Arc<Triggers>,
-    auto_progress: bool,
-    single: Option<Arc<ProgressGroup>>,
+    shared: Shared,
+    /// The most groups in the pool.
+    pool_size: usize,
     groups: Mutex<Groups>,
 }
 
@@ -42,68 +46,107 @@ impl Placement {
         regions: Arc<MrTable>,
         triggers: Arc<Triggers>,
     ) -> Result<Self> {
-        let mut placement = Self {
-            settings,
-            regions,
-            triggers,
-            auto_progress: info.domain.auto_progress(),
-            single: None,
+        let pool_size = match info.domain.threading {
+            FI_THREAD_COMPLETION => 0,
+            FI_THREAD_DOMAIN => 1,
+            _ => MAX_POOL,
+        };
+        let placement = Self {
+            shared: Shared {
+                settings,
+                regions,
+                triggers,
+                ledger: (pool_size > 1).then(Arc::default),
+                is_auto: info.domain.auto_progress(),
+            },
+            pool_size,
             groups: Mutex::default(),
         };
-        if info.domain.threading != FI_THREAD_COMPLETION {
-            placement.single = Some(placement.new_group()?);
+        if pool_size > 0 {
+            placement.add_group(&mut lock(&placement.groups))?;
         }
         Ok(placement)
     }
 
-    fn new_group(&self) -> Result<Arc<ProgressGroup>> {
-        let group = ProgressGroup::new(DriverHandle::start(
-            self.settings.clone(),
-            self.regions.clone(),
-            self.triggers.clone(),
-            self.auto_progress,
-        )?);
-        let mut groups = lock(&self.groups);
-        groups
-            .attached_to_all
-            .values()
-            .filter_map(Weak::upgrade)
-            .try_for_each(|object| group.attach(&object))?;
+    fn add_group(&self, groups: &mut Groups) -> Result<Arc<ProgressGroup>> {
+        let group = ProgressGroup::start(self.shared.clone())?;
+        for (object, tie) in groups.attached_to_all.values() {
+            (object.upgrade()).map_or(Ok(()), |object| group.attach(&object, *tie))?;
+        }
         groups.all.add(&group)?;
+        if self.pool_size > 0 {
+            groups.pool.push(group.clone());
+        }
         Ok(group)
     }
 
-    /// The group for an endpoint: the single one, or the first among `affinities`, or a new one.
+    /// The group for an endpoint: the first among `affinities`, or else the least used one.
+    ///
+    /// An endpoint whose queues are `multiplexed` stays in the pool's first. Their `fi_trywait` has to
+    /// poll every engine, so with an engine each, a loop over all of them would take quadratic time.
     pub fn choose<'a>(
         &self,
         mut affinities: impl Iterator<Item = &'a Affinity>,
+        is_multiplexed: bool,
     ) -> Result<Arc<ProgressGroup>> {
-        match (self.single.as_ref()).or_else(|| affinities.find_map(Affinity::group)) {
-            Some(group) => Ok(group.clone()),
-            None => self.new_group(),
+        if let Some(group) = affinities.find_map(Affinity::group) {
+            return Ok(group.clone());
+        }
+        let groups = &mut *lock(&self.groups);
+        let candidates = groups
+            .pool
+            .iter()
+            .take(if is_multiplexed { 1 } else { MAX_POOL });
+        let Some(least_used) = candidates.min_by_key(|group| Arc::strong_count(group)) else {
+            return self.add_group(groups);
+        };
+        let (is_free, least_used) = (Arc::strong_count(least_used) == 1, least_used.clone());
+        match is_free || is_multiplexed || groups.pool.len() == self.pool_size {
+            true => Ok(least_used),
+            // Without descriptors or memory for another, sharing will do.
+            false => Ok(self.add_group(groups).unwrap_or(least_used)),
         }
     }
 
-    /// If the domain has a single group, every CQ and counter drives it even before it is bound.
-    pub fn attach_to_single(&self, object: &Arc<WaitObject>) -> Result<()> {
-        self.single
-            .iter()
-            .try_for_each(|group| group.attach(object))
+    /// Makes a CQ or a counter drive the pool, even before it is bound.
+    pub fn attach_to_pool(&self, object: &Arc<WaitObject>) -> Result<()> {
+        match self.pool_size {
+            0 => Ok(()),
+            _ => self.attach(object, Tie::Sibling),
+        }
     }
 
     /// For a counter that any engine may change: one of a region, or of deferred work.
     pub fn attach_to_all(&self, object: &Arc<WaitObject>) -> Result<()> {
+        self.attach(object, Tie::Own)
+    }
+
+    /// Makes an EQ drive the group of one of its endpoints. The pool's further groups count as
+    /// siblings, so that an empty read does not cost a system call for each.
+    pub fn attach_eq(&self, group: &Arc<ProgressGroup>, object: &Arc<WaitObject>) -> Result<()> {
+        let first = lock(&self.groups).pool.first().map(Arc::as_ptr);
+        match first.is_some_and(|first| first != Arc::as_ptr(group)) {
+            true => group.attach(object, Tie::Sibling),
+            false => group.attach(object, Tie::Own),
+        }
+    }
+
+    fn attach(&self, object: &Arc<WaitObject>, tie: Tie) -> Result<()> {
         let mut groups = lock(&self.groups);
         let attached = &mut groups.attached_to_all;
         // Sweeping only a full table, and leaving it half empty, takes amortised constant time.
         if attached.len() == attached.capacity() {
-            attached.retain(|_, known| known.strong_count() > 0);
+            attached.retain(|_, (known, _)| known.strong_count() > 0);
             attached.try_reserve(attached.len().max(1))?;
         }
-        attached.insert(Arc::as_ptr(object).addr(), Arc::downgrade(object));
+        let entry = attached.entry(Arc::as_ptr(object).addr());
+        let (_, known) = entry.or_insert_with(|| (Arc::downgrade(object), tie));
+        if tie == Tie::Own {
+            *known = tie;
+        }
         let all: Vec<_> = groups.all.iter().collect();
         drop(groups);
-        all.iter().try_for_each(|group| group.attach(object))
+        all.iter().try_for_each(|group| group.attach(object, tie))
     }
 
     /// Locks one engine at a time. It skips those that have panicked, which do nothing any more.

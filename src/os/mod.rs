@@ -5,6 +5,7 @@ pub mod iface;
 pub mod poller;
 pub mod process;
 pub mod resolve;
+pub mod ring;
 pub mod shm;
 pub mod sockaddr;
 pub mod socket;

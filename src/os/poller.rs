@@ -1,9 +1,10 @@
 //! The kernel's implementation of [`Net`]: TCP sockets, epoll and a timerfd.
 
+use std::ffi::c_int;
 use std::io;
+use std::mem::MaybeUninit;
 use std::net::SocketAddr;
-use std::os::fd::{AsRawFd, OwnedFd, RawFd};
-use std::sync::Mutex;
+use std::os::fd::{AsRawFd, RawFd};
 use std::time::Duration;
 
 use mio::unix::SourceFd;
@@ -11,9 +12,8 @@ use mio::{Interest, Token};
 
 use super::process::cancel;
 use super::socket::Tcp;
-use super::wait::{own, timespec};
-use crate::lock::lock;
-use crate::net::{Event, Net, Stream, Time, Tuning};
+use super::wait::{TimerFd, timespec};
+use crate::net::{Event, Net, Stream, Time};
 
 const TIMER: Token = Token(usize::MAX);
 /// The most events that one `epoll_wait` returns.
@@ -22,30 +22,23 @@ const BATCH: usize = 128;
 /// An epoll set. Its descriptor is readable while it has events, and from the time that was given
 /// to `wake_at`.
 pub struct Poller {
-    poll: Mutex<(mio::Poll, mio::Events)>,
-    fd: RawFd,
-    timer: OwnedFd,
+    /// It only registers. Its own wait would need a lock, and makes an empty poll slower.
+    poll: mio::Poll,
+    timer: TimerFd,
 }
 
 impl Poller {
     pub fn new() -> io::Result<Self> {
-        let poll = mio::Poll::new()?;
-        let flags = libc::TFD_CLOEXEC | libc::TFD_NONBLOCK;
-        // SAFETY: the call makes a new descriptor.
-        let timer = unsafe { own(libc::timerfd_create(libc::CLOCK_MONOTONIC, flags)) }?;
+        let (poll, timer) = (mio::Poll::new()?, TimerFd::new()?);
         poll.registry()
             .register(&mut SourceFd(&timer.as_raw_fd()), TIMER, Interest::READABLE)?;
-        Ok(Self {
-            fd: poll.as_raw_fd(),
-            poll: Mutex::new((poll, mio::Events::with_capacity(BATCH))),
-            timer,
-        })
+        Ok(Self { poll, timer })
     }
 }
 
 impl AsRawFd for Poller {
     fn as_raw_fd(&self) -> RawFd {
-        self.fd
+        self.poll.as_raw_fd()
     }
 }
 
@@ -61,56 +54,53 @@ impl Net for Poller {
         &self,
         from: Option<SocketAddr>,
         to: SocketAddr,
-        tuning: Tuning,
+        dscp: Option<u8>,
     ) -> io::Result<Box<dyn Stream>> {
-        Tcp::outgoing(from, to)?.connect(to, tuning)
+        Tcp::outgoing(from, to)?.connect(to, dscp)
     }
 
     fn watch(&self, socket: RawFd, token: u64) -> io::Result<()> {
         let both = Interest::READABLE | Interest::WRITABLE;
-        lock(&self.poll)
-            .0
+        self.poll
             .registry()
             .register(&mut SourceFd(&socket), Token(token as usize), both)
     }
 
     fn unwatch(&self, socket: RawFd) {
         // If this fails, closing the socket still removes it, unless a forked child shares it.
-        let _ = lock(&self.poll)
-            .0
-            .registry()
-            .deregister(&mut SourceFd(&socket));
+        let _ = self.poll.registry().deregister(&mut SourceFd(&socket));
     }
 
-    fn poll(&self, events: &mut Vec<Event>) {
-        let (poll, batch) = &mut *lock(&self.poll);
-        // With no timeout there is nothing for a signal to interrupt.
-        while poll.poll(batch, Some(Duration::ZERO)).is_ok() {
-            events.extend(
-                batch
-                    .iter()
-                    .filter(|event| event.token() != TIMER)
-                    .map(|event| Event {
-                        token: event.token().0 as u64,
-                        readable: event.is_readable(),
-                        writable: event.is_writable(),
-                        hangup: event.is_read_closed() || event.is_error(),
+    fn poll(&self, events: &mut Vec<Event>) -> bool {
+        let (mut batch, mut has_rung) =
+            ([MaybeUninit::<libc::epoll_event>::uninit(); BATCH], false);
+        loop {
+            // SAFETY: there is room for `BATCH` events. With no timeout, no signal interrupts it.
+            let count = unsafe {
+                libc::epoll_wait(self.as_raw_fd(), batch.as_mut_ptr().cast(), BATCH as _, 0)
+            };
+            for event in batch.iter().take(count.try_into().unwrap_or(0)) {
+                // SAFETY: the call has written this many.
+                let event = unsafe { event.assume_init() };
+                let (token, has) = (event.u64, |flags: c_int| event.events & flags as u32 != 0);
+                match token == TIMER.0 as u64 {
+                    true => has_rung = true,
+                    false => events.push(Event {
+                        token,
+                        readable: has(libc::EPOLLIN | libc::EPOLLPRI),
+                        writable: has(libc::EPOLLOUT),
+                        hangup: has(libc::EPOLLHUP | libc::EPOLLRDHUP | libc::EPOLLERR),
                     }),
-            );
-            if batch.iter().count() < BATCH {
-                break;
+                }
+            }
+            if count < BATCH as _ {
+                return has_rung;
             }
         }
     }
 
     fn wake_at(&self, time: Time) {
-        let setting = libc::itimerspec {
-            it_interval: timespec(Duration::ZERO),
-            // Zero would stop the timer.
-            it_value: timespec(time.saturating_sub(self.now()).max(Duration::from_nanos(1))),
-        };
-        // SAFETY: the descriptor is ours and the setting is valid.
-        unsafe { libc::timerfd_settime(self.timer.as_raw_fd(), 0, &setting, std::ptr::null_mut()) };
+        self.timer.set(time.saturating_sub(self.now()));
     }
 
     fn random(&self, bytes: &mut [u8]) -> io::Result<()> {

@@ -8,6 +8,8 @@ use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
 use std::thread::{self, JoinHandle};
 
+use crate::mem::heap;
+
 static FORKS: AtomicU32 = AtomicU32::new(0);
 
 /// Records which process created an object, so that a forked child can tell that it has only
@@ -99,8 +101,17 @@ impl<T: Default + Sync + Send> Default for ProcessLocal<T> {
     }
 }
 
+/// Tells the calling thread from all others that are alive.
+#[inline(always)]
+pub fn thread_id() -> usize {
+    // SAFETY: the call only reads a register.
+    unsafe { libc::pthread_self() as usize }
+}
+
 /// Starts a thread that takes none of the application's signals.
 pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
+    // `std` takes a thread's handle from `malloc`, not from our allocator, and aborts without it.
+    heap::probe().map_err(|error| io::Error::from_raw_os_error(error.0))?;
     let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
     // SAFETY: each set is written before it is read. The new thread inherits the mask.
     unsafe {

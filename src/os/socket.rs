@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use socket2::{Domain, SockFilter, TcpKeepalive, Type};
 
+use super::wait;
 use crate::lock::Once;
 use crate::mem::{Gather, Scatter};
 use crate::net::{Listener, Socket, Stream, Transit, Tuning};
@@ -125,8 +126,8 @@ impl Tcp {
         self.socket.listen(backlog.unwrap_or(c_int::MAX))
     }
 
-    pub fn connect(self, to: SocketAddr, tuning: Tuning) -> io::Result<Box<dyn Stream>> {
-        self.tune(tuning);
+    pub fn connect(self, to: SocketAddr, dscp: Option<u8>) -> io::Result<Box<dyn Stream>> {
+        self.set_dscp(dscp);
         match self.socket.connect(&to.into()) {
             Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
             _ => Ok(Box::new(self)),
@@ -244,6 +245,12 @@ impl Socket for Tcp {
 
 impl Listener for Tcp {
     fn accept(&mut self) -> io::Result<(Box<dyn Stream>, SocketAddr)> {
+        // The kernel makes a socket before it finds the backlog empty, which takes five times as long.
+        let mut entry = wait::readable(self.descriptor());
+        // SAFETY: there is one entry, and with no timeout the call does not sleep.
+        if unsafe { libc::poll(&raw mut entry, 1, 0) } == 0 {
+            return Err(io::Error::from_raw_os_error(libc::EAGAIN));
+        }
         let (socket, peer) = self
             .socket
             .accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK)?;

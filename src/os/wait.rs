@@ -55,6 +55,38 @@ impl AsRawFd for EventFd {
     }
 }
 
+/// A timerfd. It is readable from the time that was set last, until `lower` or `set`.
+pub struct TimerFd(OwnedFd);
+
+impl TimerFd {
+    pub fn new() -> io::Result<Self> {
+        let flags = libc::TFD_CLOEXEC | libc::TFD_NONBLOCK;
+        // SAFETY: the call makes a new descriptor.
+        unsafe { own(libc::timerfd_create(libc::CLOCK_MONOTONIC, flags)) }.map(Self)
+    }
+
+    pub fn set(&self, delay: Duration) {
+        let setting = libc::itimerspec {
+            it_interval: timespec(Duration::ZERO),
+            // Zero would stop the timer.
+            it_value: timespec(delay.max(Duration::from_nanos(1))),
+        };
+        // SAFETY: the descriptor is ours and the setting is valid.
+        unsafe { libc::timerfd_settime(self.0.as_raw_fd(), 0, &setting, std::ptr::null_mut()) };
+    }
+
+    pub fn lower(&self) {
+        // SAFETY: the descriptor is ours, and reads as an eventfd does.
+        unsafe { libc::eventfd_read(self.0.as_raw_fd(), &mut 0) };
+    }
+}
+
+impl AsRawFd for TimerFd {
+    fn as_raw_fd(&self) -> RawFd {
+        self.0.as_raw_fd()
+    }
+}
+
 /// One descriptor that is readable while any of its members is.
 ///
 /// Nobody collects its events, so edge triggering does no harm: a member's event stays pending

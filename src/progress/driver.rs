@@ -3,10 +3,13 @@
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
+use std::time::Duration;
 
+use super::attendance::{Attendance, Visits};
+use super::doorbell::Doorbell;
 use super::scheduler::{Scheduler, Threads};
 use super::thread::{Look, ProgressThread};
-use crate::engine::Engine;
+use crate::engine::{Engine, Ledger, Reactor};
 use crate::error::{Errno, Result};
 use crate::lock::lock;
 use crate::net::{Net, Time};
@@ -16,15 +19,37 @@ use crate::queue::Triggers;
 use crate::settings::Settings;
 use crate::table::mr::MrTable;
 
+/// What the engines of a domain have in common.
+#[derive(Clone)]
+pub struct Shared {
+    pub settings: Arc<Settings>,
+    pub regions: Arc<MrTable>,
+    pub triggers: Arc<Triggers>,
+    /// Without one, each engine has a budget of its own.
+    pub ledger: Option<Arc<Ledger>>,
+    /// A thread makes progress whenever the application does not.
+    pub is_auto: bool,
+}
+
 /// What the lock protects.
 pub(super) struct State {
-    pub scheduler: Scheduler,
-    pub thread: Option<ProgressThread>,
+    scheduler: Scheduler,
+    thread: Option<ProgressThread>,
+    doorbell: Doorbell,
+}
+
+impl State {
+    /// Does without the thread from now on. The caller closes the engine, and ends the thread.
+    pub fn stop(&mut self) -> (&mut Engine, Option<ProgressThread>) {
+        self.doorbell.disable();
+        (self.scheduler.stop(), self.thread.take())
+    }
 }
 
 /// After a panic under its lock, every call gives `FI_EOTHER`.
 pub struct Driver {
     state: Mutex<State>,
+    attendance: Attendance,
     poller: Arc<Poller>,
     triggers: Arc<Triggers>,
     /// The application's threads that sleep on the descriptor in a call of ours.
@@ -69,38 +94,40 @@ impl Threads for OsThreads<'_> {
         self.0.is_exported.load(Ordering::Relaxed)
     }
 
-    fn wake(&mut self) -> Result<()> {
-        if let Some(thread) = self.1 {
-            thread.wake();
-            return Ok(());
-        }
-        let (driver, poller) = (self.0.clone(), self.0.poller.clone());
-        *self.1 = Some(ProgressThread::spawn(poller, move |must_lock| {
-            driver.look_in(must_lock)
-        })?);
+    fn wake_after(&mut self, delay: Duration) -> Result<()> {
+        let thread = match self.1.take() {
+            Some(thread) => thread,
+            None => {
+                let (driver, poller) = (self.0.clone(), self.0.poller.clone());
+                ProgressThread::spawn(poller, move |must_lock| driver.look_in(must_lock))?
+            }
+        };
+        self.1.insert(thread).wake_after(delay);
         Ok(())
     }
 }
 
 impl Driver {
-    /// With `is_auto`, a thread makes progress whenever the application does not.
-    pub(super) fn new(
-        settings: Arc<Settings>,
-        regions: Arc<MrTable>,
-        triggers: Arc<Triggers>,
-        is_auto: bool,
-    ) -> Result<Self> {
-        let (poller, has_thread) = (Arc::new(Poller::new()?), !settings.disable_auto_progress);
-        let scheduler = Scheduler::new(
-            Engine::new(poller.clone(), settings, regions),
+    pub(super) fn new(shared: Shared) -> Result<Self> {
+        let Shared {
+            settings,
+            regions,
+            triggers,
+            ledger,
             is_auto,
-            has_thread,
-        );
+        } = shared;
+        let (poller, has_thread) = (Arc::new(Poller::new()?), !settings.disable_auto_progress);
+        let doorbell = Doorbell::new(settings.io_uring);
+        let engine =
+            Engine::new(poller.clone(), settings, regions).sharing(ledger.unwrap_or_default());
+        let scheduler = Scheduler::new(engine, is_auto, has_thread);
         Ok(Self {
             state: Mutex::new(State {
                 scheduler,
                 thread: None,
+                doorbell,
             }),
+            attendance: Attendance::default(),
             poller,
             triggers,
             sleepers: AtomicUsize::new(0),
@@ -110,16 +137,15 @@ impl Driver {
     }
 
     pub(super) fn start(self: &Arc<Self>) -> Result<()> {
-        let State { scheduler, thread } = &mut *self.lock()?;
+        let State {
+            scheduler, thread, ..
+        } = &mut *self.lock()?;
         scheduler.start(&mut OsThreads(self, thread))
     }
 
     /// Ends the progress thread and waits for it, even after a panic.
     pub(super) fn stop_thread(&self) {
-        let mut state = lock(&self.state);
-        state.scheduler.stop();
-        let thread = state.thread.take();
-        drop(state);
+        let thread = lock(&self.state).stop().1;
         thread.into_iter().for_each(ProgressThread::join);
     }
 
@@ -131,10 +157,21 @@ impl Driver {
         self.state.lock().map_err(|_| Errno::OTHER)
     }
 
+    #[inline(always)]
+    fn try_lock(&self) -> Result<Option<MutexGuard<'_, State>>> {
+        match self.state.try_lock() {
+            Ok(state) => Ok(Some(state)),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Poisoned(_)) => Err(Errno::OTHER),
+        }
+    }
+
     /// Makes one call into the engine.
     #[inline(always)]
     pub fn with<T>(self: &Arc<Self>, work: impl FnOnce(&mut Engine) -> Result<T>) -> Result<T> {
-        self.run(self.lock()?, work)
+        let state = self.lock()?;
+        self.attendance.note_call();
+        self.run(state, |scheduler, _, threads| scheduler.call(threads, work))
     }
 
     /// Like [`Self::with`], for work that cannot fail.
@@ -147,25 +184,78 @@ impl Driver {
     fn run<T>(
         self: &Arc<Self>,
         mut state: MutexGuard<'_, State>,
-        work: impl FnOnce(&mut Engine) -> T,
+        work: impl FnOnce(&mut Scheduler, &mut Doorbell, &mut OsThreads<'_>) -> T,
     ) -> T {
-        let (guard, State { scheduler, thread }) = (WakeOnPanic(&self.poller), &mut *state);
-        let result = scheduler.call(&mut OsThreads(self, thread), work);
+        let (
+            guard,
+            State {
+                scheduler,
+                thread,
+                doorbell,
+            },
+        ) = (WakeOnPanic(&self.poller), &mut *state);
+        let result = work(scheduler, doorbell, &mut OsThreads(self, thread));
         std::mem::forget(guard);
         drop(state);
         self.triggers.run();
         result
     }
 
-    /// Takes a turn, unless another thread is in the engine right now.
+    /// Takes a turn, unless another thread is in the engine right now. Returns the time, if that has
+    /// read the clock.
     #[inline]
-    pub fn progress(self: &Arc<Self>) -> Result<()> {
-        match self.state.try_lock() {
-            Ok(state) => self.run(state, Engine::turn),
-            Err(TryLockError::WouldBlock) => {}
-            Err(TryLockError::Poisoned(_)) => return Err(Errno::OTHER),
-        }
-        Ok(())
+    pub fn progress(self: &Arc<Self>) -> Result<Option<Time>> {
+        Ok(self.try_lock()?.and_then(|state| self.attend(state)))
+    }
+
+    /// Like [`Self::progress`], but waits for the lock.
+    #[inline]
+    pub fn await_progress(self: &Arc<Self>) -> Result<Option<Time>> {
+        Ok(self.attend(self.lock()?))
+    }
+
+    #[inline(always)]
+    fn attend(self: &Arc<Self>, state: MutexGuard<'_, State>) -> Option<Time> {
+        self.attendance.note_turn();
+        self.turn(state, Reactor::turned)
+    }
+
+    /// Like [`Self::progress`], for a caller that reads none of the results. Returns whether the turn
+    /// has found anything.
+    pub fn help(self: &Arc<Self>) -> Result<bool> {
+        Ok(self
+            .try_lock()?
+            .and_then(|state| self.turn(state, Reactor::was_busy))
+            == Some(true))
+    }
+
+    pub fn visits(&self) -> Visits {
+        self.attendance.visits()
+    }
+
+    pub fn now(&self) -> Time {
+        self.poller.now()
+    }
+
+    /// Returns what `report` says after the turn, unless none was needed.
+    #[inline(always)]
+    fn turn<T>(
+        self: &Arc<Self>,
+        state: MutexGuard<'_, State>,
+        report: fn(&Reactor) -> T,
+    ) -> Option<T> {
+        self.run(
+            state,
+            #[inline(always)]
+            |scheduler, doorbell, threads| {
+                let readiness = doorbell.listen(|| scheduler.engine().is_idle())?;
+                scheduler.spin(threads, readiness);
+                let reactor = scheduler.engine().reactor();
+                let (polls, now) = (reactor.empty_polls(), reactor.turned());
+                doorbell.note_turn(polls, now, || scheduler.summon(threads));
+                Some(report(scheduler.engine().reactor()))
+            },
+        )
     }
 
     /// Takes a turn, and returns `None` if there is work left that the descriptor would not announce.
@@ -180,23 +270,32 @@ impl Driver {
 
     /// Notes that the application has been given the descriptor.
     pub fn export(&self) {
-        self.is_exported.store(true, Ordering::Relaxed);
+        if !self.is_exported.swap(true, Ordering::Relaxed)
+            && let Ok(mut state) = self.lock()
+        {
+            state.scheduler.engine().attach();
+        }
     }
 
     /// One look of the progress thread.
     fn look_in(self: &Arc<Self>, must_lock: bool) -> Look {
-        let state = match self.state.try_lock() {
-            Err(TryLockError::WouldBlock) if !must_lock => Ok(None),
-            Err(TryLockError::WouldBlock) => self.lock().map(Some),
-            result => result.map(Some).map_err(|_| Errno::OTHER),
-        };
+        let mut state = self.try_lock();
+        let must_wait = must_lock && matches!(state, Ok(None));
+        if must_wait {
+            state = self.lock().map(Some);
+        }
         let look = match state {
             Ok(None) => Look::Busy,
             Ok(Some(mut state)) => {
-                let State { scheduler, thread } = &mut *state;
-                let Some(sleep) = scheduler.look_in(&OsThreads(self, thread)) else {
+                let State {
+                    scheduler,
+                    thread,
+                    doorbell,
+                } = &mut *state;
+                let Some(sleep) = scheduler.look_in(&mut OsThreads(self, thread), must_wait) else {
                     return Look::Stop;
                 };
+                doorbell.arm_if_wanted(self.as_raw_fd());
                 Look::Done(sleep)
             }
             Err(_) => return Look::Stop,

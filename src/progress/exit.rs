@@ -4,7 +4,7 @@ use std::os::fd::{AsRawFd, RawFd};
 use std::sync::{Arc, Mutex, MutexGuard, TryLockError, Weak};
 use std::time::{Duration, Instant};
 
-use super::driver::{Driver, State};
+use super::driver::Driver;
 use super::linger::{Series, linger};
 use crate::engine::Engine;
 use crate::error::Result;
@@ -85,10 +85,9 @@ pub fn finish_at_exit() {
         .collect();
     let mut lingering = Vec::new();
     for (fd, state) in &mut locked {
-        let State { scheduler, thread } = &mut **state;
         // The thread must end, since buffers on the stack of `main` are gone by now.
-        let engine = scheduler.stop();
-        thread.take().inspect(|thread| thread.wake());
+        let (engine, thread) = state.stop();
+        thread.inspect(|thread| thread.wake_after(Duration::ZERO));
         if engine.prepare_to_exit() {
             lingering.push((*fd, engine));
         }

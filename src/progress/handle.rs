@@ -3,12 +3,9 @@
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
 
-use super::driver::Driver;
+use super::driver::{Driver, Shared};
 use super::exit::{ExitRegistration, wait_for_peers};
 use crate::error::Result;
-use crate::queue::Triggers;
-use crate::settings::Settings;
-use crate::table::mr::MrTable;
 
 /// Dropping it ends the progress thread, and waits for the peers that linger.
 pub struct DriverHandle {
@@ -17,14 +14,8 @@ pub struct DriverHandle {
 }
 
 impl DriverHandle {
-    /// With `is_auto`, a thread makes progress whenever the application does not.
-    pub fn start(
-        settings: Arc<Settings>,
-        regions: Arc<MrTable>,
-        triggers: Arc<Triggers>,
-        is_auto: bool,
-    ) -> Result<Self> {
-        let driver = Arc::new(Driver::new(settings, regions, triggers, is_auto)?);
+    pub fn start(shared: Shared) -> Result<Self> {
+        let driver = Arc::new(Driver::new(shared)?);
         let handle = Self {
             _registration: ExitRegistration::new(&driver)?,
             driver,
@@ -42,7 +33,7 @@ impl Drop for DriverHandle {
     fn drop(&mut self) {
         self.driver.stop_thread();
         if let Ok(mut state) = self.driver.lock() {
-            let engine = state.scheduler.stop();
+            let (engine, _) = state.stop();
             if engine.is_lingering() {
                 wait_for_peers(&mut [(self.driver.as_raw_fd(), &mut *engine)]);
             }

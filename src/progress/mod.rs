@@ -3,6 +3,8 @@
 //! [`Scheduler`] and [`linger`] decide, on any network, and the simulation runs them. The other
 //! files give them a lock, a thread and the real network.
 
+mod attendance;
+mod doorbell;
 mod driver;
 mod exit;
 mod handle;
@@ -10,7 +12,8 @@ mod linger;
 mod scheduler;
 mod thread;
 
-pub use self::driver::{Driver, Sleeper};
+pub use self::attendance::Visits;
+pub use self::driver::{Driver, Shared, Sleeper};
 pub use self::exit::finish_at_exit;
 pub use self::handle::DriverHandle;
 #[cfg(feature = "simulation")]

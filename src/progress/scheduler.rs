@@ -2,24 +2,25 @@
 //!
 //! The thread does what cannot wait for the application's next call: it flushes held frames,
 //! finishes connections, injects, rendezvous and lingering, and under automatic progress serves
-//! peers. Sharing the sockets with an application that polls would only slow both down, so while
-//! the application is active the thread merely looks in now and then.
+//! peers. Sharing the sockets with an application that polls would only slow both down, so the
+//! thread waits for an alarm, which an active application keeps putting off.
 
 use std::time::Duration;
 
-use crate::engine::Engine;
+use crate::engine::{Engine, Readiness};
 use crate::error::Result;
 use crate::lock::Once;
 use crate::net::Time;
 
-/// With `HOLD`, this bounds how long a frame is held.
-pub const TICK: Duration = Duration::from_micros(700);
+/// The longest that held frames and urgent work wait for the thread.
+const TICK: Duration = Duration::from_micros(500);
+/// While the application keeps calling, it puts the alarm off when less than this is left. That
+/// costs a fraction of what waking the thread would.
+const MARGIN: Duration = Duration::from_micros(150);
 /// Each look costs a polling application its core, so they get rarer, up to this, while it polls.
 const LONGEST_TICK: Duration = Duration::from_millis(4);
 /// Frames held for less than this are left to the application, which is still posting.
 const HOLD: Duration = Duration::from_micros(100);
-/// Ticks go on for this long after the last hold, which spares each burst a wake-up.
-const TICK_ON: Duration = Duration::from_millis(10);
 /// An application that has taken a turn this recently is polling.
 const ACTIVE: Duration = Duration::from_micros(100);
 /// Once the thread has found the application absent, it serves for this long before it asks again.
@@ -33,11 +34,12 @@ pub trait Threads {
     fn has_sleepers(&self) -> bool;
     /// Whether the application has a descriptor on which it may sleep at any time.
     fn is_exported(&self) -> bool;
-    /// Makes the progress thread call [`Scheduler::look_in`] now, and starts it if need be.
-    fn wake(&mut self) -> Result<()>;
+    /// Makes the progress thread call [`Scheduler::look_in`] after `delay`, in place of any earlier
+    /// request, and starts it if need be.
+    fn wake_after(&mut self, delay: Duration) -> Result<()>;
 }
 
-/// How the progress thread sleeps until it looks in again. [`Threads::wake`] ends any sleep.
+/// How the progress thread sleeps until it looks in again. A wake-up ends any sleep.
 #[derive(Clone, Copy, Debug)]
 pub struct Sleep {
     pub timeout: Option<Duration>,
@@ -51,8 +53,8 @@ pub struct Scheduler {
     is_auto: bool,
     /// There is a progress thread, or there may be one.
     has_thread: bool,
-    /// It will look in within a tick.
-    is_ticking: bool,
+    /// When it has been asked to look in.
+    alarm: Option<Time>,
     /// It sleeps on the engine's events, and has served them since this time.
     serving_since: Option<Time>,
     /// The engine's count of turns when it last looked.
@@ -67,7 +69,7 @@ impl Scheduler {
             engine,
             is_auto,
             has_thread,
-            is_ticking: false,
+            alarm: None,
             serving_since: None,
             turns: 0,
             absent: Time::ZERO,
@@ -76,9 +78,8 @@ impl Scheduler {
 
     /// Starts the thread, if it has to run from the start.
     pub fn start(&mut self, threads: &mut impl Threads) -> Result<()> {
-        self.is_ticking = self.is_auto && self.has_thread;
-        if self.is_ticking {
-            threads.wake()
+        if self.is_auto && self.has_thread {
+            threads.wake_after(Duration::ZERO)
         } else {
             Ok(())
         }
@@ -87,6 +88,11 @@ impl Scheduler {
     /// Does without the thread from now on, and hands the engine to a caller that closes it.
     pub fn stop(&mut self) -> &mut Engine {
         self.has_thread = false;
+        &mut self.engine
+    }
+
+    #[inline(always)]
+    pub fn engine(&mut self) -> &mut Engine {
         &mut self.engine
     }
 
@@ -101,48 +107,89 @@ impl Scheduler {
         engine.coalescer().set_may_hold(has_thread);
         let result = work(engine);
         engine.settle();
-        let is_serving = self.serving_since.is_some();
-        let is_needed =
-            engine.coalescer().is_holding() || (engine.reactor().has_urgent() && !is_serving);
-        if is_needed && !self.is_ticking && has_thread {
-            self.wake(threads);
-        }
-        if self.engine.reactor().has_work()
-            && (is_serving || threads.has_sleepers() || threads.is_exported())
+        if let Some(since) = self.needs_thread_since()
+            && self.alarm.is_none_or(|alarm| alarm < since + MARGIN)
+            && has_thread
         {
+            self.set_alarm(since + TICK, threads);
+        }
+        if self.engine.reactor().has_work() && self.is_watched(threads) {
             self.engine.wake_sleepers();
         }
         result
     }
 
+    /// Takes a turn for an application that polls, and may know the poller's `readiness`.
+    #[inline(always)]
+    pub fn spin(&mut self, threads: &mut impl Threads, readiness: Readiness) {
+        if self.engine.reactor().should_detach() && !self.is_watched(threads) {
+            self.engine.detach();
+        }
+        self.call(
+            threads,
+            #[inline(always)]
+            |engine| engine.spin(readiness),
+        );
+    }
+
+    /// Whether any thread may be asleep on the engine's events.
+    fn is_watched(&self, threads: &impl Threads) -> bool {
+        self.serving_since.is_some() || threads.has_sleepers() || threads.is_exported()
+    }
+
+    /// Since when the application has left something undone that the thread does not know of.
+    #[inline(always)]
+    fn needs_thread_since(&mut self) -> Option<Time> {
+        let (held, reactor) = (
+            self.engine.coalescer().holding_since(),
+            self.engine.reactor(),
+        );
+        match reactor.has_urgent() && self.serving_since.is_none() {
+            true => Some(reactor.turned().min(held.unwrap_or(Time::MAX))),
+            false => held,
+        }
+    }
+
     #[cold]
-    fn wake(&mut self, threads: &mut impl Threads) {
-        match threads.wake() {
-            Ok(()) => self.is_ticking = true,
+    fn set_alarm(&mut self, time: Time, threads: &mut impl Threads) {
+        let now = self.engine.reactor().now();
+        match threads.wake_after(time.saturating_sub(now)) {
+            Ok(()) => self.alarm = Some(time),
             Err(error) => {
                 static WARN: Once = Once::new();
                 WARN.call_once(|| {
                     tracing::warn!("going on without a thread, so nothing is coalesced and connecting needs calls: {error}");
                 });
-                self.stop().flush_held();
+                self.stop().end_run(now);
             }
         }
     }
 
-    /// Does what is due on the progress thread. Returns `None` if the thread should end.
-    pub fn look_in(&mut self, threads: &impl Threads) -> Option<Sleep> {
+    /// Has the thread look in now, and returns whether there is one.
+    pub fn summon(&mut self, threads: &mut impl Threads) -> bool {
+        let is_woken =
+            self.has_thread && threads.is_owner() && threads.wake_after(Duration::ZERO).is_ok();
+        if is_woken {
+            self.alarm = Some(self.engine.reactor().turned());
+        }
+        is_woken
+    }
+
+    /// Does what is due on the progress thread, which `has_waited` if the application was in the
+    /// engine. Returns `None` if the thread should end.
+    pub fn look_in(&mut self, threads: &mut impl Threads, has_waited: bool) -> Option<Sleep> {
         if !self.has_thread {
             return None;
         }
         let engine = &mut self.engine;
         let now = engine.reactor().now();
-        let held_for = now.saturating_sub(engine.coalescer().since());
-        if held_for >= HOLD {
-            engine.flush_held();
+        self.alarm = None;
+        if (engine.coalescer().holding_since()).is_some_and(|since| now >= since + HOLD) {
+            engine.end_run(now);
         }
         let is_recent =
             threads.has_sleepers() || now.saturating_sub(engine.reactor().turned()) < ACTIVE;
-        let is_active = self.turns != engine.reactor().turns() && is_recent;
+        let is_active = self.turns != engine.reactor().turns() && (is_recent || has_waited);
         let is_on_duty = |engine: &Engine| self.is_auto || engine.reactor().has_urgent();
         let leased = self.serving_since.filter(|&since| now - since < LEASE);
         let mut serving = leased
@@ -156,16 +203,16 @@ impl Scheduler {
         if !is_active {
             self.absent = now;
         }
-        self.is_ticking =
-            held_for < TICK_ON || (engine.reactor().has_urgent() && serving.is_none());
         (self.serving_since, self.turns) = (serving, engine.reactor().turns());
         let has_work = engine.reactor().has_work();
         if has_work && (threads.has_sleepers() || threads.is_exported()) {
             engine.wake_sleepers();
         }
+        if self.needs_thread_since().is_some() {
+            self.set_alarm(now + TICK, threads);
+        }
         let timeout = match serving {
             Some(_) if has_work => Some(Duration::ZERO),
-            _ if self.is_ticking => Some(TICK),
             None if self.is_auto => Some(((now - self.absent) / 8).clamp(TICK, LONGEST_TICK)),
             _ => None,
         };

@@ -4,13 +4,14 @@ use std::os::fd::AsRawFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::thread::JoinHandle;
+use std::time::Duration;
 
-use super::scheduler::{Sleep, TICK};
+use super::scheduler::Sleep;
 use crate::error::Result;
 use crate::net::{Net, Time};
 use crate::os::poller::Poller;
 use crate::os::process;
-use crate::os::wait::{self, EventFd};
+use crate::os::wait::{self, TimerFd};
 
 /// What the thread has found at its engine.
 pub enum Look {
@@ -22,7 +23,7 @@ pub enum Look {
 
 pub struct ProgressThread {
     handle: JoinHandle<()>,
-    waker: Arc<EventFd>,
+    waker: Arc<TimerFd>,
 }
 
 impl ProgressThread {
@@ -31,7 +32,7 @@ impl ProgressThread {
         poller: Arc<Poller>,
         look: impl Fn(bool) -> Look + Send + 'static,
     ) -> Result<Self> {
-        let waker = Arc::new(EventFd::new()?);
+        let waker = Arc::new(TimerFd::new()?);
         let own = waker.clone();
         let handle = process::spawn("fi_tcp", move || {
             // The lock is poisoned then, which the application's calls report.
@@ -42,32 +43,33 @@ impl ProgressThread {
         Ok(Self { handle, waker })
     }
 
-    pub fn wake(&self) {
-        self.waker.raise();
+    /// Replaces any earlier request.
+    pub fn wake_after(&self, delay: Duration) {
+        self.waker.set(delay);
     }
 
     /// Waits for a thread whose next look will give [`Look::Stop`].
     pub fn join(self) {
-        self.wake();
+        self.wake_after(Duration::ZERO);
         // It catches its own panics.
         let _ = self.handle.join();
     }
 }
 
-fn run(poller: &Poller, waker: &EventFd, look: impl Fn(bool) -> Look) {
-    let (mut timeout, mut on_events, mut is_woken) = (Some(TICK), false, false);
+fn run(poller: &Poller, waker: &TimerFd, look: impl Fn(bool) -> Look) {
+    let (mut timeout, mut on_events) = (None, false);
     loop {
-        match look(on_events || is_woken) {
-            Look::Busy => timeout = timeout.or(Some(TICK)),
-            Look::Done(sleep) => Sleep { timeout, on_events } = sleep,
-            Look::Stop => return,
-        }
         let events = if on_events { poller.as_raw_fd() } else { -1 };
         let mut fds = [waker.as_raw_fd(), events].map(wait::readable);
         wait::sleep(&mut fds, timeout);
-        is_woken = fds[0].revents != 0;
-        if is_woken {
+        let has_rung = fds[0].revents != 0;
+        if has_rung {
             waker.lower();
+        }
+        match look(has_rung || on_events) {
+            Look::Busy => {}
+            Look::Done(sleep) => Sleep { timeout, on_events } = sleep,
+            Look::Stop => return,
         }
     }
 }

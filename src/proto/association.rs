@@ -183,7 +183,7 @@ impl Association {
 /// Input.
 impl Association {
     /// Goes on with the bytes that were left over at a pause.
-    #[inline]
+    #[inline(always)]
     pub fn resume_input(
         &mut self,
         pools: &mut Pools,
@@ -203,7 +203,7 @@ impl Association {
     }
 
     /// Where the next read goes. `ahead` is a buffer for the frames behind the current payload.
-    #[inline]
+    #[inline(always)]
     pub fn poll_input<'a>(&self, ahead: &'a mut [u8], pools: &'a mut Pools) -> Scatter<'a> {
         // What an association has read ahead when it pauses is outside the budget.
         let rx = &pools.rx;

@@ -20,6 +20,7 @@ pub use self::association::Association;
 pub use self::cm::{Credentials, Existing, Handshake, SharedKey, Verdict, arbitrate};
 pub use self::events::{ContextId, Cq, Diagnostic, Events};
 pub use self::fault::Fault;
+pub use self::flow::{Budget, Usage};
 pub use self::keys::{AssociationKey, AssociationSlot, EndpointKey, RxQueueKey};
 pub use self::matching::{Label, Pattern};
 #[cfg(feature = "simulation")]

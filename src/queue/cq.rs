@@ -173,7 +173,7 @@ impl CompletionQueue {
     }
 
     /// Hands up to `count` completions to `take`, stopping at an error entry.
-    #[inline]
+    #[inline(always)]
     pub fn read(&self, count: usize, mut take: impl FnMut(usize, &Completion)) -> Result<usize> {
         if self.is_empty() {
             return Err(Errno::AGAIN);

@@ -123,6 +123,7 @@ constants! {
         FI_PROGRESS_MANUAL = 2,
         #[since(1, 21)] FI_PROGRESS_CONTROL_UNIFIED = 3,
         FI_THREAD_SAFE = 1,
+        FI_THREAD_DOMAIN = 3,
         FI_THREAD_COMPLETION = 4,
         FI_THREAD_ENDPOINT = 5,
         FI_RM_ENABLED = 2,

@@ -34,7 +34,7 @@ proptest! {
         let (mut posted, mut model) = (Posted::default(), Vec::new());
         for (serial, (action, pattern)) in steps.into_iter().enumerate() {
             if action < bias {
-                posted.push(pattern, serial % 10, serial);
+                posted.push(pattern, serial % 10, || serial);
                 model.push((pattern, serial));
                 continue;
             }

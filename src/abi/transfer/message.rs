@@ -73,7 +73,7 @@ unsafe fn receive(
 
 /// # Safety
 /// `msg` is what `fi_recvmsg` or `fi_sendmsg` takes.
-#[inline]
+#[inline(always)]
 pub(super) unsafe fn msg(
     endpoint: &Endpoint,
     msg: fi_msg,
@@ -108,7 +108,7 @@ pub(super) unsafe fn msg(
 
 /// # Safety
 /// `msg` is what `fi_trecvmsg` or `fi_tsendmsg` takes.
-#[inline]
+#[inline(always)]
 pub(super) unsafe fn tagged(
     endpoint: &Endpoint,
     msg: fi_msg_tagged,

@@ -10,7 +10,7 @@ use crate::object::cq::Cq;
 use crate::object::domain::Domain;
 use crate::object::eq::Eq;
 use crate::object::group::{Affinity, ProgressGroup};
-use crate::object::wait::Waitable;
+use crate::object::wait::{Tie, Waitable};
 use crate::queue::{Counter, CqBinding, RxBinding, TxBinding};
 use crate::sys::*;
 
@@ -168,10 +168,12 @@ impl Bindings {
     /// Chooses the group for an endpoint with these bindings. `related` are those of the endpoint
     /// or context that is being enabled together with it.
     pub fn choose_group(&self, related: &Self, domain: &Domain) -> Result<Arc<ProgressGroup>> {
-        let objects = self
-            .completion_objects()
-            .chain(related.completion_objects());
-        (domain.placement()).choose(objects.map(|(affinity, _)| affinity))
+        let objects = || {
+            self.completion_objects()
+                .chain(related.completion_objects())
+        };
+        let is_multiplexed = objects().any(|(_, waitable)| waitable.is_multiplexed());
+        (domain.placement()).choose(objects().map(|(affinity, _)| affinity), is_multiplexed)
     }
 
     /// Makes the CQs and the counters drive the engine of `group`.
@@ -179,7 +181,7 @@ impl Bindings {
         self.completion_objects()
             .try_for_each(|(affinity, waitable)| {
                 affinity.set_if_unset(group);
-                group.attach(waitable.object())
+                group.attach(waitable.object(), Tie::Own)
             })
     }
 }

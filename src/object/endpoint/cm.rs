@@ -115,7 +115,8 @@ impl CmState {
         let requested = (config.info().src_addr).filter(|addr| !addr.ip().is_unspecified());
         let from = self.name.or(requested);
         let socket = (self.socket.take()).map_or_else(|| Tcp::outgoing(from, to), Ok)?;
-        let stream = socket.connect(to, config.tuning());
+        socket.tune(config.tuning());
+        let stream = socket.connect(to, config.tuning().dscp);
         self.name = stream
             .as_ref()
             .ok()

@@ -83,7 +83,8 @@ impl MsgEp {
             .or(self.active.config().domain().eq())
             .ok_or(Errno::NOEQ)?;
         let entry = self.enable()?;
-        entry.group().attach(eq.waitable().object())?;
+        (self.active.config().domain().placement())
+            .attach_eq(entry.group(), eq.waitable().object())?;
         self.events.set_queue_if_unset(eq.events());
         Ok(entry)
     }

@@ -1,18 +1,19 @@
 //! The wait object of a queue, a counter or a wait set.
 
 use std::os::fd::{AsRawFd, RawFd};
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, RwLock};
 
 use smallvec::SmallVec;
 
+use super::sibling::Sibling;
 use super::source::{Subscription, WaitSource};
-use crate::engine::Engine;
 use crate::error::{Errno, Result};
 use crate::lock;
+use crate::net::Time;
 use crate::object::dense_map::DenseMap;
 use crate::os::wait::{EventFd, Union};
-use crate::progress::Sleeper;
+use crate::progress::{Driver, Sleeper};
 use crate::queue::{Epoch, Signal};
 use crate::settings::Settings;
 use crate::sys::*;
@@ -45,6 +46,21 @@ pub(super) fn prepare_to_sleep(
     Ok(Some(sleepers))
 }
 
+/// How a wait object is related to an engine. A sleep watches both kinds.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::object) enum Tie {
+    /// Every read drives it.
+    Own,
+    /// Reads drive it if nobody else does.
+    Sibling,
+}
+
+struct Attached {
+    source: Arc<WaitSource>,
+    /// `None` for an engine of its own.
+    sibling: Option<Sibling>,
+}
+
 /// The descriptor that `FI_GETWAIT` has handed out.
 struct Descriptor {
     union: Union,
@@ -58,7 +74,9 @@ pub struct WaitObject {
     /// An `FI_WAIT_*` value.
     kind: u32,
     signal: Arc<Signal>,
-    sources: RwLock<DenseMap<Arc<WaitSource>>>,
+    sources: RwLock<DenseMap<Attached>>,
+    /// When the next sibling may need help, in nanoseconds.
+    help_due: AtomicU64,
     /// Its lock also orders changes to `sources`.
     descriptor: Mutex<Option<Descriptor>>,
     /// How many waits in a row have outlasted their polling.
@@ -86,6 +104,7 @@ impl WaitObject {
             },
             signal,
             sources: RwLock::default(),
+            help_due: AtomicU64::new(0),
             descriptor: Mutex::default(),
             long_waits: AtomicU32::new(0),
             may_spawn: !settings.disable_auto_progress,
@@ -105,20 +124,25 @@ impl WaitObject {
     pub(super) fn sources(&self) -> Result<PerEngine<Arc<WaitSource>>> {
         let sources = lock::read(&self.sources);
         let mut copy = per_engine(sources.entries().len())?;
-        copy.extend(sources.entries().iter().map(|(_, source)| source.clone()));
+        copy.extend(sources.entries().iter().map(|(_, it)| it.source.clone()));
         Ok(copy)
     }
 
     /// Adds an engine to those that it drives. Returns `false` if the engine was there already.
-    pub(in crate::object) fn attach(&self, source: &Arc<WaitSource>) -> Result<bool> {
+    pub(in crate::object) fn attach(&self, source: &Arc<WaitSource>, tie: Tie) -> Result<bool> {
         let mut descriptor = lock::lock(&self.descriptor);
-        if lock::read(&self.sources).contains(source.id()) {
+        if let Some(known) = lock::write(&self.sources).get_mut(source.id()) {
+            known.sibling.take_if(|_| tie == Tie::Own);
             return Ok(false);
         }
+        let entry = Attached {
+            source: source.clone(),
+            sibling: (tie == Tie::Sibling).then(Sibling::default),
+        };
         let attached = descriptor
             .iter_mut()
             .try_for_each(|descriptor| self.subscribe(source, descriptor))
-            .and_then(|()| lock::write(&self.sources).insert(source.id(), source.clone()));
+            .and_then(|()| lock::write(&self.sources).insert(source.id(), entry));
         if attached.is_err() {
             Self::unsubscribe(source, &mut descriptor);
         }
@@ -147,31 +171,61 @@ impl WaitObject {
     }
 
     /// Makes progress in each engine that no other thread has locked.
-    #[inline]
+    #[inline(always)]
     pub(in crate::object) fn progress(&self) -> Result<()> {
         self.progress_if(|_| true)
     }
 
     /// Like [`Self::progress`], for the engines whose ids `wanted` accepts.
-    #[inline]
+    #[inline(always)]
     pub(in crate::object) fn progress_if(
         &self,
         mut wanted: impl FnMut(usize) -> bool,
     ) -> Result<()> {
-        lock::read(&self.sources)
-            .entries()
-            .iter()
-            .filter(|(id, _)| wanted(*id))
-            .try_for_each(|(_, source)| source.driver().progress())
+        self.drive(|id, driver| match wanted(id) {
+            true => driver.progress(),
+            false => Ok(None),
+        })
     }
 
-    /// Makes progress in every engine. It waits for each lock, and so for any result that another
-    /// thread is in the middle of reporting.
+    /// Like [`Self::progress`], but waits for the lock of each engine of its own, and so for any
+    /// result that another thread is in the middle of reporting.
     pub(in crate::object) fn progress_all(&self) -> Result<()> {
-        lock::read(&self.sources)
-            .entries()
-            .iter()
-            .try_for_each(|(_, source)| source.driver().enter(Engine::turn))
+        self.drive(|_, driver| driver.await_progress())
+    }
+
+    #[inline(always)]
+    fn drive(
+        &self,
+        mut turn: impl FnMut(usize, &Arc<Driver>) -> Result<Option<Time>>,
+    ) -> Result<()> {
+        let (sources, mut any_sibling, mut now) = (lock::read(&self.sources), None, None);
+        let engines = sources.entries();
+        for (id, Attached { source, sibling }) in engines {
+            match sibling.is_some() && engines.len() > 1 {
+                true => any_sibling = Some(source),
+                false => now = turn(*id, source.driver())?,
+            }
+        }
+        if let Some(source) = any_sibling {
+            let now = now.unwrap_or_else(|| source.driver().now());
+            if now >= Time::from_nanos(self.help_due.load(Ordering::Relaxed)) {
+                self.help_siblings(engines, now)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn help_siblings(&self, engines: &[(usize, Attached)], now: Time) -> Result<()> {
+        let mut due = Time::MAX;
+        for (_, Attached { source, sibling }) in engines {
+            if let Some(sibling) = sibling {
+                due = due.min(sibling.help(source.driver(), engines.len() as u32, now)?);
+            }
+        }
+        self.help_due
+            .store(due.as_nanos() as u64, Ordering::Relaxed);
+        Ok(())
     }
 
     /// Whether recent waits suggest that polling will find the result before it is time to sleep.

@@ -6,6 +6,7 @@ use super::object::WaitObject;
 use super::set::{ReadyCheck, WaitSet};
 use crate::error::Result;
 use crate::settings::Settings;
+use crate::sys::{FI_WAIT_FD, FI_WAIT_POLLFD};
 
 /// The wait object that the application asks for.
 pub enum WaitAttr {
@@ -28,7 +29,7 @@ pub struct Waitable {
     object: Arc<WaitObject>,
     is_ready: Arc<ReadyCheck>,
     /// Keeps a wait set in use.
-    _attr: WaitAttr,
+    attr: WaitAttr,
 }
 
 impl Waitable {
@@ -45,13 +46,21 @@ impl Waitable {
         Ok(Self {
             object,
             is_ready,
-            _attr: attr,
+            attr,
         })
     }
 
     #[inline]
     pub fn object(&self) -> &Arc<WaitObject> {
         &self.object
+    }
+
+    /// Whether the application means to wait for it together with other things.
+    pub(in crate::object) fn is_multiplexed(&self) -> bool {
+        matches!(
+            self.attr,
+            WaitAttr::Set(_) | WaitAttr::Own(FI_WAIT_FD | FI_WAIT_POLLFD)
+        )
     }
 
     pub fn try_wait(&self) -> Result<()> {

@@ -4,6 +4,8 @@
 //! theirs: granting stops an eighth short of the limit, and that headroom takes the messages for
 //! which slots were already out.
 
+use std::ops::{Add, Sub};
+
 /// Payloads up to this size need a slot but no bytes of credit.
 pub const SMALL: usize = 128;
 /// The slots that a peer may always have, less its unexpected messages.
@@ -18,12 +20,12 @@ const MESSAGE_COST: usize = 512;
 const SMALL_BUDGET: usize = 16 << 20;
 /// The hash tables that each message's cost covers.
 const TABLES: usize = 16;
+/// An engine reports its use once that has moved by this part of the limit.
+const DRIFT: usize = 256;
 
-#[derive(Debug)]
-pub struct Budget {
-    limit: usize,
-    /// Messages that cost nothing.
-    exempt: usize,
+/// What counts against a budget.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
     stored: usize,
     /// Bytes of credit that peers have not spent.
     promised: usize,
@@ -31,6 +33,48 @@ pub struct Budget {
     extra: usize,
     messages: usize,
     peers: usize,
+}
+
+impl Usage {
+    #[inline(always)]
+    fn combine(self, other: Self, operation: fn(usize, usize) -> usize) -> Self {
+        Self {
+            stored: operation(self.stored, other.stored),
+            promised: operation(self.promised, other.promised),
+            extra: operation(self.extra, other.extra),
+            messages: operation(self.messages, other.messages),
+            peers: operation(self.peers, other.peers),
+        }
+    }
+}
+
+impl Add for Usage {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        self.combine(other, usize::add)
+    }
+}
+
+impl Sub for Usage {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        self.combine(other, usize::sub)
+    }
+}
+
+#[derive(Debug)]
+pub struct Budget {
+    limit: usize,
+    /// Messages that cost nothing.
+    exempt: usize,
+    /// Of all engines that share the limit.
+    usage: Usage,
+    /// The other engines' part of that, as far as it is known.
+    elsewhere: Usage,
+    /// How many more bytes may come and go before those should hear of it.
+    slack: isize,
     /// When the backlog has fallen below this, its memory is given back to the system.
     shrink_below: usize,
 }
@@ -40,17 +84,42 @@ impl Budget {
         Self {
             limit: limit.min(usize::MAX / 2),
             exempt: if limit < SMALL_BUDGET { MAX_SLOTS } else { 0 },
-            stored: 0,
-            promised: 0,
-            extra: 0,
-            messages: 0,
-            peers: 0,
+            usage: Usage::default(),
+            elsewhere: Usage::default(),
+            slack: 0,
             shrink_below: 0,
         }
     }
 
     pub fn is_unused(&self) -> bool {
-        self.stored + self.promised + self.extra + self.messages + self.peers == 0
+        self.usage == self.elsewhere
+    }
+
+    /// Whether other engines use some of it.
+    pub fn is_shared(&self) -> bool {
+        self.elsewhere != Usage::default()
+    }
+
+    pub fn set_elsewhere(&mut self, elsewhere: Usage) {
+        self.usage = self.usage - self.elsewhere + elsewhere;
+        self.elsewhere = elsewhere;
+    }
+
+    /// Whether the last [`Self::report`] is out of date.
+    #[inline(always)]
+    pub fn has_drifted(&self) -> bool {
+        self.slack < 0
+    }
+
+    /// This engine's own use.
+    pub fn report(&mut self) -> Usage {
+        self.slack = (self.limit / DRIFT) as isize;
+        self.usage - self.elsewhere
+    }
+
+    #[inline(always)]
+    fn drift(&mut self, bytes: usize) {
+        self.slack = self.slack.saturating_sub_unsigned(bytes);
     }
 
     pub fn limit(&self) -> usize {
@@ -59,7 +128,9 @@ impl Budget {
 
     #[inline]
     pub fn used(&self) -> usize {
-        self.stored + self.promised + self.messages.saturating_sub(self.exempt) * MESSAGE_COST
+        self.usage.stored
+            + self.usage.promised
+            + self.usage.messages.saturating_sub(self.exempt) * MESSAGE_COST
     }
 
     fn soft_limit(&self) -> usize {
@@ -88,7 +159,7 @@ impl Budget {
     pub fn spare_messages(&self) -> usize {
         match self.exempt {
             0 => self.free() / MESSAGE_COST,
-            exempt => exempt.saturating_sub(self.messages),
+            exempt => exempt.saturating_sub(self.usage.messages),
         }
     }
 
@@ -98,7 +169,8 @@ impl Budget {
     }
 
     pub fn add_message(&mut self) {
-        self.messages += 1;
+        self.usage.messages += 1;
+        self.drift(MESSAGE_COST);
     }
 
     pub fn remove_message(&mut self) {
@@ -106,21 +178,25 @@ impl Budget {
         if backlog > (self.limit / 8).clamp(2 << 20, 32 << 20) {
             self.shrink_below = self.shrink_below.max(backlog / 16);
         }
-        self.messages -= 1;
+        self.usage.messages -= 1;
+        self.drift(MESSAGE_COST);
     }
 
     pub fn charge(&mut self, bytes: usize) {
-        self.stored += bytes;
+        self.usage.stored += bytes;
+        self.drift(bytes);
     }
 
     pub fn refund(&mut self, bytes: usize) {
-        self.stored -= bytes;
+        self.usage.stored -= bytes;
+        self.drift(bytes);
     }
 
     /// Payloads count for less, since the pool spares most programs their allocation.
     #[inline]
     fn backlog(&self) -> usize {
-        self.stored / 4 + self.messages * MESSAGE_COST
+        let own = self.usage - self.elsewhere;
+        own.stored / 4 + own.messages * MESSAGE_COST
     }
 
     /// Whether to give back the memory of a large backlog. One message can keep a whole table
@@ -135,17 +211,19 @@ impl Budget {
     }
 
     pub fn add_peer(&mut self) {
-        self.peers += 1;
+        self.usage.peers += 1;
+        self.drift(usize::MAX);
     }
 
     pub fn remove_peer(&mut self) {
-        self.peers -= 1;
+        self.usage.peers -= 1;
+        self.drift(usize::MAX);
     }
 
     /// How many slots a peer with a `backlog` of messages should have.
     pub fn slot_window(&self, backlog: usize) -> usize {
         let spare = self.spare_messages();
-        let share = (spare / (8 * self.peers)).max(spare.min(16));
+        let share = (spare / (8 * self.usage.peers)).max(spare.min(16));
         // One peer's slots must fit into the half of the headroom that is open to it.
         let most = (self.limit / 32 / MESSAGE_COST + self.exempt / 4).min(MAX_SLOTS);
         share.min(most).max(MIN_SLOTS.saturating_sub(backlog))
@@ -157,30 +235,32 @@ impl Budget {
     /// Credit cannot be recalled, so the share falls with the number of peers: a thousand idle ones
     /// hold little more than a quarter of the budget. The first gets about what its socket buffers.
     pub fn byte_window(&mut self, demand: usize, parts: usize, extra: &mut usize) -> usize {
-        let share = (self.limit / (32 * self.peers)).max(self.limit / 8192);
+        let share = (self.limit / (32 * self.usage.peers)).max(self.limit / 8192);
         let share = share.min(MAX_SHARE);
-        self.extra -= *extra;
-        let most = (self.limit / 4).saturating_sub(self.extra) / parts;
+        self.usage.extra -= *extra;
+        let most = (self.limit / 4).saturating_sub(self.usage.extra) / parts;
         *extra = demand.saturating_sub(share).min(most).min(MAX_SHARE);
-        self.extra += *extra;
+        self.usage.extra += *extra;
         share + *extra
     }
 
     /// Sets aside up to `wanted` bytes. A peer with no `backlog` gets a little even when others
     /// have filled the budget.
     pub fn promise(&mut self, wanted: usize, backlog: usize) -> usize {
-        let unpromised = (self.limit / 2).saturating_sub(self.promised);
+        let unpromised = (self.limit / 2).saturating_sub(self.usage.promised);
         let mut most = self.free().min(unpromised) / 4;
         if backlog == 0 {
             most = most.max(self.limit.saturating_sub(self.used()) / 1024);
         }
         let bytes = wanted.min(most);
-        self.promised += bytes;
+        self.usage.promised += bytes;
+        self.drift(bytes);
         bytes
     }
 
     /// Stops setting bytes aside, because their credit has been spent or their peer has gone.
     pub fn redeem(&mut self, bytes: usize) {
-        self.promised -= bytes;
+        self.usage.promised -= bytes;
+        self.drift(bytes);
     }
 }

@@ -96,6 +96,8 @@ impl Grant {
             self.slots -= 1;
             self.bytes -= bytes;
             budget.redeem(bytes);
+            // A window that holds only one or two such messages costs a question for each.
+            self.demand = self.demand.max(4 * bytes);
             if self.slots == 0 && !self.explicit {
                 self.question = Question::Due;
             }

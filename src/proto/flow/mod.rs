@@ -4,7 +4,7 @@ mod budget;
 mod credit;
 mod grant;
 
-pub use self::budget::{Budget, MAX_SLOTS, MIN_SLOTS, SMALL};
+pub use self::budget::{Budget, MAX_SLOTS, MIN_SLOTS, SMALL, Usage};
 pub use self::credit::Credit;
 pub use self::grant::Grant;
 

@@ -109,17 +109,21 @@ impl<T> Posted<T> {
         self.entries.reserve(1)
     }
 
+    /// `make` lets the compiler build the value in place.
     #[inline(always)]
-    pub fn push(&mut self, pattern: Pattern, context: usize, value: T) {
+    pub fn push(&mut self, pattern: Pattern, context: usize, make: impl FnOnce() -> T) {
         self.serial += 1;
-        let entry = Receive {
-            pattern,
-            serial: self.serial,
-            context,
-            filed: Filed::Fresh,
-            value,
-        };
-        let key = self.entries.push(&mut self.fresh, entry);
+        let key = self.entries.insert_with(
+            #[inline(always)]
+            || Receive {
+                pattern,
+                serial: self.serial,
+                context,
+                filed: Filed::Fresh,
+                value: make(),
+            },
+        );
+        self.entries.link(&mut self.fresh, key);
         self.by_context.inserted(context, key);
     }
 
@@ -187,7 +191,7 @@ impl<T> Posted<T> {
         let mut last = None;
         while let Some(key) = self.entries.slab().next_key(last) {
             if !keep(&self.entries[key].value) {
-                self.remove(key);
+                self.discard(key);
             }
             last = Some(key);
         }
@@ -199,6 +203,18 @@ impl<T> Posted<T> {
 
     #[inline(always)]
     pub fn remove(&mut self, key: PostedKey) -> T {
+        self.unfile(key);
+        self.entries.remove(key).value
+    }
+
+    #[inline(always)]
+    pub fn discard(&mut self, key: PostedKey) {
+        self.unfile(key);
+        self.entries.discard(key);
+    }
+
+    #[inline(always)]
+    fn unfile(&mut self, key: PostedKey) {
         let entry = &self.entries[key];
         self.by_context.removed(entry.context, key);
         match entry.filed {
@@ -209,6 +225,5 @@ impl<T> Posted<T> {
             }
             Filed::Unclassed => self.entries.unlink(&mut self.unclassed, key),
         }
-        self.entries.remove(key).value
     }
 }

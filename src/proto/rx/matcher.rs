@@ -145,7 +145,7 @@ impl Matcher {
         let buffer = (receive.sink.address(), receive.sink.len());
         receive.sink.overwrite(payload);
         envelope.complete(&receive.report, buffer, false, Ok(()), events);
-        posted.remove(found);
+        posted.discard(found);
         true
     }
 

@@ -72,7 +72,7 @@ impl<R: Receivers, E: Events> Post<'_, R, E> {
         if self.rx.matcher.queue(self.queue).is_full() {
             return Err(Errno::AGAIN);
         }
-        let mut found = self.find(tagged, pattern);
+        let found = self.find(tagged, pattern);
         // A receive that frees memory must work without any.
         if found.is_none() || is_multi {
             heap::check()?;
@@ -84,28 +84,42 @@ impl<R: Receivers, E: Events> Post<'_, R, E> {
         let multi = is_multi
             .then(|| self.rx.matcher.add_multi_recv(self.queue))
             .transpose()?;
-        let (receive, owner) = (receive.take(), self.owner);
-        let mut posted = PostedReceive {
-            receive,
+        let owner = self.owner;
+        let mut make = || PostedReceive {
+            receive: receive.take(),
             owner,
             multi,
         };
+        let queue = self.rx.matcher.queue(self.queue);
+        match found.is_none() && !queue.is_disconnected() {
+            true => queue.posted(tagged).push(pattern, context, make),
+            false => self.take_messages(make(), found),
+        }
+        Ok(())
+    }
+
+    /// Gives a receive the message that was `found` and any others that it can take, and posts the rest.
+    fn take_messages(&mut self, mut posted: PostedReceive, mut found: Option<MessageId>) {
+        let Receive {
+            tagged, pattern, ..
+        } = posted.receive;
+        let context = posted.receive.report.context;
         while let Some(message) = found {
             if self.fill(&mut posted, message) {
-                return Ok(());
+                return;
             }
             // Releasing the buffer keeps later messages behind those that still wait.
             if self.rx.reserve_for_frame().is_err() {
                 self.rx
                     .matcher
                     .end_receive(self.queue, &posted, Ok(()), self.events);
-                return Ok(());
+                return;
             }
             found = self.find(tagged, pattern);
         }
         match self.rx.matcher.queue(self.queue) {
             queue if !queue.is_disconnected() => {
-                queue.posted(tagged).push(pattern, context, posted)
+                queue.posted(tagged).push(pattern, context, || posted)
             }
             _ => {
                 self.rx
@@ -113,7 +127,6 @@ impl<R: Receivers, E: Events> Post<'_, R, E> {
                     .end_receive(self.queue, &posted, Err(Errno::CANCELED), self.events)
             }
         }
-        Ok(())
     }
 
     fn peek(&mut self, receive: &Receive) -> Result<()> {

@@ -66,9 +66,11 @@ impl RequestTable {
     /// Removes a request that is on no list.
     #[inline(always)]
     pub fn remove(&mut self, key: RequestKey, buffers: &mut Pool) {
-        let request = self.requests.remove(key);
-        self.by_context.removed(request.report.context, key);
-        if let Some(mut draft) = request.draft {
+        let request = &mut self.requests[key];
+        let (context, draft) = (request.report.context, request.draft.take());
+        self.requests.discard(key);
+        self.by_context.removed(context, key);
+        if let Some(mut draft) = draft {
             draft.body.recycle(buffers);
             (draft.body, draft.result) = Default::default();
             if !heap::is_reserve(&raw const *draft) && self.idle_drafts.try_reserve(1).is_ok() {

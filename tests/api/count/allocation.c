@@ -31,9 +31,12 @@ static void run_round(struct node *a, struct node *b, const struct load *load, i
 
 	if (message && !load->unexpected)
 		post_receives(b, load, tag, count);
+	/* A slow build would hold frames, and so grow its send log, only now and then. */
+	clock_freeze();
 	for (int i = 0; i < count; i++)
 		post(a, load->verb, out, load->len, .form = load->form, .flags = load->flags,
 		     .tag = (tag + i) << 8, .key = KEY);
+	clock_thaw();
 	for (int i = 0; i < count && load->form != BY_INJECT; i++)
 		expect(a->txcq, out);
 	if (load->unexpected) {
@@ -53,6 +56,9 @@ static void check_none(enum fi_ep_type type, const struct load *load)
 
 	open_counted(&a, &b, type);
 	node_mr(&b, in, sizeof in, KEY);
+	/* An idle spell starts a thread, once. */
+	await_doorbell(a.txcq);
+	await_doorbell(b.rxcq);
 	/* A wider window takes every pool past what the counted rounds can need. */
 	for (int round = 0; round < ROUNDS; round++)
 		run_round(&a, &b, load, 3 * load->window);

@@ -20,8 +20,10 @@ static struct counts send_and_forget(struct node *a, struct node *b, enum form f
 		post(b, TRECV, in, sizeof in, .tag = i);
 	a->paused = true;
 	counts_take();
+	clock_freeze();
 	for (int i = 0; i < count; i++)
 		OK(transfer(a->ep, a->peer, TRANSFER(TSEND, out, sizeof out, .form = form, .tag = i)));
+	clock_thaw();
 	counts = counts_take();
 	if (count == 1 && counts.writes) {
 		int unsent;
@@ -120,18 +122,21 @@ TEST_BOTH(a_lone_message_leaves_at_once_after_a_pause)
 	pair_close(&a, &b);
 }
 
+/* Whole bursts teach the provider to hold, and a shorter one then leaves its end held. */
 static void check_bursts_arrive(enum fi_ep_type type, enum form form)
 {
-	long held = 0;
+	int stranded = 0;
 	struct node a, b;
 
 	open_counted(&a, &b, type);
-	for (int count = 2; count <= BURST; count++) {
-		held += count - send_and_forget(&a, &b, form, count).writes;
-		/* Some bursts find the flusher awake and others find it idle. */
-		sleep_ms(count % 8 ? 0 : 30);
+	for (int count = 3; count < BURST; count += 3) {
+		for (int i = 0; i < 8; i++)
+			send_and_forget(&a, &b, form, BURST);
+		/* Some bursts find the alarm set and others find the thread idle. */
+		sleep_ms(count % 4 ? 0 : 30);
+		stranded += send_and_forget(&a, &b, form, count).writes == 1;
 	}
-	CHECK(held > 0);
+	CHECK(stranded > 0);
 	pair_close(&a, &b);
 }
 

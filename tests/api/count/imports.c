@@ -3,8 +3,13 @@
 
 #include <dlfcn.h>
 #include <link.h>
+#include <linux/io_uring.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/timerfd.h>
+#include <sys/wait.h>
 
 static atomic_long allocations;
 static __thread struct counts own;
@@ -17,6 +22,27 @@ static void count_allocation(void)
 		allocation_hook();
 }
 
+/* In nanoseconds, or 0 while the clock is the real one. */
+static _Atomic int64_t frozen_at;
+static atomic_bool stretched;
+
+static struct timespec timespec_of(int64_t ns)
+{
+	return (struct timespec){ ns / 1000000000, ns % 1000000000 };
+}
+
+static int64_t ns_of(const struct timespec *time)
+{
+	return time->tv_sec * 1000000000LL + time->tv_nsec;
+}
+
+#define CLOCK                                                                                      \
+	for (int64_t frozen = frozen_at; frozen;)                                                  \
+	return *(struct timespec *)b = timespec_of(frozen), 0
+#define ALARM                                                                                      \
+	own.calls++, own.alarms++;                                                                 \
+	if (stretched)                                                                             \
+	((struct itimerspec *)c)->it_value = timespec_of(10000 * ns_of(&((struct itimerspec *)c)->it_value))
 #define ALLOCATION count_allocation()
 #define CALL own.calls++
 #define READ own.calls++, own.reads++
@@ -29,8 +55,8 @@ static void count_allocation(void)
 	X(read, CALL) X(write, CALL) X(eventfd_read, CALL) X(eventfd_write, CALL)                  \
 	X(epoll_wait, CALL) X(epoll_pwait, CALL) X(epoll_ctl, CALL) X(poll, CALL) X(ppoll, CALL)   \
 	X(getsockopt, CALL) X(setsockopt, CALL) X(ioctl, CALL) X(fcntl, CALL) X(getpid, CALL)      \
-	X(timerfd_settime, CALL) X(sched_yield, CALL) X(nanosleep, CALL) X(clock_nanosleep, CALL)  \
-	X(syscall, CALL)
+	X(timerfd_settime, ALARM) X(sched_yield, CALL) X(nanosleep, CALL) X(clock_nanosleep, CALL) \
+	X(syscall, CALL) X(clock_gettime, CLOCK)
 
 /* Each import takes at most seven integers or pointers, so one signature can forward them all. */
 typedef long forward(long, long, long, long, long, long, long);
@@ -83,7 +109,7 @@ static void redirect_table(const struct link_map *library, long table, long size
 			 (void *)(library->l_addr + entry->r_offset));
 }
 
-static void redirect_provider(void)
+void count_from_now(void)
 {
 	const struct link_map *library;
 
@@ -99,7 +125,7 @@ static void redirect_provider(void)
 void before_each_allocation(void (*hook)(void))
 {
 	if (hook)
-		redirect_provider();
+		count_from_now();
 	allocation_hook = hook;
 }
 
@@ -108,7 +134,7 @@ void open_counted(struct node *a, struct node *b, enum fi_ep_type type)
 	const struct node_opts opts = { .type = type, .caps = FI_TAGGED | FI_ATOMIC };
 
 	node_open(a, &opts);
-	redirect_provider();
+	count_from_now();
 	node_open(b, &opts);
 	pair_join(a, b);
 	ping(a, b);
@@ -122,4 +148,67 @@ struct counts counts_take(void)
 	counts.allocations = atomic_exchange(&allocations, 0);
 	own = (struct counts){ 0 };
 	return counts;
+}
+
+void clock_freeze(void)
+{
+	struct timespec now;
+
+	OK(clock_gettime(CLOCK_MONOTONIC, &now));
+	frozen_at = ns_of(&now);
+}
+
+void clock_advance_us(long microseconds)
+{
+	frozen_at += 1000 * microseconds;
+}
+
+void clock_thaw(void)
+{
+	frozen_at = 0;
+}
+
+void timers_stretch(void)
+{
+	stretched = true;
+}
+
+bool has_io_uring(void)
+{
+	/* IORING_SETUP_SINGLE_ISSUER and IORING_SETUP_DEFER_TASKRUN, which older headers lack. */
+	struct io_uring_params params = { .flags = 1 << 12 | 1 << 13 };
+	bool has = false;
+	pid_t pid;
+	int status;
+
+	/* In a child, since closing a ring interrupts its maker. */
+	if (prctl(PR_GET_SECCOMP) <= 0) {
+		CHECK((pid = fork()) >= 0);
+		if (!pid)
+			_exit(syscall(SYS_io_uring_setup, 1, &params) < 0);
+		has = waitpid(pid, &status, 0) == pid && !status;
+	}
+	return has;
+}
+
+long calls_of_spaced_reads(struct fid_cq *cq, int count)
+{
+	long before = own.calls;
+
+	while (count--) {
+		struct timespec start, now;
+
+		CHECK_EQ(fi_cq_read(cq, NULL, 0), -FI_EAGAIN);
+		OK(clock_gettime(CLOCK_MONOTONIC, &start));
+		do
+			OK(clock_gettime(CLOCK_MONOTONIC, &now));
+		while (ns_of(&now) < ns_of(&start) + 2000);
+	}
+	return own.calls - before;
+}
+
+void await_doorbell(struct fid_cq *cq)
+{
+	if (has_io_uring())
+		UNTIL(!calls_of_spaced_reads(cq, 100));
 }

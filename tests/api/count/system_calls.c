@@ -1,5 +1,4 @@
-/* System calls per message. Each figure is the median of many rounds, since a round in which the
- * process loses its core takes a slower path. */
+/* System calls per message, as the median of many rounds. */
 #include "imports.h"
 #include "transfer.h"
 #include "usage.h"
@@ -10,7 +9,7 @@
 static char out[MIB], in[MIB];
 
 /* What a round costs one side, up to its last completion. Calls include those to the poller, which
- * is asked at intervals of time, so only the writes and reads can be pinned exactly. */
+ * is asked now and then, so only the writes and reads can be pinned exactly. */
 enum figure { SENDER_CALLS, SENDER_WRITES, RECEIVER_CALLS, RECEIVER_READS, RECEIVER_WRITES, FIGURES };
 struct cost {
 	long of[FIGURES];
@@ -69,12 +68,15 @@ static struct cost measure(enum fi_ep_type type, size_t len, int count, uint64_t
 	struct node a, b;
 
 	open_counted(&a, &b, type);
+	clock_freeze();
+	timers_stretch();
 	for (int round = 0; round < ROUNDS; round++) {
 		cost = run_round(&a, &b, len, count, flags);
 		for (int figure = 0; figure < FIGURES; figure++)
 			figures[figure][round] = cost.of[figure];
 		run_round(&b, &a, 8, 1, 0);
 	}
+	clock_thaw();
 	pair_close(&a, &b);
 	for (int figure = 0; figure < FIGURES; figure++)
 		cost.of[figure] = median(figures[figure]);
@@ -105,7 +107,8 @@ TEST_BOTH(a_burst_without_a_hint_is_coalesced)
 {
 	struct cost cost = measure(type, 8, WINDOW, 0);
 
-	CHECK_AT_MOST(cost.of[SENDER_CALLS], WINDOW / 8);
+	CHECK_EQ(cost.of[SENDER_WRITES], 2);
+	CHECK_AT_MOST(cost.of[SENDER_CALLS], 3);
 	CHECK_AT_MOST(cost.of[RECEIVER_CALLS], WINDOW / 8);
 }
 

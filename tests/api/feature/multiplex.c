@@ -45,7 +45,7 @@ static fi_addr_t open_endpoint(struct fid_ep **ep, struct fid_cq *tx, struct fid
 
 static void open_lane(struct lane *lane)
 {
-	lane->cq = open_cq(FI_WAIT_FD);
+	lane->cq = open_cq(FI_WAIT_UNSPEC);
 	lane->address = open_endpoint(&lane->ep, lane->cq, lane->cq);
 }
 
@@ -120,6 +120,13 @@ TEST(regions_and_addresses_are_domain_wide)
 {
 	node_open(&domain, OPTS(.threading = FI_THREAD_COMPLETION));
 	CHECK_EQ(domain.info->domain_attr->threading, FI_THREAD_COMPLETION);
+	run_lanes(use_regions);
+	node_close(&domain);
+}
+
+TEST(regions_and_addresses_are_domain_wide_under_thread_safe)
+{
+	node_open(&domain, OPTS(.threading = FI_THREAD_SAFE));
 	run_lanes(use_regions);
 	node_close(&domain);
 }

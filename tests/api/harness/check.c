@@ -61,6 +61,21 @@ int count_fds(void)
 	return count_entries("/proc/self/fd") - 1;
 }
 
+int count_fds_of(const char *kind)
+{
+	DIR *dir = opendir("/proc/self/fd");
+	int count = 0;
+
+	CHECK(dir);
+	for (struct dirent *entry; (entry = readdir(dir));) {
+		char target[64] = "";
+
+		count += readlinkat(dirfd(dir), entry->d_name, target, sizeof target - 1) > 0 && strstr(target, kind);
+	}
+	closedir(dir);
+	return count;
+}
+
 int count_threads(void)
 {
 	return count_entries("/proc/self/task");

@@ -76,6 +76,8 @@ void check_eq_at(const char *at, const char *text, long long seen, long long wan
 int64_t now_ms(void);
 void sleep_ms(int ms);
 int count_fds(void);
+/* Those whose link in /proc contains `kind`, such as "socket:[". A progress thread may add others at any time. */
+int count_fds_of(const char *kind);
 int count_threads(void);
 /* How often `text` occurs in the stderr of this case and its peers. FI_LOG_LEVEL is warn. */
 int log_count(const char *text);

@@ -23,7 +23,7 @@ static int install(struct sock_filter *code, size_t len, unsigned flags)
 	return ret;
 }
 
-void deny(long call, int arg, uint32_t value, int error)
+static void answer_with(long call, int arg, uint32_t value, uint32_t action)
 {
 	bool any = arg == ANY_ARGUMENT;
 	struct sock_filter code[] = {
@@ -31,11 +31,21 @@ void deny(long call, int arg, uint32_t value, int error)
 		SKIP_UNLESS(call, 3),
 		LOAD(any ? CALL_NUMBER : offsetof(struct seccomp_data, args) + 8 * arg),
 		SKIP_UNLESS(any ? call : value, 1),
-		RETURN(SECCOMP_RET_ERRNO | error),
+		RETURN(action),
 		RETURN(SECCOMP_RET_ALLOW),
 	};
 
 	install(code, COUNT(code), 0);
+}
+
+void deny(long call, int arg, uint32_t value, int error)
+{
+	answer_with(call, arg, value, SECCOMP_RET_ERRNO | error);
+}
+
+void kill_on(long call)
+{
+	answer_with(call, ANY_ARGUMENT, 0, SECCOMP_RET_KILL_PROCESS);
 }
 
 static struct {

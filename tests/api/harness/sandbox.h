@@ -10,6 +10,8 @@
  * `arg` is ANY_ARGUMENT. */
 #define ANY_ARGUMENT (-1)
 void deny(long call, int arg, uint32_t value, int error);
+/* The call ends the process, as it does by default under systemd's SystemCallFilter. */
+void kill_on(long call);
 
 /* Puts the calls that make or set up a descriptor or a thread under the control of fault_arm. */
 void fault_install(void);

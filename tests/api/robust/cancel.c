@@ -92,10 +92,10 @@ TEST_BOTH(a_thread_that_blocks, .timeout = 30)
 			cancel_in(calls[i], 0);
 			ping(&a, &b);
 			/* What a sleeper has borrowed is there for the next. */
-			fds = count_fds();
+			fds = count_fds_of("[eventfd]");
 			cancel_in(calls[i], 10000);
 			cancel_in(calls[i], 10000);
-			CHECK_EQ(count_fds(), fds);
+			CHECK_EQ(count_fds_of("[eventfd]"), fds);
 			ping(&a, &b);
 		}
 		/* No signal goes to a thread that is gone. */

@@ -35,7 +35,7 @@ static void scene_join(struct scene *s)
 	/* The extended frames, with no credit for bytes and 256 slots. */
 	if (s->extended)
 		memcpy(hello.spare, "tcpX" "\0\1\0\0" "\0\0\0\0" "\0\0\1\0", 16);
-	s->fds = count_fds();
+	s->fds = count_fds_of("socket:[");
 	s->fd = plain_join_with(&s->node, hello);
 }
 
@@ -47,7 +47,7 @@ static void scene_leave(struct scene *s)
 		CLOSE(s->node.ep);
 		s->node.ep = s->first;
 	}
-	UNTIL(count_fds() <= s->fds);
+	UNTIL(count_fds_of("socket:[") <= s->fds);
 }
 
 static void scene_close(struct scene *s)

@@ -152,14 +152,14 @@ TEST_BOTH(pending_handshakes_are_capped_in_number)
 	setenv("FI_TCP_HANDSHAKE_TIMEOUT", "600000", 1);
 	pair_open(&a, &b, OPTS(.type = type));
 	ping(&a, &b);
-	before = count_fds();
+	before = count_fds_of("socket:[");
 	for (size_t i = 0; i < COUNT(fds); i++) {
 		fds[i] = connect_to(&b);
 		drive();
 	}
 	for (size_t i = 0; i < COUNT(fds) - 8; i++)
 		UNTIL(plain_ended(fds[i]));
-	CHECK_EQ(count_fds() - before, COUNT(fds) + 8);
+	CHECK_EQ(count_fds_of("socket:[") - before, COUNT(fds) + 8);
 	CHECK(log_count("FI_TCP_MAX_HANDSHAKES"));
 	check_unharmed(&a, &b);
 	pair_close(&a, &b);

@@ -184,7 +184,7 @@ impl World {
         let place = self.dice.below(self.places.len());
         let endpoint = self.open_endpoint(node, place, Stage::Connecting);
         let (id, to) = (self.endpoints[endpoint].id, self.places[place].addr);
-        let stream = self.nodes[node].host.dial(None, to, self.tuning(node));
+        let stream = self.nodes[node].host.dial(None, to, None);
         self.nodes[node].call(|engine| {
             engine
                 .cm()

@@ -399,12 +399,11 @@ impl Net for Host {
         &self,
         _: Option<SocketAddr>,
         to: SocketAddr,
-        tuning: Tuning,
+        _: Option<u8>,
     ) -> io::Result<Box<dyn Stream>> {
         let mut state = self.0.state();
         let from = SocketAddr::new(self.1, 0x8000 | state.last as u16);
         let id = state.add(from, Some(to.ip()), Phase::Connecting(to));
-        state.end(id).keepalive = tuning.keepalive;
         Ok(Box::new(Handle(self.0.clone(), id)))
     }
 
@@ -422,7 +421,7 @@ impl Net for Host {
         }
     }
 
-    fn poll(&self, events: &mut Vec<Event>) {
+    fn poll(&self, events: &mut Vec<Event>) -> bool {
         let state = &mut *self.0.state();
         state.tick();
         for end in state.ends.values_mut() {
@@ -432,9 +431,8 @@ impl Net for Host {
             }
         }
         // The alarm is edge-triggered too.
-        state
-            .alarms
-            .retain(|&ip, at| ip != self.1 || *at > state.now);
+        let has_rung = state.alarms.get(&self.1).is_some_and(|&at| at <= state.now);
+        has_rung && state.alarms.remove(&self.1).is_some()
     }
 
     fn wake_at(&self, time: Time) {

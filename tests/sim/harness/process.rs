@@ -1,14 +1,18 @@
 //! The threads of a process, which take turns at its engine as the provider's scheduler decides.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use tcp_fi::for_simulation::engine::Engine;
+use tcp_fi::for_simulation::engine::{Engine, Readiness};
 use tcp_fi::for_simulation::net::{Net, Time};
 use tcp_fi::for_simulation::progress::{Scheduler, Threads};
 use tcp_fi::for_simulation::{Errno, Result};
 
 use super::dice::Dice;
 use super::net::Host;
+
+/// As a blocking call does, the application polls for a while before it sleeps.
+const SPINS: u32 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Mode {
@@ -46,11 +50,12 @@ enum Application {
     Absent,
 }
 
-#[derive(Debug)]
 struct SimThreads {
     mode: Mode,
     application: Application,
-    /// When the progress thread wakes, and whether the engine's events wake it earlier.
+    host: Arc<Host>,
+    alarm: Option<Time>,
+    /// When the progress thread's sleep ends, and whether the engine's events end it earlier.
     wakes_at: Option<Time>,
     wakes_on_events: bool,
 }
@@ -68,12 +73,12 @@ impl Threads for SimThreads {
         false
     }
 
-    fn wake(&mut self) -> Result<()> {
+    fn wake_after(&mut self, delay: Duration) -> Result<()> {
         assert_ne!(self.mode, Mode::NoThread, "a thread was started");
         if self.mode == Mode::ThreadFails {
             return Err(Errno::AGAIN);
         }
-        self.wakes_at = Some(Time::ZERO);
+        self.alarm = Some(self.host.now() + delay);
         Ok(())
     }
 }
@@ -82,6 +87,8 @@ pub struct Process {
     host: Arc<Host>,
     scheduler: Scheduler,
     threads: SimThreads,
+    /// How many more empty turns the application takes before it sleeps.
+    spins: u32,
 }
 
 impl Process {
@@ -89,6 +96,8 @@ impl Process {
         let mut threads = SimThreads {
             mode,
             application: Application::Polling,
+            host: host.clone(),
+            alarm: None,
             wakes_at: None,
             wakes_on_events: false,
         };
@@ -98,6 +107,7 @@ impl Process {
             host,
             scheduler,
             threads,
+            spins: 0,
         }
     }
 
@@ -116,7 +126,7 @@ impl Process {
     }
 
     pub fn wakes_at(&self) -> Option<Time> {
-        self.threads.wakes_at
+        (self.threads.wakes_at.into_iter().chain(self.threads.alarm)).min()
     }
 
     /// Runs each thread that would wake up now, and returns whether there was one.
@@ -126,10 +136,12 @@ impl Process {
 
     fn run_progress_thread(&mut self) -> bool {
         let threads = &mut self.threads;
-        let is_due = threads.wakes_at.is_some_and(|time| time <= self.host.now())
+        let now = self.host.now();
+        let is_due = threads.alarm.take_if(|time| *time <= now).is_some()
+            || threads.wakes_at.is_some_and(|time| time <= now)
             || (threads.wakes_on_events && self.host.is_ready());
         if is_due {
-            let sleep = self.scheduler.look_in(threads);
+            let sleep = self.scheduler.look_in(threads, false);
             threads.wakes_at = sleep.and_then(|sleep| Some(self.host.now() + sleep.timeout?));
             threads.wakes_on_events = sleep.is_some_and(|sleep| sleep.on_events);
         }
@@ -144,14 +156,25 @@ impl Process {
         };
         if is_due {
             self.threads.application = Application::Polling;
-            if self.call(Engine::prepare_to_sleep) {
+            if self.spins > 0 {
+                self.scheduler.spin(&mut self.threads, Readiness::Unknown);
+                self.spins -= 1;
+            } else if self.call(Engine::prepare_to_sleep) {
                 self.threads.application = Application::Asleep;
+            }
+            if self.scheduler.engine().reactor().was_busy() {
+                (self.spins, self.threads.application) = (SPINS, Application::Polling);
             }
         }
         is_due
     }
 
     pub fn describe(&self) -> String {
-        format!("{:?}", self.threads)
+        let threads = &self.threads;
+        let thread = (self.wakes_at(), threads.wakes_on_events);
+        format!(
+            "{:?}, {:?}, thread wakes {thread:?}",
+            threads.mode, threads.application
+        )
     }
 }

@@ -1,0 +1,54 @@
+//! Progress on the engines that feed other queues of the same domain.
+//!
+//! Programs may rely on any read driving the whole domain, as it does in the C provider. But an engine
+//! that somebody else looks after is best left alone, so a reader helps only those that are neglected.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use crate::error::Result;
+use crate::net::Time;
+use crate::progress::{Driver, Visits};
+
+/// How long a neglected engine waits for help, for each engine of the domain.
+const INTERVAL: Duration = Duration::from_micros(5);
+/// How long an engine is left to another thread that has used it.
+const DEFERENCE: Duration = Duration::from_micros(200);
+/// An engine that has needed help gets it at every read for this long.
+const EAGER: Duration = Duration::from_millis(1);
+
+/// What one wait object knows of an engine that does not feed it.
+#[derive(Default)]
+pub(super) struct Sibling(Mutex<Watch>);
+
+#[derive(Default)]
+struct Watch {
+    /// When to look at it again.
+    due: Time,
+    eager_until: Time,
+    seen: Visits,
+}
+
+impl Sibling {
+    /// Takes a turn in the engine if it is neglected. The domain has this many `engines`. Returns
+    /// when to call again.
+    pub fn help(&self, driver: &Arc<Driver>, engines: u32, now: Time) -> Result<Time> {
+        let Ok(mut watch) = self.0.try_lock() else {
+            return Ok(now);
+        };
+        if now >= watch.due {
+            let visits = driver.visits();
+            let seen = std::mem::replace(&mut watch.seen, visits);
+            let is_used_elsewhere = visits.calls != seen.calls && !visits.is_last_ours;
+            if !is_used_elsewhere && visits.turns == seen.turns && driver.help()? {
+                watch.eager_until = now + EAGER;
+            }
+            watch.due = match is_used_elsewhere {
+                true => now + DEFERENCE,
+                false if now < watch.eager_until => now,
+                false => now + INTERVAL * engines,
+            };
+        }
+        Ok(watch.due)
+    }
+}
