@@ -74,13 +74,14 @@ impl Coalescer {
                 peer.burst_mut().set_listed(false);
             }
             peer.flush(res);
-            self.on_write(res);
+            self.resume(res);
         }
     }
 
-    fn on_write(&mut self, res: &mut Resources) {
+    /// Follows a system call within a post.
+    pub fn resume(&mut self, res: &mut Resources) {
         if let Some(endpoint) = self.posting {
-            res.endpoints[endpoint].pace().on_write(res.reactor.now());
+            res.endpoints[endpoint].pace().resume(res.reactor.now());
         }
     }
 
@@ -89,7 +90,7 @@ impl Coalescer {
     pub fn flush_if_ripe(&mut self, now: Time, peers: &mut Peers, res: &mut Resources) {
         if !self.held.is_empty() && now >= self.ripe_at {
             self.flush(None, peers, res);
-            self.on_write(res);
+            self.resume(res);
         }
     }
 

@@ -84,6 +84,11 @@ impl Engine {
         self.res.reactor.wake_sleepers();
     }
 
+    /// The last post has taken until now, so the time since is no pause of the application's.
+    pub fn resume_run(&mut self) {
+        self.coalescer.resume(&mut self.res);
+    }
+
     /// Writes what is held, because the application has stopped posting by `now`.
     #[inline(always)]
     pub fn end_run(&mut self, now: Time) {

@@ -97,9 +97,9 @@ impl Pace {
         may_hold
     }
 
-    /// The post has written until `now`, which is no pause of the application's.
+    /// The post has been in a system call until `now`, which is no pause of the application's.
     #[inline(always)]
-    pub fn on_write(&mut self, now: Time) {
+    pub fn resume(&mut self, now: Time) {
         self.returned = self.returned.and(Some(now));
     }
 

@@ -53,8 +53,8 @@ pub struct Scheduler {
     is_auto: bool,
     /// There is a progress thread, or there may be one.
     has_thread: bool,
-    /// When it has been asked to look in.
-    alarm: Option<Time>,
+    /// It has been asked to look in, at a time that suits whatever has been left undone up to this one.
+    covered: Option<Time>,
     /// It sleeps on the engine's events, and has served them since this time.
     serving_since: Option<Time>,
     /// The engine's count of turns when it last looked.
@@ -69,7 +69,7 @@ impl Scheduler {
             engine,
             is_auto,
             has_thread,
-            alarm: None,
+            covered: None,
             serving_since: None,
             turns: 0,
             absent: Time::ZERO,
@@ -108,10 +108,11 @@ impl Scheduler {
         let result = work(engine);
         engine.settle();
         if let Some(since) = self.needs_thread_since()
-            && self.alarm.is_none_or(|alarm| alarm < since + MARGIN)
+            && self.covered.is_none_or(|covered| covered < since)
             && has_thread
         {
             self.set_alarm(since + TICK, threads);
+            self.engine.resume_run();
         }
         if self.engine.reactor().has_work() && self.is_watched(threads) {
             self.engine.wake_sleepers();
@@ -154,7 +155,7 @@ impl Scheduler {
     fn set_alarm(&mut self, time: Time, threads: &mut impl Threads) {
         let now = self.engine.reactor().now();
         match threads.wake_after(time.saturating_sub(now)) {
-            Ok(()) => self.alarm = Some(time),
+            Ok(()) => self.covered = Some(time.saturating_sub(MARGIN)),
             Err(error) => {
                 static WARN: Once = Once::new();
                 WARN.call_once(|| {
@@ -170,7 +171,7 @@ impl Scheduler {
         let is_woken =
             self.has_thread && threads.is_owner() && threads.wake_after(Duration::ZERO).is_ok();
         if is_woken {
-            self.alarm = Some(self.engine.reactor().turned());
+            self.covered = None;
         }
         is_woken
     }
@@ -183,7 +184,7 @@ impl Scheduler {
         }
         let engine = &mut self.engine;
         let now = engine.reactor().now();
-        self.alarm = None;
+        self.covered = None;
         if (engine.coalescer().holding_since()).is_some_and(|since| now >= since + HOLD) {
             engine.end_run(now);
         }

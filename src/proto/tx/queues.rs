@@ -120,12 +120,12 @@ impl Queues {
 
     #[inline(always)]
     pub fn queued(&self, context: u8) -> usize {
-        self.contexts[usize::from(context)].queued as usize
+        self.contexts.as_slice()[usize::from(context)].queued as usize
     }
 
     #[inline(always)]
     pub fn has_undecided(&self, context: u8) -> bool {
-        self.contexts[usize::from(context)].undecided > 0
+        self.contexts.as_slice()[usize::from(context)].undecided > 0
     }
 
     /// Whether the next request of a context has to wait for earlier ones to complete.
@@ -139,7 +139,7 @@ impl Queues {
     /// Counts a request into its stage, or with a `step` of -1 out of it, and returns that list.
     #[inline(always)]
     fn count_stage(&mut self, request: &Request, step: i32) -> &mut Requests {
-        let context = &mut self.contexts[usize::from(request.tx_context)];
+        let context = &mut self.contexts.as_mut_slice()[usize::from(request.tx_context)];
         let list = match request.stage {
             Stage::Pending => {
                 self.pending = self.pending.wrapping_add_signed(step);
@@ -162,7 +162,7 @@ impl Queues {
     #[inline(always)]
     pub fn add(&mut self, key: RequestKey, table: &mut RequestTable) {
         let request = &table[key];
-        self.contexts[usize::from(request.tx_context)].queued += 1;
+        self.contexts.as_mut_slice()[usize::from(request.tx_context)].queued += 1;
         self.owed += u32::from(request.owed);
         self.urgent += u32::from(request.urgent);
         let list = self.count_stage(request, 1);
@@ -182,7 +182,7 @@ impl Queues {
     #[inline(always)]
     pub fn remove(&mut self, key: RequestKey, table: &mut RequestTable) {
         let request = &table[key];
-        let context = &mut self.contexts[usize::from(request.tx_context)];
+        let context = &mut self.contexts.as_mut_slice()[usize::from(request.tx_context)];
         context.queued -= u32::from(request.queued);
         context.undecided -= u32::from(request.undecided);
         self.owed -= u32::from(request.owed);
@@ -200,13 +200,13 @@ impl Queues {
     }
 
     pub fn set_undecided(&mut self, request: &mut Request, undecided: bool) {
-        let context = &mut self.contexts[usize::from(request.tx_context)];
+        let context = &mut self.contexts.as_mut_slice()[usize::from(request.tx_context)];
         set(&mut request.undecided, &mut context.undecided, undecided);
     }
 
     /// Frees the request's place in the transmit queue.
     pub fn dequeue(&mut self, request: &mut Request) {
-        let context = &mut self.contexts[usize::from(request.tx_context)];
+        let context = &mut self.contexts.as_mut_slice()[usize::from(request.tx_context)];
         set(&mut request.queued, &mut context.queued, false);
     }
 }

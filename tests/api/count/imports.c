@@ -36,17 +36,24 @@ static int64_t ns_of(const struct timespec *time)
 	return time->tv_sec * 1000000000LL + time->tv_nsec;
 }
 
+/* The provider must not take the time of its own system calls for the application's. */
+static void take_time(void)
+{
+	if (stretched && frozen_at)
+		frozen_at += 5000;
+}
+
 #define CLOCK                                                                                      \
 	for (int64_t frozen = frozen_at; frozen;)                                                  \
 	return *(struct timespec *)b = timespec_of(frozen), 0
 #define ALARM                                                                                      \
-	own.calls++, own.alarms++;                                                                 \
+	own.calls++, own.alarms++, take_time();                                                                 \
 	if (stretched)                                                                             \
 	((struct itimerspec *)c)->it_value = timespec_of(10000 * ns_of(&((struct itimerspec *)c)->it_value))
 #define ALLOCATION count_allocation()
 #define CALL own.calls++
 #define READ own.calls++, own.reads++
-#define WRITE own.calls++, own.writes++, own.last_written = a
+#define WRITE own.calls++, own.writes++, own.last_written = a, take_time()
 #define IMPORTS(X)                                                                                 \
 	X(malloc, ALLOCATION) X(calloc, ALLOCATION) X(realloc, ALLOCATION)                         \
 	X(posix_memalign, ALLOCATION) X(mmap, ALLOCATION) X(mmap64, ALLOCATION)                    \

@@ -24,7 +24,8 @@ struct counts counts_take(void);
 void clock_freeze(void);
 void clock_thaw(void);
 void clock_advance_us(long microseconds);
-/* Makes its timers ten thousand times as long, which keeps its thread out of a count. */
+/* Makes its timers ten thousand times as long, which keeps its thread out of a count. A write
+ * or an alarm then takes 5 µs of a frozen clock. */
 void timers_stretch(void);
 
 /* Whether this kernel and sandbox let the provider use io_uring by default. */

@@ -74,7 +74,8 @@ TEST_BOTH(a_regular_burst_leaves_with_its_last_post)
 {
 	begin(type);
 	for (int round = 0; round < 100; round++) {
-		struct outcome outcome = burst(16, 0, 200);
+		/* After the longer pause, the burst has to set the alarm anew. */
+		struct outcome outcome = burst(16, 0, round % 3 ? 200 : 900);
 
 		CHECK(!outcome.missed);
 		CHECK_EQ(outcome.writes, round ? 2 : 16);
@@ -155,9 +156,9 @@ TEST_BOTH(a_stream_seldom_sets_the_alarm)
 	begin(type);
 	for (int round = 0; round < 100; round++) {
 		alarms += burst(WINDOW, 0, 0).alarms;
-		clock_advance_us(35);
+		clock_advance_us(15);
 	}
 	CHECK(alarms > 0);
-	CHECK_AT_MOST(alarms, 11);
+	CHECK_AT_MOST(alarms, 12);
 	end();
 }

@@ -236,6 +236,9 @@ TEST_BOTH(a_detached_peer_wakes_a_new_descriptor)
 {
 	struct pollfd entry = { .events = POLLIN };
 
+	/* Timers that were set while connecting would wake it in the end. */
+	setenv("FI_TCP_HANDSHAKE_TIMEOUT", "600000", 1);
+	setenv("FI_TCP_KEEPALIVE_TIMEOUT", "0", 1);
 	detach(type);
 	OK(fi_control(&b.rxcq->fid, FI_GETWAIT, &entry.fd));
 	/* Once there is a descriptor, no peer is detached again. */

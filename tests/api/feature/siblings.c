@@ -193,6 +193,9 @@ TEST(room_in_one_engine_resumes_another)
 	struct completion entry;
 	fi_addr_t to_full, to_stalled;
 
+	/* Timers that were set while connecting would wake it in the end. */
+	setenv("FI_TCP_HANDSHAKE_TIMEOUT", "600000", 1);
+	setenv("FI_TCP_KEEPALIVE_TIMEOUT", "0", 1);
 	setenv("FI_TCP_EXTENSIONS", "0", 1);
 	setenv("FI_TCP_UNEXPECTED_BYTES", "4194304", 1);
 	node_open(&domain, OPTS(.auto_progress = true));
