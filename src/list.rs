@@ -138,13 +138,13 @@ impl<K: Key, T> Arena<K, T> {
         self.slab.remove(key)
     }
 
-    /// Puts a value that is on no list at the end of `list`.
     /// Like [`Self::remove`], but drops a large value where it is.
     #[inline(always)]
     pub fn discard(&mut self, key: K) {
         self.slab.discard(key);
     }
 
+    /// Puts a value that is on no list at the end of `list`.
     #[inline(always)]
     pub fn link(&mut self, list: &mut List<K>, key: K) {
         let index = key.index();

@@ -5,8 +5,8 @@
 #include "samples.h"
 
 enum { TAG = 1 };
-/* For the follower to see the last connection end, so that this is not part of the next sample. */
-static const double PAUSE = 300e-6;
+/* For the last connection and its timers to end, so that this is not part of the next sample. */
+static const double PAUSE = 1e-3;
 
 static bool new_domain;
 static struct name *server;

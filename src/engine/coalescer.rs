@@ -6,7 +6,7 @@ use super::peer::Peer;
 use super::peers::Peers;
 use super::resources::Resources;
 use crate::net::Time;
-use crate::proto::{AssociationKey, EndpointKey};
+use crate::proto::{AssociationKey, ContextId, EndpointKey};
 
 /// After this long for each peer that is held, holding on would save little and keep receivers idle.
 const RIPE: Duration = Duration::from_micros(30);
@@ -41,6 +41,27 @@ impl Coalescer {
     #[inline(always)]
     pub fn is_idle(&self) -> bool {
         self.posting.is_none() && self.held.is_empty()
+    }
+
+    /// Comes before a post through `context` at `now`.
+    #[inline(always)]
+    pub fn begin_post(
+        &mut self,
+        context: ContextId,
+        now: Time,
+        peers: &mut Peers,
+        res: &mut Resources,
+    ) {
+        let cq = res
+            .endpoints
+            .tx(context)
+            .and_then(|binding| binding.queue.cq.as_ref());
+        let drains = cq.map_or(0, |cq| cq.drains());
+        let pace = res.endpoints[context.endpoint].pace();
+        if pace.has_lapsed(drains, now) {
+            pace.end_run(now);
+            self.flush(Some(now), peers, res);
+        }
     }
 
     /// A frame with `len` bytes has been added to a peer's output at `now`, perhaps with `FI_MORE`.

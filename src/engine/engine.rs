@@ -317,22 +317,14 @@ impl Engine {
             None => self.find_room(endpoint, dest, is_stale, has_room)?,
         };
         let (res, coalescer) = (&mut self.res, &mut self.coalescer);
+        if hinted.is_none() {
+            let index = transmit.tx_context;
+            coalescer.begin_post(ContextId { endpoint, index }, now, &mut self.peers, res);
+        }
         let posted = self.peers.with(
             key,
             #[inline(always)]
             |peer| {
-                let context = ContextId {
-                    endpoint,
-                    index: transmit.tx_context,
-                };
-                if let Some(cq) = res
-                    .endpoints
-                    .tx(context)
-                    .and_then(|binding| binding.queue.cq.as_ref())
-                {
-                    let drains = cq.drains();
-                    res.endpoints[endpoint].pace().note_drains(drains, now);
-                }
                 let (len, flags) = (transmit.body.len(), transmit.report.flags);
                 let sender = peer.association_mut().sender_mut();
                 // An inject must not be held behind a lent payload, which exit can no longer read.
@@ -409,8 +401,12 @@ impl Engine {
 
     fn send_replies(&mut self, key: AssociationKey) {
         let (res, coalescer) = (&mut self.res, &mut self.coalescer);
+        let now = res.reactor.now();
+        if let Some(endpoint) = self.peers.get(key).and_then(Peer::endpoint) {
+            coalescer.begin_post(ContextId { endpoint, index: 0 }, now, &mut self.peers, res);
+        }
         self.peers.with(key, |peer| {
-            coalescer.send_or_hold(peer, (0, false), res.reactor.now(), res)
+            coalescer.send_or_hold(peer, (0, false), now, res)
         });
     }
 

@@ -30,5 +30,5 @@ pub use self::endpoint::{CmEvent, EndpointBindings, Observer, Options, RxContext
 pub use self::engine::Engine;
 pub use self::keys::ListenerKey;
 pub use self::ledger::Ledger;
-pub use self::reactor::{Reactor, Readiness};
+pub use self::reactor::Readiness;
 pub use self::report::{EndpointReport, PeerReport, PeerState};

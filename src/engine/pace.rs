@@ -13,7 +13,7 @@ use crate::net::Time;
 const PAUSE: Duration = Duration::from_micros(3);
 /// The least that a write costs, in microseconds.
 const WRITE_MICROS: u128 = 2;
-/// A frame that has been held for this long stops all holding, until that has cost as much again.
+/// After a frame has been held for this long, nothing is held for as many frames as the delay has cost.
 const MISS: Duration = Duration::from_micros(50);
 const POSITIONS: usize = 1 << u8::BITS;
 
@@ -59,21 +59,18 @@ fn cost(delay: Duration) -> u8 {
 }
 
 impl Pace {
-    /// A CQ read that finds entries takes no turn. If it has left none, the run is over all the same.
+    /// Whether a post at `now` finds that a run has ended without a turn: by a pause, or by a read
+    /// that has taken the transmit CQ's last entry, of which there have been `drains`.
     #[inline(always)]
-    pub fn note_drains(&mut self, drains: usize, now: Time) {
-        if std::mem::replace(&mut self.drains, drains) != drains {
-            self.end_run(now);
-        }
+    pub fn has_lapsed(&mut self, drains: usize, now: Time) -> bool {
+        let is_drained = std::mem::replace(&mut self.drains, drains) != drains;
+        (self.returned).is_some_and(|returned| is_drained || now > returned + PAUSE)
     }
 
     /// Adds a frame for a peer whose last one is at `previous`, which this moves. Returns whether
     /// the frame had better wait for more. The first of a run never does.
     #[inline(always)]
     pub fn add(&mut self, previous: &mut Option<Place>, now: Time) -> bool {
-        if self.returned.is_some_and(|returned| now > returned + PAUSE) {
-            self.end_run(now);
-        }
         let is_first = self.returned.replace(now).is_none();
         let Place { run, position } = self.place;
         self.place = match is_first {

@@ -17,7 +17,8 @@ const MISS: i8 = 12;
 const SCORES: (i8, i8) = (-2 * MISS, 3 * MISS);
 /// Guessing ends after this many empty turns, since an empty poll costs less than an empty read.
 const PATIENCE: u8 = 64;
-/// If the next turn is later than this, the application is not waiting, and so a turn counts for more.
+/// An application whose empty turns are further apart than this does other things between them, and
+/// gains little from a guess. Each such turn uses up `SLOW_TURN` of the patience.
 const SPINNING: Duration = Duration::from_micros(3);
 const SLOW_TURN: u8 = PATIENCE / 3 + 1;
 /// After this many reads in a row from one peer, it is likely to stay the only one.

@@ -30,6 +30,10 @@ impl<T> DenseMap<T> {
         (*key, value)
     }
 
+    pub fn get(&self, key: usize) -> Option<&T> {
+        Some(&self.entries[*self.positions.get(&key)?].1)
+    }
+
     pub fn get_mut(&mut self, key: usize) -> Option<&mut T> {
         Some(&mut self.entries[*self.positions.get(&key)?].1)
     }

@@ -58,13 +58,14 @@ impl Eq {
         if let Some(group) = known.upgrade() {
             return Ok(group);
         }
-        let group = ProgressGroup::start(Shared {
+        let shared = Shared {
             settings: self.fabric.settings().clone(),
             regions: Arc::default(),
             triggers: Arc::default(),
             ledger: None,
             is_auto: false,
-        })?;
+        };
+        let group = ProgressGroup::start(shared, Arc::default())?;
         group.attach(self.waitable.object(), Tie::Own)?;
         *known = Arc::downgrade(&group);
         Ok(group)

@@ -11,18 +11,18 @@ use crate::progress::{Driver, DriverHandle, Shared};
 
 /// Owns an engine on behalf of the endpoints, queues and counters that share it.
 pub(super) struct ProgressGroup {
-    /// How many error entries the application has read from the group's CQs.
-    errors_read: AtomicU64,
+    /// How many error entries the application has read from the CQs of the group, or of its pool.
+    errors_read: Arc<AtomicU64>,
     wait_objects: Mutex<WeakList<WaitObject>>,
     source: Arc<WaitSource>,
     handle: DriverHandle,
 }
 
 impl ProgressGroup {
-    pub fn start(shared: Shared) -> Result<Arc<Self>> {
+    pub fn start(shared: Shared, errors_read: Arc<AtomicU64>) -> Result<Arc<Self>> {
         let handle = DriverHandle::start(shared)?;
         Ok(Arc::new(Self {
-            errors_read: AtomicU64::new(0),
+            errors_read,
             wait_objects: Mutex::default(),
             source: WaitSource::new(handle.driver().clone()),
             handle,
@@ -32,6 +32,10 @@ impl ProgressGroup {
     #[inline]
     pub fn driver(&self) -> &Arc<Driver> {
         self.handle.driver()
+    }
+
+    pub fn errors_read(&self) -> &Arc<AtomicU64> {
+        &self.errors_read
     }
 
     /// Makes every read or wait that uses `object` drive the engine.

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Mutex, Weak};
 
+use arrayvec::ArrayVec;
 use foldhash::HashMap;
 
 use super::group::{Affinity, ProgressGroup};
@@ -11,14 +12,14 @@ use crate::engine::Engine;
 use crate::error::Result;
 use crate::info::Info;
 use crate::lock::lock;
-use crate::progress::Shared;
+use crate::progress::{Shared, finish};
 use crate::queue::Triggers;
 use crate::settings::Settings;
 use crate::sys::*;
 use crate::table::mr::MrTable;
 
 /// The most engines in a pool. Each costs descriptors, perhaps a thread, and some time in each sleep.
-const MAX_POOL: usize = 16;
+pub(super) const MAX_POOL: usize = 16;
 
 #[derive(Default)]
 struct Groups {
@@ -69,7 +70,8 @@ impl Placement {
     }
 
     fn add_group(&self, groups: &mut Groups) -> Result<Arc<ProgressGroup>> {
-        let group = ProgressGroup::start(self.shared.clone())?;
+        let errors_read = groups.pool.first().map(|first| first.errors_read().clone());
+        let group = ProgressGroup::start(self.shared.clone(), errors_read.unwrap_or_default())?;
         for (object, tie) in groups.attached_to_all.values() {
             (object.upgrade()).map_or(Ok(()), |object| group.attach(&object, *tie))?;
         }
@@ -121,13 +123,14 @@ impl Placement {
         self.attach(object, Tie::Own)
     }
 
-    /// Makes an EQ drive the group of one of its endpoints. The pool's further groups count as
-    /// siblings, so that an empty read does not cost a system call for each.
+    /// Makes an EQ drive the group of one of its endpoints, and the pool. Further groups of that count
+    /// as siblings, so that an empty read does not cost a system call for each.
     pub fn attach_eq(&self, group: &Arc<ProgressGroup>, object: &Arc<WaitObject>) -> Result<()> {
+        self.attach_to_pool(object)?;
         let first = lock(&self.groups).pool.first().map(Arc::as_ptr);
-        match first.is_some_and(|first| first != Arc::as_ptr(group)) {
-            true => group.attach(object, Tie::Sibling),
-            false => group.attach(object, Tie::Own),
+        match first.is_none_or(|first| first == Arc::as_ptr(group)) {
+            true => group.attach(object, Tie::Own),
+            false => Ok(()),
         }
     }
 
@@ -155,5 +158,14 @@ impl Placement {
         for group in all {
             let _ = group.driver().enter(|engine| visit(engine));
         }
+    }
+}
+
+impl Drop for Placement {
+    /// One engine's wait must not use up the linger time of the others.
+    fn drop(&mut self) {
+        let pool = &lock(&self.groups).pool;
+        let drivers: ArrayVec<_, MAX_POOL> = pool.iter().map(|group| &**group.driver()).collect();
+        finish(&drivers);
     }
 }

@@ -2,11 +2,14 @@
 
 use std::sync::{Arc, Mutex};
 
+use arrayvec::ArrayVec;
+
 use super::cntr::Cntr;
 use super::cq::Cq;
 use super::dense_map::DenseMap;
 use super::domain::Domain;
 use super::eq::Eq;
+use super::placement::MAX_POOL;
 use super::wait::Waitable;
 use crate::error::{Errno, Result};
 use crate::lock::lock;
@@ -76,15 +79,22 @@ impl PollSet {
     /// Passes the handles of up to `count` ready members to `store`, each after its index.
     pub fn poll(&self, count: usize, mut store: impl FnMut(usize, usize)) -> Result<usize> {
         let Ring { members, next } = &mut *lock(&self.ring);
-        let (len, mut found, mut driven) = (members.entries().len(), 0, 0);
+        let (len, mut found) = (members.entries().len(), 0);
+        let mut driven = ArrayVec::<usize, MAX_POOL>::new();
         for position in (*next..*next + len).map(|position| position % len) {
             if found == count {
                 break;
             }
             *next = position + 1;
             let (fid, member) = members.at(position);
-            // Members usually share an engine, which needs to make progress only once.
-            let is_another = |engine| std::mem::replace(&mut driven, engine) != engine;
+            // Members usually share a few engines, which need to make progress only once.
+            let is_another = |engine| {
+                let is_new = !driven.contains(&engine);
+                if is_new && driven.try_push(engine).is_err() {
+                    driven[0] = engine;
+                }
+                is_new
+            };
             member.waitable().object().progress_if(is_another)?;
             if member.is_ready() {
                 store(found, fid);

@@ -4,6 +4,7 @@
 //! nothing to do. Arming it costs a wake-up of the thread, so a busy engine never does.
 
 use std::os::fd::RawFd;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use crate::engine::Readiness;
@@ -16,8 +17,32 @@ const EMPTY_POLLS: u64 = 256;
 const PATIENCE: (Duration, Duration) = (Duration::from_millis(2), Duration::from_millis(64));
 /// One in this many quiet turns is taken all the same, so that the engine knows the time.
 const TURN_EVERY: u32 = 32;
-/// One in this many polls too. A preloaded socket library may have events of which the kernel knows nothing.
+/// One in this many asks the poller, since a preloaded socket library may have events that the ring
+/// cannot see.
 const POLL_EVERY: u32 = 1024;
+/// The most doorbells in a process. Each takes a thread and two descriptors.
+const MAX_DOORBELLS: usize = 8;
+
+static DOORBELLS: AtomicUsize = AtomicUsize::new(0);
+
+/// Counts a doorbell towards that limit.
+struct Permit;
+
+impl Permit {
+    fn take() -> Option<Self> {
+        let add = |count| (count < MAX_DOORBELLS).then_some(count + 1);
+        DOORBELLS
+            .fetch_update(Relaxed, Relaxed, add)
+            .ok()
+            .map(|_| Self)
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        DOORBELLS.fetch_sub(1, Relaxed);
+    }
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
@@ -33,6 +58,7 @@ enum State {
 pub struct Doorbell {
     state: State,
     ring: Option<Ring>,
+    permit: Option<Permit>,
     /// `FI_TCP_IO_URING=1`.
     is_forced: bool,
     wanted_at: Time,
@@ -48,6 +74,7 @@ impl Doorbell {
                 _ => State::Off,
             },
             ring: None,
+            permit: None,
             is_forced: setting == Some(true),
             wanted_at: Time::ZERO,
             patience: PATIENCE.0,
@@ -95,18 +122,21 @@ impl Doorbell {
                     && now >= event_at.max(self.wanted_at) + self.patience =>
             {
                 self.wanted_at = now;
-                self.state = match self.is_allowed() && summon() {
-                    true => State::Wanted,
-                    false => State::Unavailable,
-                };
+                self.permit = self.permit.take().or_else(Permit::take);
+                if self.permit.is_some() {
+                    match self.is_allowed() && summon() {
+                        true => self.state = State::Wanted,
+                        false => self.disable(),
+                    }
+                }
             }
             _ => {}
         }
     }
 
-    /// For an engine whose thread ends, which also ends what the ring watches.
+    /// For an engine that has no thread, or no longer has: the ring watches only while that lives.
     pub fn disable(&mut self) {
-        self.state = State::Unavailable;
+        (self.state, self.permit) = (State::Unavailable, None);
     }
 
     fn is_allowed(&self) -> bool {
@@ -118,14 +148,14 @@ impl Doorbell {
         if self.state != State::Wanted {
             return;
         }
-        self.state = State::Unavailable;
         // Filters belong to threads, and this one may have another than the application's.
         if self.is_allowed() {
             let ring = self.ring.take().map_or_else(Ring::new, Ok);
             match ring.and_then(|mut ring| ring.watch(fd).map(|()| ring)) {
-                Ok(ring) => (self.state, self.ring) = (State::Armed, Some(ring)),
+                Ok(ring) => return (self.state, self.ring) = (State::Armed, Some(ring)),
                 Err(error) => tracing::info!("idle polls go on without io_uring: {error}"),
             }
         }
+        self.disable();
     }
 }

@@ -9,7 +9,7 @@ use super::attendance::{Attendance, Visits};
 use super::doorbell::Doorbell;
 use super::scheduler::{Scheduler, Threads};
 use super::thread::{Look, ProgressThread};
-use crate::engine::{Engine, Ledger, Reactor};
+use crate::engine::{Engine, Ledger};
 use crate::error::{Errno, Result};
 use crate::lock::lock;
 use crate::net::{Net, Time};
@@ -169,9 +169,9 @@ impl Driver {
     /// Makes one call into the engine.
     #[inline(always)]
     pub fn with<T>(self: &Arc<Self>, work: impl FnOnce(&mut Engine) -> Result<T>) -> Result<T> {
-        let state = self.lock()?;
-        self.attendance.note_call();
-        self.run(state, |scheduler, _, threads| scheduler.call(threads, work))
+        self.run(self.lock()?, |scheduler, _, threads| {
+            scheduler.call(threads, work)
+        })
     }
 
     /// Like [`Self::with`], for work that cannot fail.
@@ -201,8 +201,8 @@ impl Driver {
         result
     }
 
-    /// Takes a turn, unless another thread is in the engine right now. Returns the time, if that has
-    /// read the clock.
+    /// Takes a turn, unless another thread is in the engine right now. Returns when that began, which
+    /// spares the caller a look at the clock.
     #[inline]
     pub fn progress(self: &Arc<Self>) -> Result<Option<Time>> {
         Ok(self.try_lock()?.and_then(|state| self.attend(state)))
@@ -217,16 +217,33 @@ impl Driver {
     #[inline(always)]
     fn attend(self: &Arc<Self>, state: MutexGuard<'_, State>) -> Option<Time> {
         self.attendance.note_turn();
-        self.turn(state, Reactor::turned)
+        self.run(
+            state,
+            #[inline(always)]
+            |scheduler, doorbell, threads| {
+                // A forked child has neither the thread nor the ring's memory.
+                if !threads.is_owner() {
+                    doorbell.disable();
+                }
+                let readiness = doorbell.listen(|| scheduler.engine().is_idle())?;
+                scheduler.spin(threads, readiness);
+                let reactor = scheduler.engine().reactor();
+                let (polls, now) = (reactor.empty_polls(), reactor.turned());
+                doorbell.note_turn(polls, now, || scheduler.summon(threads));
+                Some(now)
+            },
+        )
     }
 
     /// Like [`Self::progress`], for a caller that reads none of the results. Returns whether the turn
     /// has found anything.
     pub fn help(self: &Arc<Self>) -> Result<bool> {
-        Ok(self
-            .try_lock()?
-            .and_then(|state| self.turn(state, Reactor::was_busy))
-            == Some(true))
+        Ok(self.try_lock()?.is_some_and(|state| {
+            self.run(state, |scheduler, _, threads| {
+                scheduler.call(threads, Engine::turn);
+                scheduler.engine().reactor().was_busy()
+            })
+        }))
     }
 
     pub fn visits(&self) -> Visits {
@@ -237,31 +254,11 @@ impl Driver {
         self.poller.now()
     }
 
-    /// Returns what `report` says after the turn, unless none was needed.
-    #[inline(always)]
-    fn turn<T>(
-        self: &Arc<Self>,
-        state: MutexGuard<'_, State>,
-        report: fn(&Reactor) -> T,
-    ) -> Option<T> {
-        self.run(
-            state,
-            #[inline(always)]
-            |scheduler, doorbell, threads| {
-                let readiness = doorbell.listen(|| scheduler.engine().is_idle())?;
-                scheduler.spin(threads, readiness);
-                let reactor = scheduler.engine().reactor();
-                let (polls, now) = (reactor.empty_polls(), reactor.turned());
-                doorbell.note_turn(polls, now, || scheduler.summon(threads));
-                Some(report(scheduler.engine().reactor()))
-            },
-        )
-    }
-
     /// Takes a turn, and returns `None` if there is work left that the descriptor would not announce.
-    pub fn prepare_to_sleep(self: &Arc<Self>) -> Result<Option<Sleeper<'_>>> {
+    /// Unless it is `thorough`, an idle engine takes none, and its events just end the sleep.
+    pub fn prepare_to_sleep(self: &Arc<Self>, thorough: bool) -> Result<Option<Sleeper<'_>>> {
         self.enter(|engine| {
-            engine.prepare_to_sleep().then(|| {
+            ((!thorough && engine.is_idle()) || engine.prepare_to_sleep()).then(|| {
                 self.sleepers.fetch_add(1, Ordering::Relaxed);
                 Sleeper(self)
             })

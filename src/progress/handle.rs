@@ -31,16 +31,26 @@ impl DriverHandle {
 
 impl Drop for DriverHandle {
     fn drop(&mut self) {
-        self.driver.stop_thread();
-        if let Ok(mut state) = self.driver.lock() {
-            let (engine, _) = state.stop();
-            if engine.is_lingering() {
-                wait_for_peers(&mut [(self.driver.as_raw_fd(), &mut *engine)]);
-            }
-            debug_assert!(
-                engine.is_empty() || std::thread::panicking(),
-                "an engine has lost track of an entry"
-            );
-        }
+        finish(&[&self.driver]);
     }
+}
+
+/// Ends the threads of drivers that have no endpoints left, and waits for their peers together.
+pub fn finish(drivers: &[&Driver]) {
+    drivers.iter().for_each(|driver| driver.stop_thread());
+    let mut locked: Vec<_> = drivers
+        .iter()
+        .filter_map(|driver| Some((driver.as_raw_fd(), driver.lock().ok()?)))
+        .collect();
+    let mut engines: Vec<_> = locked
+        .iter_mut()
+        .map(|(fd, state)| (*fd, state.stop().0))
+        .collect();
+    if engines.iter().any(|(_, engine)| engine.is_lingering()) {
+        wait_for_peers(&mut engines);
+    }
+    debug_assert!(
+        engines.iter().all(|(_, engine)| engine.is_empty()) || std::thread::panicking(),
+        "an engine has lost track of an entry"
+    );
 }

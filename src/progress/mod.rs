@@ -12,10 +12,9 @@ mod linger;
 mod scheduler;
 mod thread;
 
-pub use self::attendance::Visits;
 pub use self::driver::{Driver, Shared, Sleeper};
 pub use self::exit::finish_at_exit;
-pub use self::handle::DriverHandle;
+pub use self::handle::{DriverHandle, finish};
 #[cfg(feature = "simulation")]
 pub use self::{
     linger::linger,

@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::lock::Once;
 use crate::net::Time;
 
-/// The longest that held frames and urgent work wait for the thread.
+/// How long held frames and urgent work wait for the thread. With `HOLD`, it bounds a hold.
 const TICK: Duration = Duration::from_micros(500);
 /// While the application keeps calling, it puts the alarm off when less than this is left. That
 /// costs a fraction of what waking the thread would.

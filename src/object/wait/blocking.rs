@@ -4,7 +4,7 @@ use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::object::{PerEngine, WaitObject, per_engine, prepare_to_sleep};
+use super::object::{PerEngine, Tie, WaitObject, per_engine, prepare_to_sleep};
 use super::source::WaitSource;
 use crate::error::{Errno, Result};
 use crate::os::wait::{self, Blocking, EventFd, Sleep};
@@ -36,7 +36,9 @@ pub struct BlockingCall<'a, F> {
 }
 
 struct PlannedSleep {
-    sources: PerEngine<Arc<WaitSource>>,
+    sources: PerEngine<(Arc<WaitSource>, Tie)>,
+    /// An earlier sleep has ended without a result, perhaps for the event of a sibling.
+    is_repeated: bool,
     /// The signal's epoch before the last poll.
     seen: Epoch,
     timeout: Option<Duration>,
@@ -87,6 +89,7 @@ impl<T, F: FnMut() -> Option<Result<T>>> Blocking for BlockingCall<'_, F> {
             } else if !spin || elapsed >= SPIN {
                 self.next_sleep = Some(PlannedSleep {
                     sources: object.sources()?,
+                    is_repeated: self.next_sleep.is_some(),
                     seen,
                     timeout,
                 });
@@ -101,14 +104,14 @@ impl<T, F: FnMut() -> Option<Result<T>>> Blocking for BlockingCall<'_, F> {
         let Some(plan) = &self.next_sleep else {
             return Ok(None);
         };
-        let Some(sleepers) = prepare_to_sleep(&plan.sources)? else {
+        let Some(sleepers) = prepare_to_sleep(&plan.sources, plan.is_repeated)? else {
             return Ok(None);
         };
         let mut fds = per_engine(plan.sources.len() + 1)?;
         let engines = plan
             .sources
             .iter()
-            .map(|source| source.driver().as_raw_fd());
+            .map(|(source, _)| source.driver().as_raw_fd());
         fds.extend(engines.map(wait::readable));
         let make = || Ok::<_, Errno>(EventFd::new()?);
         let (listener, timeout) = match self.object.signal().listen(plan.seen, make) {

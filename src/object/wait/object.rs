@@ -32,13 +32,17 @@ pub(super) fn per_engine<T>(capacity: usize) -> Result<PerEngine<T>> {
 }
 
 /// Makes progress in each engine and counts this thread as asleep on it. Gives `None` if an engine
-/// has work left, so that the thread must not sleep.
+/// has work left, so that the thread must not sleep. Only if it is `thorough` are siblings polled.
 pub(super) fn prepare_to_sleep(
-    sources: &[Arc<WaitSource>],
+    sources: &[(Arc<WaitSource>, Tie)],
+    thorough: bool,
 ) -> Result<Option<PerEngine<Sleeper<'_>>>> {
     let mut sleepers = per_engine(sources.len())?;
-    for source in sources {
-        match source.driver().prepare_to_sleep()? {
+    for (source, tie) in sources {
+        match source
+            .driver()
+            .prepare_to_sleep(thorough || *tie == Tie::Own)?
+        {
             Some(sleeper) => sleepers.push(sleeper),
             None => return Ok(None),
         }
@@ -59,6 +63,12 @@ struct Attached {
     source: Arc<WaitSource>,
     /// `None` for an engine of its own.
     sibling: Option<Sibling>,
+}
+
+impl Attached {
+    fn tie(&self) -> Tie {
+        self.sibling.as_ref().map_or(Tie::Own, |_| Tie::Sibling)
+    }
 }
 
 /// The descriptor that `FI_GETWAIT` has handed out.
@@ -121,18 +131,30 @@ impl WaitObject {
     }
 
     /// A copy of the list, since engines come and go while a thread sleeps.
-    pub(super) fn sources(&self) -> Result<PerEngine<Arc<WaitSource>>> {
+    pub(super) fn sources(&self) -> Result<PerEngine<(Arc<WaitSource>, Tie)>> {
         let sources = lock::read(&self.sources);
         let mut copy = per_engine(sources.entries().len())?;
-        copy.extend(sources.entries().iter().map(|(_, it)| it.source.clone()));
+        copy.extend(
+            sources
+                .entries()
+                .iter()
+                .map(|(_, it)| (it.source.clone(), it.tie())),
+        );
         Ok(copy)
     }
 
     /// Adds an engine to those that it drives. Returns `false` if the engine was there already.
     pub(in crate::object) fn attach(&self, source: &Arc<WaitSource>, tie: Tie) -> Result<bool> {
         let mut descriptor = lock::lock(&self.descriptor);
-        if let Some(known) = lock::write(&self.sources).get_mut(source.id()) {
-            known.sibling.take_if(|_| tie == Tie::Own);
+        let known = lock::read(&self.sources)
+            .get(source.id())
+            .map(Attached::tie);
+        if (known, tie) == (Some(Tie::Sibling), Tie::Own)
+            && let Some(entry) = lock::write(&self.sources).get_mut(source.id())
+        {
+            entry.sibling = None;
+        }
+        if known.is_some() {
             return Ok(false);
         }
         let entry = Attached {
@@ -258,7 +280,7 @@ impl WaitObject {
     /// `fi_trywait`: succeeds if the application may sleep on the descriptor without missing anything.
     pub(super) fn try_wait(&self, is_ready: impl FnOnce() -> bool) -> Result<()> {
         let seen = self.signal.epoch();
-        let idle = prepare_to_sleep(&self.sources()?)?.is_some() && !is_ready();
+        let idle = prepare_to_sleep(&self.sources()?, true)?.is_some() && !is_ready();
         (idle && self.arm(seen, lock::lock(&self.descriptor).as_ref())?)
             .then_some(())
             .ok_or(Errno::AGAIN)
@@ -279,7 +301,7 @@ impl WaitObject {
             union,
             subscriptions: DenseMap::default(),
         };
-        for source in self.sources()? {
+        for (source, _) in self.sources()? {
             self.subscribe(&source, &mut descriptor)?;
         }
         self.arm(self.signal.epoch(), Some(&descriptor))?;

@@ -8,16 +8,16 @@ use std::time::Duration;
 
 use crate::error::Result;
 use crate::net::Time;
-use crate::progress::{Driver, Visits};
+use crate::progress::Driver;
 
 /// How long a neglected engine waits for help, for each engine of the domain.
 const INTERVAL: Duration = Duration::from_micros(5);
-/// How long an engine is left to another thread that has used it.
+/// How long an engine is left to another thread that has driven it.
 const DEFERENCE: Duration = Duration::from_micros(200);
 /// An engine that has needed help gets it at every read for this long.
 const EAGER: Duration = Duration::from_millis(1);
 
-/// What one wait object knows of an engine that does not feed it.
+/// What one wait object knows of an engine that it does not drive at every read.
 #[derive(Default)]
 pub(super) struct Sibling(Mutex<Watch>);
 
@@ -26,7 +26,8 @@ struct Watch {
     /// When to look at it again.
     due: Time,
     eager_until: Time,
-    seen: Visits,
+    /// The engine's count of turns at the last look.
+    turns: u32,
 }
 
 impl Sibling {
@@ -38,12 +39,11 @@ impl Sibling {
         };
         if now >= watch.due {
             let visits = driver.visits();
-            let seen = std::mem::replace(&mut watch.seen, visits);
-            let is_used_elsewhere = visits.calls != seen.calls && !visits.is_last_ours;
-            if !is_used_elsewhere && visits.turns == seen.turns && driver.help()? {
+            let is_attended = std::mem::replace(&mut watch.turns, visits.turns) != visits.turns;
+            if !is_attended && driver.help()? {
                 watch.eager_until = now + EAGER;
             }
-            watch.due = match is_used_elsewhere {
+            watch.due = match is_attended && !visits.is_last_ours {
                 true => now + DEFERENCE,
                 false if now < watch.eager_until => now,
                 false => now + INTERVAL * engines,

@@ -162,3 +162,35 @@ TEST_BOTH(a_stream_seldom_sets_the_alarm)
 	CHECK_AT_MOST(alarms, 12);
 	end();
 }
+
+/* One burst to one peer has taught it to hold where this pattern has only frames to other peers. */
+TEST(frames_held_for_several_peers_miss_only_once)
+{
+	struct node others[4];
+	int misses = 0;
+
+	open_counted(&a, &b, FI_EP_RDM);
+	for (size_t i = 0; i < COUNT(others); i++) {
+		const fi_addr_t first = a.peer;
+
+		node_open(&others[i], OPTS());
+		pair_join(&others[i], &a);
+		ping(&a, &others[i]);
+		others[i].peer = a.peer, a.peer = first;
+	}
+	clock_freeze();
+	timers_stretch();
+	stream(3);
+	for (int round = 0; round < 20; round++) {
+		counts_take();
+		for (size_t i = 0; i < COUNT(others); i++)
+			OK(fi_tinject(a.ep, out, sizeof out, others[i].peer, 0));
+		misses += counts_take().writes < (long)COUNT(others);
+		clock_advance_us(200);
+		burst(1, 0, 0);
+	}
+	CHECK_EQ(misses, 1);
+	for (size_t i = 0; i < COUNT(others); i++)
+		node_close(&others[i]);
+	end();
+}

@@ -2,6 +2,7 @@
 #include <poll.h>
 #include <pthread.h>
 #include <sys/epoll.h>
+#include <sys/wait.h>
 
 #include "imports.h"
 #include "sandbox.h"
@@ -295,4 +296,87 @@ TEST(a_newcomer_is_heard_beside_a_detached_peer)
 	}
 	node_close(&other);
 	pair_close(&a, &b);
+}
+
+TEST(a_forked_child_does_not_read_the_ring)
+{
+	int status;
+	pid_t pid;
+
+	open_counted(&a, &b, FI_EP_RDM);
+	await_doorbell(b.rxcq);
+	CHECK((pid = fork()) >= 0);
+	if (!pid)
+		_exit(fi_cq_read(b.rxcq, NULL, 0) != -FI_EAGAIN);
+	CHECK_EQ(waitpid(pid, &status, 0), pid);
+	CHECK_EQ(status, 0);
+	pair_close(&a, &b);
+}
+
+TEST(a_process_has_few_rings)
+{
+	static struct node nodes[20];
+	const int threads = count_threads(), most = has_io_uring() ? 8 : 0;
+
+	for (int round = 0; round < 2; round++) {
+		for (size_t i = 0; i < COUNT(nodes); i++) {
+			node_open(&nodes[i], OPTS());
+			spin_ms(nodes[i].rxcq, 10);
+		}
+		UNTIL(count_fds_of("[io_uring]") >= most);
+		CHECK_EQ(count_fds_of("[io_uring]"), most);
+		CHECK_EQ(count_threads() - threads, most);
+		for (size_t i = 0; i < COUNT(nodes); i++)
+			node_close(&nodes[i]);
+		UNTIL(count_threads() == threads);
+	}
+}
+
+static struct fid_cq *queues[64];
+static struct fid_ep *endpoints[COUNT(queues)];
+
+/* Gives the domain of b as many engines as it can have. */
+static void open_queues(void)
+{
+	setenv("FI_TCP_IO_URING", "0", 1);
+	open_counted(&a, &b, FI_EP_RDM);
+	for (size_t i = 0; i < COUNT(queues); i++) {
+		OK(fi_cq_open(b.domain, &(struct fi_cq_attr){ .wait_obj = FI_WAIT_UNSPEC }, &queues[i], NULL));
+		OK(fi_endpoint(b.domain, b.info, &endpoints[i], NULL));
+		OK(fi_ep_bind(endpoints[i], &b.av->fid, 0));
+		OK(fi_ep_bind(endpoints[i], &queues[i]->fid, FI_TRANSMIT | FI_RECV));
+		OK(fi_enable(endpoints[i]));
+	}
+}
+
+static void close_queues(void)
+{
+	for (size_t i = 0; i < COUNT(queues); i++) {
+		CLOSE(endpoints[i]);
+		CLOSE(queues[i]);
+	}
+	pair_close(&a, &b);
+}
+
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+
+TEST(a_poll_set_polls_each_engine_once)
+{
+	struct fid_poll *set;
+
+	open_queues();
+	OK(fi_poll_open(b.domain, &(struct fi_poll_attr){ 0 }, &set));
+	for (size_t i = 0; i < COUNT(queues); i++)
+		OK(fi_poll_add(set, &queues[i]->fid, 0));
+	clock_freeze();
+	for (int round = 0; round < 2; round++) {
+		counts_take();
+		CHECK_EQ(fi_poll(set, &(void *){ NULL }, 1), 0);
+	}
+	CHECK_AT_MOST(counts_take().calls, 16);
+	clock_thaw();
+	for (size_t i = 0; i < COUNT(queues); i++)
+		OK(fi_poll_del(set, &queues[i]->fid, 0));
+	CLOSE(set);
+	close_queues();
 }

@@ -138,6 +138,48 @@ TEST(reading_one_queue_seldom_serves_the_domain) { check_served(read_seldom); }
 TEST(blocking_on_one_queue_serves_the_domain) { check_served(block); }
 TEST(sleeping_on_one_descriptor_serves_the_domain) { check_served(sleep_in_poll); }
 
+static void *await_shutdown(void *unused)
+{
+	struct fi_eq_cm_entry entry;
+	uint32_t event;
+
+	CHECK_EQ(fi_eq_sread(domain.eq, &event, &entry, sizeof entry, -1, 0), sizeof entry);
+	CHECK_EQ(event, FI_SHUTDOWN);
+	return unused;
+}
+
+/* The data connection has a queue and an EQ of its own, which nobody reads. */
+TEST(blocking_on_an_eq_serves_the_domain)
+{
+	struct node data, reader;
+	pthread_t thread;
+
+	pair_open(&client, &domain, OPTS(.type = FI_EP_MSG));
+	fill(region, sizeof region, 1);
+	node_mr(&domain, region, sizeof region, KEY);
+	node_open(&reader, OPTS(.type = FI_EP_MSG));
+	node_listen(&reader);
+	data = (struct node){ .domain = domain.domain };
+	OK(fi_eq_open(domain.fabric, &(struct fi_eq_attr){ 0 }, &data.eq, NULL));
+	OK(fi_cq_open(domain.domain, &(struct fi_cq_attr){ 0 }, &data.txcq, NULL));
+	OK(fi_cq_open(domain.domain, &(struct fi_cq_attr){ 0 }, &data.rxcq, NULL));
+	node_endpoint(&data, client.info);
+	node_connect(&data, (union address[]){ node_name(&reader) });
+	node_accept(&reader);
+	expect_event(reader.eq, FI_CONNECTED);
+	expect_event(data.eq, FI_CONNECTED);
+
+	domain.paused = true;
+	OK(pthread_create(&thread, NULL, await_shutdown, NULL));
+	post(&reader, READ, got, sizeof got, .key = KEY);
+	expect(reader.txcq, got);
+	CHECK(filled(got, sizeof got, 1));
+	node_close(&client);
+	OK(pthread_join(thread, NULL));
+	CLOSE(data.ep), CLOSE(data.txcq), CLOSE(data.rxcq), CLOSE(data.eq);
+	pair_close(&reader, &domain);
+}
+
 static void open_with_budget(void)
 {
 	setenv("FI_TCP_UNEXPECTED_BYTES", "4194304", 1);
