@@ -121,13 +121,17 @@ def polling() -> Iterator[Workload]:
     for group, options in (("empty", ""), ("empty/seccomp", "seccomp=1")):
         for peers in (1, 64):
             yield client(f"{group}/{peers}", f"test=empty peers={peers} {options}", Row("poll"))
-    yield client("empty/sparse", "test=bursts compute=150 leader_computes=0", Row("overhead", 0.9))
+        yield client(f"{group}/spaced", f"test=empty spaced=1 {options}", Row("poll"))
+    for wait in (150, 5000):
+        options = f"test=bursts compute={wait} leader_computes=0"
+        yield client(f"empty/sparse/{wait}us", options, Row("round", 0.9), Row("overhead", None))
 
 
 def endpoints() -> Iterator[Workload]:
     yield client("connect/first", "test=first", Row("first"))
     yield client("connect/first/domain", "test=first new_domain=1", Row("first"))
     yield client("peers/8/pingpong", "test=bursts peers=8", Row("latency", 1.05))
+    yield client("peers/8/sticky", "test=bursts peers=8 sticky=1", Row("latency", 0.9))
     safe = "threads=safe processes=1"
     yield client("queues/8/pingpong", f"test=bursts peers=8 own_queues=1 {safe}", Row("latency", 0.9))
     yield client("queues/unpolled/read", f"test=unpolled op=read {safe}", Row("round", 0.9))

@@ -184,7 +184,7 @@ variables! {
         "Bytes of a burst that are held back for one write; 0 never holds a message",
         within(0, MAX_BUFFER_SIZE) => settings.staging_sbuf_size;
     prefetch_rbuf_size = "131072",
-        "Read-ahead buffer of a domain, in bytes; at least the size of one header",
+        "Read-ahead buffer of each engine, in bytes; at least the size of one header",
         within(0, MAX_BUFFER_SIZE) => settings.prefetch_rbuf_size;
     disable_auto_progress = "0", "1 never starts a progress thread",
         boolean => settings.disable_auto_progress;
@@ -202,7 +202,7 @@ variables! {
         optional_timeout => settings.keepalive_timeout;
     handshake_timeout = "10000", "Milliseconds that an accepted socket has for its handshake",
         milliseconds(1) => settings.handshake_timeout;
-    max_handshakes = "1024", "Pending handshakes per domain or EQ; beyond it the oldest is dropped",
+    max_handshakes = "1024", "Pending handshakes per engine; beyond it the oldest is dropped",
         within(1, MAX_QUEUE_SIZE) => settings.max_handshakes;
     linger = "5000",
         "Milliseconds that closing a domain, or exit, waits for accepted data to reach the peer's host",

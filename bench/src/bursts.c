@@ -6,7 +6,7 @@
 #include "lanes.h"
 
 enum counts { FIXED, RANDOM, MIXED };
-enum { TAG = 1, ANSWER_SIZE = 8, CYCLE = 64, MIXED_ONE_IN = 8 };
+enum { TAG = 1, ANSWER_SIZE = 8, CYCLE = 64, MIXED_ONE_IN = 8, MOVE_ONE_IN = 20 };
 
 struct burst {
 	int count;
@@ -21,18 +21,20 @@ struct series {
 	size_t size, expected_bytes;
 	struct burst cycle[CYCLE];
 	int length, next_lane;
+	unsigned lane_seed;
 	char *out, *in;
 	long unfinished_answers;
 };
 
 static enum counts counts;
-static bool leader_computes;
+static bool leader_computes, sticky;
 static const char *cells;
 
 void bursts_init(void)
 {
 	counts = OPTION_CHOICE("counts", "fixed", "random", "mixed");
 	leader_computes = option_number("leader_computes", 1);
+	sticky = option_number("sticky", 0);
 	cells = option_text("cells", "");
 }
 
@@ -80,7 +82,9 @@ static void follow(struct series *s, const struct burst *burst)
 static void run_burst(struct series *s, const struct burst *burst)
 {
 	(s->link->side == LEADER ? lead : follow)(s, burst);
-	s->next_lane = (s->next_lane + burst->count) % lane_count;
+	/* A sticky series moves on at random, about when a guess at the next peer has begun to pay. */
+	if (!sticky || rand_r(&s->lane_seed) % MOVE_ONE_IN == 0)
+		s->next_lane = (s->next_lane + burst->count) % lane_count;
 }
 
 static void run_cycle(void *context)

@@ -69,6 +69,7 @@ int main(int argc, char **argv)
 	scale_init(test == PEERS);
 	lanes_init();
 	bursts_init();
+	empty_init();
 	first_init();
 	parallel_init();
 	options_finish();

@@ -2,4 +2,5 @@
 #pragma once
 #include "link.h"
 
+void empty_init(void);
 void empty_time(struct link *link);

@@ -280,7 +280,7 @@ impl ConnectionManager<'_> {
         if theirs.firewalled && !is_self {
             table.av().mark_firewalled(addr);
         }
-        let verdict = match is_self {
+        let verdict = match is_self || table.active(addr).is_none() {
             true => None,
             false => self.judge(
                 endpoint,

@@ -157,19 +157,13 @@ impl Connection {
         self.registration = None;
     }
 
-    /// A connection that we have dialled, or that a listener has accepted.
-    pub fn start(
-        stream: Box<dyn Stream>,
-        handshake: Handshake,
-        token: Token,
-        reactor: &Reactor,
-    ) -> io::Result<Self> {
+    /// A connection that we have dialled, or that a listener has accepted. It is not yet registered.
+    pub fn start(stream: Box<dyn Stream>, handshake: Handshake, reactor: &Reactor) -> Self {
         let state = match handshake.poll_transmit() {
             Some(_) => State::Connecting(Box::new(handshake)),
             None => State::Handshaking(Box::new(handshake), reactor.now()),
         };
-        let mut connection = Self::new(stream, state);
-        connection.register(token, reactor).map(|()| connection)
+        Self::new(stream, state)
     }
 
     /// When the peer's host took the connection, if the handshake is under way.

@@ -99,7 +99,8 @@ impl Dialer {
     ) -> io::Result<Connection> {
         let handshake =
             Handshake::connector(self.request.clone(), reactor.credentials(self.key())?);
-        Connection::start(stream, handshake, token, reactor)
+        let mut connection = Connection::start(stream, handshake, reactor);
+        connection.register(token, reactor).map(|()| connection)
     }
 
     /// Takes an attempt's handshake as far as it can go.

@@ -143,8 +143,7 @@ impl Listeners {
         let reactor = &mut res.reactor;
         let handshake =
             Handshake::acceptor(reactor.credentials(self.listeners[listener].key.clone())?);
-        let token = Token::Accepted(self.accepted.slab().vacant_key());
-        let connection = Connection::start(stream, handshake, token, reactor)?;
+        let connection = Connection::start(stream, handshake, reactor);
         let key = self.accepted.push(
             &mut self.order,
             Accepted {
@@ -154,13 +153,22 @@ impl Listeners {
                 deadline: None,
             },
         );
+        self.advance_handshake(key, res);
+        // A request that has already arrived needs neither the poller nor a timer.
+        if self.accepted.slab().get(key).is_none() {
+            return Ok(());
+        }
+        let (accepted, reactor) = (&mut self.accepted[key], &mut res.reactor);
+        if let Err(error) = accepted.connection.register(Token::Accepted(key), reactor) {
+            self.take(key, reactor);
+            return Err(error);
+        }
         let deadline = reactor.now() + res.settings.handshake_timeout;
         reactor.set_timer(
-            &mut self.accepted[key].deadline,
+            &mut accepted.deadline,
             Timer::Handshake(key),
             Some(deadline),
         );
-        self.advance_handshake(key, res);
         if self.order.len() > res.settings.max_handshakes
             && let Some(oldest) = self.order.first()
         {

@@ -651,8 +651,11 @@ impl Peer {
         self.set_timer(PeerTimer::Redial, None, res);
         self.set_timer(PeerTimer::Connect, None, res);
         self.update_urgency(res);
-        // The peer may have finished its side already, and still reads.
-        if self.phase == Phase::Lingering {
+        // Reading first would only show that the peer has gone, which a recent poll rules out. And
+        // one that has finished its side still reads what a lingering peer owes.
+        let is_there = !res.reactor.is_stale(res.reactor.now())
+            && !self.connection().is_some_and(Connection::is_hung_up);
+        if is_there || self.phase == Phase::Lingering {
             self.flush(res);
         }
         self.service(res);

@@ -13,12 +13,12 @@ use crate::proto::{AssociationKey, Credentials, Fault, SharedKey};
 
 /// How long the other sockets wait while a peer is read on a guess.
 const POLL_INTERVAL: Duration = Duration::from_micros(10);
-/// After this many empty polls in a row, they are at least `IDLE_INTERVAL` apart. That leaves half
-/// of the time to whatever else the application spins on, such as shared memory.
+/// After this many empty polls in a row, they are spaced by a thousandth of the idle time, within
+/// `IDLE_INTERVALS`. That leaves time for whatever else the application spins on, such as shared memory.
 const IDLE_POLLS: u64 = 64;
-const IDLE_INTERVAL: Duration = Duration::from_micros(1);
+const IDLE_INTERVALS: (Duration, Duration) = (Duration::from_micros(1), Duration::from_micros(4));
 /// The most turns in a row that go without a poll, in case the clock is coarse.
-const MAX_UNPOLLED: u64 = 32;
+const MAX_UNPOLLED: u64 = 128;
 /// A transmit polls first if the last poll is older than this, so as not to write to a peer that has gone.
 const STALE: Duration = Duration::from_millis(1);
 
@@ -233,7 +233,9 @@ impl Reactor {
         }
         let interval = match is_guessing {
             true => POLL_INTERVAL,
-            false if self.empty_polls >= IDLE_POLLS => IDLE_INTERVAL,
+            false if self.empty_polls >= IDLE_POLLS => (self.polled.saturating_sub(self.event_at)
+                / 1000)
+                .clamp(IDLE_INTERVALS.0, IDLE_INTERVALS.1),
             false => return true,
         };
         self.turned >= self.polled + interval || self.turns > self.polled_turn + MAX_UNPOLLED

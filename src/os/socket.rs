@@ -128,8 +128,6 @@ impl Tcp {
 
     pub fn connect(self, to: SocketAddr, dscp: Option<u8>) -> io::Result<Box<dyn Stream>> {
         self.set_dscp(dscp);
-        // The last ack of TCP's handshake then leaves with our request, which saves a packet.
-        let _ = self.socket.set_tcp_quickack(false);
         match self.socket.connect(&to.into()) {
             Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
             _ => Ok(Box::new(self)),

@@ -31,9 +31,12 @@ impl ListenSocket {
 
     /// Gives the socket to the engine. If a failed `fi_enable` has lost it, it is bound again.
     pub fn take(&mut self, tuning: Tuning) -> Result<Tcp> {
-        let socket = (self.socket.take()).map_or_else(|| Tcp::named(self.name, None), Ok)?;
+        let socket = match self.socket.take() {
+            Some(socket) => socket,
+            None => Tcp::named(self.name, None)
+                .and_then(|socket| socket.listen(None).map(|()| socket))?,
+        };
         socket.set_dscp(tuning.dscp);
-        socket.listen(None)?;
         Ok(socket)
     }
 }

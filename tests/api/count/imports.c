@@ -209,7 +209,7 @@ long calls_of_spaced_reads(struct fid_cq *cq, int count)
 		OK(clock_gettime(CLOCK_MONOTONIC, &start));
 		do
 			OK(clock_gettime(CLOCK_MONOTONIC, &now));
-		while (ns_of(&now) < ns_of(&start) + 2000);
+		while (ns_of(&now) < ns_of(&start) + 5000);
 	}
 	return own.calls - before;
 }

@@ -124,7 +124,7 @@ TEST(idle_reads_in_quick_succession_share_a_poll)
 	clock_freeze();
 	counts_take();
 	for (int i = 0; i < 1000; i++) {
-		clock_advance_us(i % 10 == 0);
+		clock_advance_us(i % 10 ? 0 : 4);
 		CHECK_EQ(fi_cq_read(b.rxcq, NULL, 0), -FI_EAGAIN);
 	}
 	CHECK_EQ(counts_take().calls, 100);

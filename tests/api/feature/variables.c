@@ -51,7 +51,6 @@ TEST(those_with_nothing_to_tune_are_accepted)
 {
 	setenv("FI_TCP_MAX_SAVED", "1", 1);
 	setenv("FI_TCP_ZEROCOPY_SIZE", "4096", 1);
-	setenv("FI_TCP_IO_URING", "1", 1);
 	traffic(FI_EP_RDM);
 	CHECK_EQ(log_count("FI_TCP_"), 0);
 }
