@@ -38,13 +38,14 @@ impl ProgressGroup {
         &self.errors_read
     }
 
-    /// Makes every read or wait that uses `object` drive the engine.
-    pub fn attach(&self, object: &Arc<WaitObject>, tie: Tie) -> Result<()> {
-        if object.attach(&self.source, tie)? {
+    /// Makes every read or wait that uses `object` drive the engine. Returns whether that is new.
+    pub fn attach(&self, object: &Arc<WaitObject>, tie: Tie) -> Result<bool> {
+        let is_new = object.attach(&self.source, tie)?;
+        if is_new {
             let added = lock(&self.wait_objects).add(object);
             added.inspect_err(|_| object.detach(&self.source))?;
         }
-        Ok(())
+        Ok(is_new)
     }
 }
 

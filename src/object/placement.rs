@@ -27,7 +27,9 @@ struct Groups {
     /// Those that last as long as the domain. It is empty only under `FI_THREAD_COMPLETION`.
     pool: Vec<Arc<ProgressGroup>>,
     /// The wait objects that drive every group, present or future, by their addresses.
-    attached_to_all: HashMap<usize, (Weak<WaitObject>, Tie)>,
+    attached_to_all: HashMap<usize, Weak<WaitObject>>,
+    /// Those that have the groups of the pool as siblings.
+    attached_to_pool: WeakList<WaitObject>,
 }
 
 /// A domain's progress groups. Endpoints that share a CQ, a counter or a receive context share a
@@ -72,8 +74,11 @@ impl Placement {
     fn add_group(&self, groups: &mut Groups) -> Result<Arc<ProgressGroup>> {
         let errors_read = groups.pool.first().map(|first| first.errors_read().clone());
         let group = ProgressGroup::start(self.shared.clone(), errors_read.unwrap_or_default())?;
-        for (object, tie) in groups.attached_to_all.values() {
-            (object.upgrade()).map_or(Ok(()), |object| group.attach(&object, *tie))?;
+        for object in groups.attached_to_all.values().filter_map(Weak::upgrade) {
+            group.attach(&object, Tie::Own)?;
+        }
+        for object in groups.attached_to_pool.iter() {
+            group.attach(&object, Tie::Sibling)?;
         }
         groups.all.add(&group)?;
         if self.pool_size > 0 {
@@ -112,15 +117,19 @@ impl Placement {
 
     /// Makes a CQ or a counter drive the pool, even before it is bound.
     pub fn attach_to_pool(&self, object: &Arc<WaitObject>) -> Result<()> {
-        match self.pool_size {
-            0 => Ok(()),
-            _ => self.attach(object, Tie::Sibling),
+        let Groups {
+            pool,
+            attached_to_pool,
+            ..
+        } = &mut *lock(&self.groups);
+        let mut is_new = false;
+        for group in pool {
+            is_new |= group.attach(object, Tie::Sibling)?;
         }
-    }
-
-    /// For a counter that any engine may change: one of a region, or of deferred work.
-    pub fn attach_to_all(&self, object: &Arc<WaitObject>) -> Result<()> {
-        self.attach(object, Tie::Own)
+        match is_new {
+            true => attached_to_pool.add(object),
+            false => Ok(()),
+        }
     }
 
     /// Makes an EQ drive the group of one of its endpoints, and the pool. Further groups of that count
@@ -129,27 +138,25 @@ impl Placement {
         self.attach_to_pool(object)?;
         let first = lock(&self.groups).pool.first().map(Arc::as_ptr);
         match first.is_none_or(|first| first == Arc::as_ptr(group)) {
-            true => group.attach(object, Tie::Own),
+            true => group.attach(object, Tie::Own).map(drop),
             false => Ok(()),
         }
     }
 
-    fn attach(&self, object: &Arc<WaitObject>, tie: Tie) -> Result<()> {
+    /// For a counter that any engine may change: one of a region, or of deferred work.
+    pub fn attach_to_all(&self, object: &Arc<WaitObject>) -> Result<()> {
         let mut groups = lock(&self.groups);
         let attached = &mut groups.attached_to_all;
         // Sweeping only a full table, and leaving it half empty, takes amortised constant time.
         if attached.len() == attached.capacity() {
-            attached.retain(|_, (known, _)| known.strong_count() > 0);
+            attached.retain(|_, known| known.strong_count() > 0);
             attached.try_reserve(attached.len().max(1))?;
         }
-        let entry = attached.entry(Arc::as_ptr(object).addr());
-        let (_, known) = entry.or_insert_with(|| (Arc::downgrade(object), tie));
-        if tie == Tie::Own {
-            *known = tie;
-        }
+        attached.insert(Arc::as_ptr(object).addr(), Arc::downgrade(object));
         let all: Vec<_> = groups.all.iter().collect();
         drop(groups);
-        all.iter().try_for_each(|group| group.attach(object, tie))
+        all.iter()
+            .try_for_each(|group| group.attach(object, Tie::Own).map(drop))
     }
 
     /// Locks one engine at a time. It skips those that have panicked, which do nothing any more.

@@ -7,7 +7,7 @@ use crate::harness::dice::Dice;
 use crate::harness::scenario::{self, Tally};
 use crate::harness::stranger;
 
-const DEFAULT: Range<u64> = 0..400;
+const DEFAULT: Range<u64> = 0..600;
 
 fn seeds() -> Range<u64> {
     let Ok(text) = std::env::var("TCP_FI_SEEDS") else {

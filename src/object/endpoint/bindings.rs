@@ -181,7 +181,7 @@ impl Bindings {
         self.completion_objects()
             .try_for_each(|(affinity, waitable)| {
                 affinity.set_if_unset(group);
-                group.attach(waitable.object(), Tie::Own)
+                group.attach(waitable.object(), Tie::Own).map(drop)
             })
     }
 }

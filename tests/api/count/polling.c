@@ -62,7 +62,7 @@ static void check_without_ring(void)
 	CHECK_EQ(counts_take().reads, 0);
 	CHECK_EQ(count_fds_of("[io_uring]"), 0);
 	CHECK_AT_MOST(deliver(&a).calls, 2);
-	CHECK_EQ(log_count("<warn>"), 0);
+	CHECK_EQ(log_count(":tcp:"), 0);
 	pair_close(&a, &b);
 }
 
