@@ -28,6 +28,14 @@ use crate::settings::Settings;
 use crate::sys::{FI_INJECT, FI_MORE, FI_PEEK};
 use crate::table::mr::{MrTable, RegionId};
 
+/// A post that offers a payload waits for the answer for one microsecond per this many bytes, which
+/// is a small part of the time that writing them takes.
+const BYTES_PER_WAIT: usize = 32 << 10;
+/// It does so only if that leaves time for a round trip.
+const WAIT_FROM: usize = 16 * BYTES_PER_WAIT;
+/// The longest such wait, in microseconds and also in turns.
+const MAX_WAIT: usize = 128;
+
 /// After each call, its owner calls [`Self::settle`].
 pub struct Engine {
     peers: Peers,
@@ -316,16 +324,17 @@ impl Engine {
             Some(peer) => peer.key(),
             None => self.find_room(endpoint, dest, is_stale, has_room)?,
         };
+        let (len, index) = (transmit.body.len(), transmit.tx_context);
+        let may_wait = len >= WAIT_FROM && !self.is_undecided(key, index);
         let (res, coalescer) = (&mut self.res, &mut self.coalescer);
         if hinted.is_none() {
-            let index = transmit.tx_context;
             coalescer.begin_post(ContextId { endpoint, index }, now, &mut self.peers, res);
         }
         let posted = self.peers.with(
             key,
             #[inline(always)]
             |peer| {
-                let (len, flags) = (transmit.body.len(), transmit.report.flags);
+                let flags = transmit.report.flags;
                 let sender = peer.association_mut().sender_mut();
                 // An inject must not be held behind a lent payload, which exit can no longer read.
                 let must_flush = flags & FI_INJECT != 0 && sender.lends();
@@ -342,7 +351,30 @@ impl Engine {
             },
         );
         coalescer.flush_if_ripe(now, &mut self.peers, res);
+        if may_wait {
+            self.await_decision(key, index, len);
+        }
         posted.unwrap_or(Err(Errno::NOTCONN))
+    }
+
+    /// Whether the peer has yet to answer a rendezvous of the transmit context `index`.
+    fn is_undecided(&self, key: AssociationKey, index: u8) -> bool {
+        (self.peers.get(key))
+            .is_some_and(|peer| peer.association().sender().queues().has_undecided(index))
+    }
+
+    /// Gives a receiver that polls the time to clear a rendezvous of `len` bytes. The payload then
+    /// leaves in this call, and not after whatever the application computes next.
+    #[cold]
+    fn await_decision(&mut self, key: AssociationKey, index: u8, len: usize) {
+        let wait = Duration::from_micros((len / BYTES_PER_WAIT).min(MAX_WAIT) as u64);
+        let until = self.res.reactor.now() + wait;
+        for _ in 0..MAX_WAIT {
+            if !self.is_undecided(key, index) || self.res.reactor.turned() >= until {
+                break;
+            }
+            self.full_turn();
+        }
     }
 
     /// The peer for a transmit, after a turn if the last poll `is_stale` or the peer has no room.

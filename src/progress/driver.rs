@@ -50,6 +50,10 @@ impl State {
 pub struct Driver {
     state: Mutex<State>,
     attendance: Attendance,
+    /// The progress thread has the lock.
+    is_serving: AtomicBool,
+    /// The application has found it so.
+    is_wanted: AtomicBool,
     poller: Arc<Poller>,
     triggers: Arc<Triggers>,
     /// The application's threads that sleep on the descriptor in a call of ours.
@@ -128,6 +132,8 @@ impl Driver {
                 doorbell,
             }),
             attendance: Attendance::default(),
+            is_serving: AtomicBool::new(false),
+            is_wanted: AtomicBool::new(false),
             poller,
             triggers,
             sleepers: AtomicUsize::new(0),
@@ -205,7 +211,20 @@ impl Driver {
     /// spares the caller a look at the clock.
     #[inline]
     pub fn progress(self: &Arc<Self>) -> Result<Option<Time>> {
-        Ok(self.try_lock()?.and_then(|state| self.attend(state)))
+        let Some(state) = self.try_lock()? else {
+            self.give_way();
+            return Ok(None);
+        };
+        Ok(self.attend(state))
+    }
+
+    /// The progress thread may share this core, and should hand the engine back.
+    #[cold]
+    fn give_way(&self) {
+        if self.is_serving.load(Ordering::Relaxed) {
+            self.is_wanted.store(true, Ordering::Relaxed);
+            std::thread::yield_now();
+        }
     }
 
     /// Like [`Self::progress`], but waits for the lock.
@@ -289,7 +308,11 @@ impl Driver {
                     thread,
                     doorbell,
                 } = &mut *state;
-                let Some(sleep) = scheduler.look_in(&mut OsThreads(self, thread), must_wait) else {
+                let is_contended = self.is_wanted.swap(false, Ordering::Relaxed) || must_wait;
+                self.is_serving.store(true, Ordering::Relaxed);
+                let sleep = scheduler.look_in(&mut OsThreads(self, thread), is_contended);
+                self.is_serving.store(false, Ordering::Relaxed);
+                let Some(sleep) = sleep else {
                     return Look::Stop;
                 };
                 doorbell.arm_if_wanted(self.as_raw_fd());

@@ -23,7 +23,7 @@ const LONGEST_TICK: Duration = Duration::from_millis(4);
 const HOLD: Duration = Duration::from_micros(100);
 /// An application that has taken a turn this recently is polling.
 const ACTIVE: Duration = Duration::from_micros(100);
-/// Once the thread has found the application absent, it serves for this long before it asks again.
+/// Once automatic progress has found the application absent, it serves for this long before it asks again.
 const LEASE: Duration = Duration::from_millis(10);
 
 /// The threads around an engine.
@@ -176,9 +176,9 @@ impl Scheduler {
         is_woken
     }
 
-    /// Does what is due on the progress thread, which `has_waited` if the application was in the
-    /// engine. Returns `None` if the thread should end.
-    pub fn look_in(&mut self, threads: &mut impl Threads, has_waited: bool) -> Option<Sleep> {
+    /// Does what is due on the progress thread, which `is_contended` if it and the application have
+    /// got in each other's way. Returns `None` if the thread should end.
+    pub fn look_in(&mut self, threads: &mut impl Threads, is_contended: bool) -> Option<Sleep> {
         if !self.has_thread {
             return None;
         }
@@ -190,9 +190,11 @@ impl Scheduler {
         }
         let is_recent =
             threads.has_sleepers() || now.saturating_sub(engine.reactor().turned()) < ACTIVE;
-        let is_active = self.turns != engine.reactor().turns() && (is_recent || has_waited);
+        let is_active = is_contended || (self.turns != engine.reactor().turns() && is_recent);
         let is_on_duty = |engine: &Engine| self.is_auto || engine.reactor().has_urgent();
-        let leased = self.serving_since.filter(|&since| now - since < LEASE);
+        let leased = self
+            .serving_since
+            .filter(|&since| self.is_auto && now - since < LEASE);
         let mut serving = leased
             .or((!is_active).then_some(now))
             .filter(|_| is_on_duty(engine));

@@ -43,6 +43,24 @@ static void take_time(void)
 		frozen_at += 5000;
 }
 
+static __thread void (*poll_hook)(void);
+
+static void run_poll_hook(void)
+{
+	void (*hook)(void) = poll_hook;
+	const struct counts before = own;
+
+	poll_hook = NULL;
+	if (hook)
+		hook();
+	poll_hook = hook, own = before;
+}
+
+void before_each_poll(void (*hook)(void))
+{
+	poll_hook = hook;
+}
+
 #define CLOCK                                                                                      \
 	for (int64_t frozen = frozen_at; frozen;)                                                  \
 	return *(struct timespec *)b = timespec_of(frozen), 0
@@ -52,6 +70,7 @@ static void take_time(void)
 	((struct itimerspec *)c)->it_value = timespec_of(10000 * ns_of(&((struct itimerspec *)c)->it_value))
 #define ALLOCATION count_allocation()
 #define CALL own.calls++
+#define POLL own.calls++, run_poll_hook()
 #define READ own.calls++, own.reads++
 #define WRITE own.calls++, own.writes++, own.last_written = a, take_time()
 #define IMPORTS(X)                                                                                 \
@@ -60,7 +79,7 @@ static void take_time(void)
 	X(send, WRITE) X(sendto, WRITE) X(sendmsg, WRITE) X(writev, WRITE)                         \
 	X(recv, READ) X(recvfrom, READ) X(recvmsg, READ) X(readv, READ)                            \
 	X(read, CALL) X(write, CALL) X(eventfd_read, CALL) X(eventfd_write, CALL)                  \
-	X(epoll_wait, CALL) X(epoll_pwait, CALL) X(epoll_ctl, CALL) X(poll, CALL) X(ppoll, CALL)   \
+	X(epoll_wait, POLL) X(epoll_pwait, CALL) X(epoll_ctl, CALL) X(poll, CALL) X(ppoll, CALL)   \
 	X(getsockopt, CALL) X(setsockopt, CALL) X(ioctl, CALL) X(fcntl, CALL) X(getpid, CALL)      \
 	X(timerfd_settime, ALARM) X(sched_yield, CALL) X(nanosleep, CALL) X(clock_nanosleep, CALL) \
 	X(syscall, CALL) X(clock_gettime, CLOCK)

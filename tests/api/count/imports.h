@@ -19,6 +19,9 @@ void open_counted(struct node *a, struct node *b, enum fi_ep_type type);
 /* What has happened since the previous call. */
 struct counts counts_take(void);
 
+/* `hook` runs, uncounted, before each epoll_wait of this thread. NULL ends that. */
+void before_each_poll(void (*hook)(void));
+
 /* From now on the provider's clock moves only when the test says, so that a slow or busy machine
  * cannot change what the provider makes of a pattern. */
 void clock_freeze(void);

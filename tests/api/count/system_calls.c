@@ -132,3 +132,43 @@ TEST_BOTH(a_large_message_moves_in_large_pieces)
 	CHECK_AT_MOST(cost.of[SENDER_CALLS], MIB / (64 * KIB));
 	CHECK_AT_MOST(cost.of[RECEIVER_CALLS], MIB / (64 * KIB));
 }
+
+static struct node receiver;
+
+static void poll_receiver(void)
+{
+	fi_cq_read(receiver.rxcq, NULL, 0);
+}
+
+/* Posts a message that has to wait for its receive's answer, and returns what that call costs. */
+static struct counts offer(struct node *sender)
+{
+	post(&receiver, TRECV, in, MIB);
+	counts_take();
+	OK(fi_tsend(sender->ep, out, MIB, NULL, sender->peer, 0, out));
+	return counts_take();
+}
+
+TEST_BOTH(a_long_rendezvous_leaves_with_its_post_if_the_receiver_polls)
+{
+	struct node sender;
+
+	setenv("FI_TCP_MAX_SAVED_SIZE", "16384", 1);
+	open_counted(&sender, &receiver, type);
+	clock_freeze();
+	timers_stretch();
+	before_each_poll(poll_receiver);
+	CHECK(offer(&sender).writes >= 2);
+	before_each_poll(NULL);
+	expect(sender.txcq, out);
+	expect(receiver.rxcq, in);
+	/* One that does not is waited for briefly, and only once. */
+	CHECK_AT_MOST(offer(&sender).calls, 140);
+	CHECK_AT_MOST(offer(&sender).calls, 3);
+	clock_thaw();
+	for (int i = 0; i < 2; i++) {
+		expect(sender.txcq, out);
+		expect(receiver.rxcq, in);
+	}
+	pair_close(&sender, &receiver);
+}
