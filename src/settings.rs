@@ -38,6 +38,9 @@ pub struct Settings {
     pub max_handshakes: usize,
     pub linger: Duration,
     pub extensions: bool,
+    pub fail_on_peer_loss: bool,
+    pub quiet: bool,
+    pub stall_report: Option<Duration>,
     pub auth_key_file: Option<PathBuf>,
     /// The core's `FI_AV_REMOVE_CLEANUP`.
     pub av_remove_cleanup: bool,
@@ -69,6 +72,9 @@ impl Default for Settings {
             max_handshakes: 1024,
             linger: Duration::from_secs(5),
             extensions: true,
+            fail_on_peer_loss: false,
+            quiet: false,
+            stall_report: None,
             auth_key_file: None,
             av_remove_cleanup: false,
             universe_size: 1024,
@@ -209,6 +215,13 @@ variables! {
         milliseconds(0) => settings.linger;
     extensions = "1", "0 keeps to the C provider's protocol and capabilities",
         boolean => settings.extensions;
+    fail_on_peer_loss = "0", "1 fails the receives that are directed at a peer that has gone",
+        boolean => settings.fail_on_peer_loss;
+    quiet = "0", "1 keeps the conditions that need a person off stderr",
+        boolean => settings.quiet;
+    stall_report = "0",
+        "Seconds without progress after which stderr shows what the program waits for; 0 never",
+        optional_seconds => settings.stall_report;
     auth_key_file = "none", "File that holds the key with which peers authenticate each other",
         path => settings.auth_key_file;
     max_saved = "ignored", "Accepted for compatibility; see FI_TCP_UNEXPECTED_BYTES", limit;
@@ -290,6 +303,10 @@ fn milliseconds(least: usize) -> impl Fn(&str) -> Parsed<Duration> {
 
 fn optional_timeout(text: &str) -> Parsed<Option<Duration>> {
     milliseconds(0)(text).map(|time| Some(time).filter(|time| !time.is_zero()))
+}
+
+fn optional_seconds(text: &str) -> Parsed<Option<Duration>> {
+    optional_timeout(text).map(|time| time.map(|time| time * 1000))
 }
 
 #[cfg(test)]
