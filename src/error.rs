@@ -24,6 +24,7 @@ impl Errno {
     pub const INVAL: Self = Self(libc::EINVAL);
     pub const IO: Self = Self(libc::EIO);
     pub const MSGSIZE: Self = Self(libc::EMSGSIZE);
+    pub const NETUNREACH: Self = Self(libc::ENETUNREACH);
     pub const NODATA: Self = Self(libc::ENODATA);
     pub const NOENT: Self = Self(libc::ENOENT);
     pub const NOMEM: Self = Self(libc::ENOMEM);

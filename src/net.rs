@@ -67,13 +67,20 @@ pub trait Socket: Send {
 }
 
 pub trait Stream: Socket {
-    fn send(&mut self, from: &mut Gather<'_>) -> io::Result<usize>;
+    fn send(&mut self, from: &Gather<'_>) -> io::Result<usize>;
     /// Returns less than there is room for only if nothing more has arrived, and 0 at the end.
     fn recv(&mut self, into: Scatter<'_>) -> io::Result<usize>;
     /// Bytes that have arrived and have not been read.
     fn unread(&self) -> usize;
     /// Bytes that it has accepted and that have not left this host.
     fn unsent(&self) -> usize;
+    /// Bytes that it has accepted and that the peer's host has not acknowledged. A failure of the
+    /// connection does not change it.
+    fn unacked(&self) -> usize;
+    /// How long ago the peer's host has last answered, or `None` if it has not taken the connection.
+    fn silence(&self) -> Option<Duration>;
+    /// Why the connection has failed, unless a call has told that already.
+    fn take_error(&mut self) -> Option<io::Error>;
     /// Only the first call counts, so the application's own options survive later ones.
     fn tune(&self, tuning: Tuning);
     /// While it is on, the peer's host is asked each second whether it still knows the connection.
@@ -84,6 +91,8 @@ pub trait Stream: Socket {
     fn discard_input(&mut self);
     /// Ends this direction after what has been sent.
     fn finish(&mut self);
+    /// Ends both directions at once, in a way that the peer cannot take for the end of the stream.
+    fn reset(&mut self);
     fn transit(&self) -> Transit;
 }
 

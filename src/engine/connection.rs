@@ -5,11 +5,12 @@ use std::net::SocketAddr;
 
 use super::keys::Token;
 use super::reactor::Reactor;
+use crate::error::Errno;
 use crate::mem::{Gather, Scatter, Target};
 use crate::net::{Event, Registration, Stream, Time, Transit};
-use crate::proto::{Association, Events, Fault, Handshake, Pools, SharedKey};
+use crate::proto::{Association, Events, Fault, Handshake, Pools, Replay, SharedKey};
 use crate::wire::Violation;
-use crate::wire::hello::{Extension, HEADER_SIZE, Hello, Kind, MAX_PAYLOAD};
+use crate::wire::hello::{Extension, Features, HEADER_SIZE, Hello, Kind, MAX_PAYLOAD};
 
 /// The most bytes that one connection writes before others get a turn.
 const TURN_WRITE: usize = 8 << 20;
@@ -91,21 +92,26 @@ impl ConnRequest {
         );
     }
 
+    /// Tells the peer to ask again.
+    pub(super) fn put_off(mut self) {
+        let _ = send(&mut *self.stream, &Hello::dismissal(Features::RETRY));
+    }
+
     pub(super) fn hello(&self) -> &Hello {
         &self.requester.request
     }
 
-    /// Sends the `response`, and returns the established connection.
+    /// Sends the `response`, and returns the established connection and the proved key.
     pub(super) fn accept(
         self,
         response: &Hello,
         token: Token,
         reactor: &Reactor,
-    ) -> io::Result<(Connection, Requester)> {
+    ) -> io::Result<(Connection, Option<SharedKey>)> {
         let mut connection = Connection::new(self.stream, State::Established);
         connection.register(token, reactor)?;
         send(&mut *connection.stream, response)?;
-        Ok((connection, *self.requester))
+        Ok((connection, self.requester.key))
     }
 
     /// Keeps it for a later answer, which [`Connection::into_request`] allows.
@@ -118,7 +124,7 @@ impl ConnRequest {
 fn send(stream: &mut dyn Stream, hello: &Hello) -> io::Result<()> {
     let (bytes, mut gather) = (hello.encode(), Gather::default());
     gather.push_bytes(&bytes);
-    match stream.send(&mut gather)? == bytes.len() {
+    match stream.send(&gather)? == bytes.len() {
         true => Ok(()),
         false => Err(io::Error::from_raw_os_error(libc::ENOBUFS)),
     }
@@ -151,6 +157,10 @@ impl Connection {
     pub fn register(&mut self, token: Token, reactor: &Reactor) -> io::Result<()> {
         self.registration = Some(reactor.register(self.stream.descriptor(), token)?);
         Ok(())
+    }
+
+    pub fn is_registered(&self) -> bool {
+        self.registration.is_some()
     }
 
     pub fn deregister(&mut self) {
@@ -212,7 +222,7 @@ impl Connection {
         Ok(None)
     }
 
-    /// The peer has accepted our request.
+    /// The handshake is over.
     pub fn establish(&mut self) {
         (self.state, self.is_readable, self.is_writable) = (State::Established, true, true);
     }
@@ -304,9 +314,14 @@ impl Connection {
             }
             let scatter = association.poll_input(ahead, pools);
             let (direct, capacity) = (scatter.direct(), scatter.capacity());
-            let Some(count) = recv(&mut *self.stream, scatter)? else {
-                is_drained = true;
-                continue;
+            let count = match (recv(&mut *self.stream, scatter), &self.state) {
+                (Ok(Some(count)), _) => count,
+                (Ok(None), _) => {
+                    is_drained = true;
+                    continue;
+                }
+                // The write has taken the error, which leaves what looks like an orderly end.
+                (Err(Fault::Closed), &State::Broken(fault)) | (Err(fault), _) => return Err(fault),
             };
             // After a hangup, no further event will announce the end of the stream. And a read also
             // comes short at a page of a region that is not mapped, which only the next one says.
@@ -323,14 +338,21 @@ impl Connection {
         self.is_writable && matches!(self.state, State::Established)
     }
 
-    /// Writes what `association` has to send. If that fails, the next read reports it.
+    /// Writes what `replay` has to repeat, and then what `association` has to send, which `replay`
+    /// keeps. If that fails, the next read reports it.
     #[inline]
     pub fn write(
         &mut self,
         association: &mut Association,
+        mut replay: Option<&mut Replay>,
         pools: &mut Pools,
         events: &mut impl Events,
     ) -> Stop {
+        if let Some(replay) = replay.as_deref_mut().filter(|replay| replay.pending() > 0)
+            && let Err(error) = self.repeat(replay)
+        {
+            return self.on_write_error(error);
+        }
         let mut allowance = TURN_WRITE;
         loop {
             let mut gather = Gather::default();
@@ -340,32 +362,78 @@ impl Connection {
             } else if allowance == 0 {
                 return Stop::Yield;
             }
-            let sent = self.stream.send(&mut gather);
+            let count = match self.stream.send(&gather) {
+                Ok(count) => count,
+                Err(error) => return self.on_write_error(error),
+            };
+            if let Some(replay) = &mut replay {
+                let unacked = || self.stream.unacked();
+                replay.record((&gather, count), unacked, &mut pools.tx.buffers);
+            }
             drop(gather);
-            match sent {
-                Ok(count) => {
-                    allowance = allowance.saturating_sub(count.max(1));
-                    association.handle_sent(count, pools, events);
-                    if !association.has_output() {
-                        return Stop::Idle;
-                    }
-                }
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                    self.is_writable = false;
-                    return Stop::Blocked;
-                }
-                Err(error) => {
-                    (self.state, self.is_hung_up, self.is_readable) =
-                        (State::Broken(error.into()), true, true);
-                    return Stop::Yield;
-                }
+            allowance = allowance.saturating_sub(count.max(1));
+            association.handle_sent(count, pools, events);
+            if !association.has_output() {
+                return Stop::Idle;
             }
         }
+    }
+
+    #[cold]
+    fn repeat(&mut self, replay: &mut Replay) -> io::Result<()> {
+        while replay.pending() > 0 {
+            let mut gather = Gather::default();
+            replay.gather(&mut gather);
+            let count = self.stream.send(&gather)?;
+            drop(gather);
+            replay.handle_sent(count);
+        }
+        Ok(())
+    }
+
+    fn on_write_error(&mut self, error: io::Error) -> Stop {
+        if error.kind() == ErrorKind::WouldBlock {
+            self.is_writable = false;
+            return Stop::Blocked;
+        }
+        (self.state, self.is_hung_up, self.is_readable) = (State::Broken(error.into()), true, true);
+        Stop::Yield
     }
 }
 
 /// The end.
 impl Connection {
+    /// Why it has hung up, without reading up to there.
+    pub fn failure(&mut self) -> Fault {
+        if let Some(error) = self.stream.take_error() {
+            self.state = State::Broken(error.into());
+        }
+        match self.state {
+            State::Broken(fault) => fault,
+            _ => Fault::Closed,
+        }
+    }
+
+    /// Gives `association` all that has arrived, even if it is paused.
+    pub fn salvage(&mut self, association: &mut Association) -> Result<(), Errno> {
+        let count @ 1.. = self.stream.unread() else {
+            return Ok(());
+        };
+        association.parser_mut().salvage(count, |bytes| {
+            let end = bytes.len() + count;
+            while let left @ 1.. = end - bytes.len()
+                && let Ok(1..) =
+                    (self.stream).recv(Scatter::new(Target::Bytes(bytes), left, &mut []))
+            {
+            }
+        })
+    }
+
+    /// Ends it in a way that lets the peer resume.
+    pub fn reset(&mut self) {
+        self.stream.reset();
+    }
+
     /// Tells the peer not to wait for our answers. This direction may have been cut off anywhere.
     pub fn shut_down_write(&mut self) {
         self.stream.finish();

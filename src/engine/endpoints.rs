@@ -53,6 +53,10 @@ impl Endpoints {
         self.all.remove(key);
     }
 
+    pub fn keys(&self) -> Vec<EndpointKey> {
+        self.all.iter().map(|(key, _)| key).collect()
+    }
+
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Endpoint> {
         self.all.values_mut()
     }
@@ -71,6 +75,20 @@ impl Endpoints {
             .bindings()
             .tx
             .get(usize::from(context.index))
+    }
+
+    /// Reports the failure of an operation of this `kind` that has been reported as complete, and
+    /// whose context is therefore unknown.
+    pub fn report_late(&self, tx: ContextId, kind: u64, error: Errno) {
+        if let Some(binding) = self.tx(tx) {
+            (binding.queue).push(Completion::new(0, kind), Some(error.into()));
+            let (send, write) = (binding.send.as_ref(), binding.write.as_ref());
+            let counter = match kind & FI_WRITE {
+                0 => send.or(write),
+                _ => write.or(send),
+            };
+            counter.inspect(|counter| counter.count(Err(error)));
+        }
     }
 
     #[inline(always)]
@@ -123,15 +141,7 @@ impl Events for Endpoints {
     }
 
     fn report_notice(&mut self, tx: ContextId, error: Errno) {
-        if let Some(binding) = self.tx(tx) {
-            // The operation has been reported as complete already, so this entry has no context.
-            binding
-                .queue
-                .push(Completion::new(0, FI_RMA | FI_WRITE), Some(error.into()));
-            if let Some(counter) = binding.write.as_ref().or(binding.send.as_ref()) {
-                counter.count(Err(error));
-            }
-        }
+        self.report_late(tx, FI_RMA | FI_WRITE, error);
     }
 
     #[inline(always)]

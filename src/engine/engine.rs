@@ -12,9 +12,11 @@ use super::ledger::{Account, Ledger};
 use super::listeners::Listeners;
 use super::peer::{Close, Peer};
 use super::peers::Peers;
+use super::rdm::Rdm;
 use super::reactor::{Reactor, Readiness};
 use super::report::EndpointReport;
 use super::resources::Resources;
+use super::stall::StallWatch;
 use super::timer::Timer;
 use crate::error::{Errno, Result};
 use crate::mem::heap;
@@ -42,6 +44,7 @@ pub struct Engine {
     listeners: Listeners,
     coalescer: Coalescer,
     account: Account,
+    stall: StallWatch,
     res: Resources,
     /// Empty, and kept for its allocation.
     events: Vec<Event>,
@@ -50,17 +53,21 @@ pub struct Engine {
 /// Turns.
 impl Engine {
     pub fn new(net: Arc<dyn Net>, settings: Arc<Settings>, regions: Arc<MrTable>) -> Self {
+        let mut reactor = Reactor::new(net);
         Self {
+            stall: StallWatch::new(settings.stall_report, &mut reactor),
             peers: Peers::default(),
             listeners: Listeners::default(),
             coalescer: Coalescer::default(),
             account: Account::new(Arc::default()),
             res: Resources {
-                reactor: Reactor::new(net),
+                reactor,
                 pools: Pools::new(&settings),
                 endpoints: Endpoints::new(regions),
                 read_ahead: Vec::new(),
-                conn_requests: Vec::new(),
+                tasks: Vec::new(),
+                unsettled: Vec::new(),
+                serial: 0,
                 settings,
             },
             events: Vec::new(),
@@ -108,6 +115,20 @@ impl Engine {
         let now = self.res.reactor.begin_turn();
         self.reconcile_budget();
         self.end_run(now);
+        self.settle_names();
+    }
+
+    /// Follows the address vectors, which change without a word to the engine.
+    #[inline(always)]
+    fn settle_names(&mut self) {
+        if !self.res.unsettled.is_empty() {
+            Rdm::new(&mut self.peers, &mut self.res).settle_names();
+        }
+    }
+
+    /// Reports a program that has stalled, if that is wanted, and returns when to look again.
+    pub fn watch_for_stall(&mut self) -> Option<Time> {
+        self.stall.look(&self.peers, &mut self.res)
     }
 
     #[inline(always)]
@@ -220,7 +241,7 @@ impl Engine {
         for _ in 0..self.res.reactor.ready_len() {
             if let Some(key) = self.res.reactor.pop_ready() {
                 self.peers.with(key, |peer| peer.on_ready(&mut self.res));
-                self.answer_requests();
+                self.run_tasks();
             }
         }
         for (key, fault) in ended {
@@ -232,7 +253,7 @@ impl Engine {
                 Token::Listener(key) => self.cm().accept_all(key),
                 Token::Accepted(key) => self.listeners.advance_handshake(key, &mut self.res),
             }
-            self.answer_requests();
+            self.run_tasks();
         }
         self.events = events;
         // Timers come last: what has arrived while nobody looked is not late.
@@ -245,20 +266,21 @@ impl Engine {
                     }
                 }
                 Timer::Budget => self.account.on_timer(),
+                Timer::Stall => _ = self.watch_for_stall(),
                 Timer::Accept(key) => self.cm().accept_all(key),
                 Timer::Handshake(key) => {
                     self.listeners
                         .expire(key, "FI_TCP_HANDSHAKE_TIMEOUT", &mut self.res)
                 }
             }
-            self.answer_requests();
+            self.run_tasks();
         }
     }
 
     #[inline(always)]
-    fn answer_requests(&mut self) {
-        if !self.res.conn_requests.is_empty() {
-            self.cm().answer_requests();
+    fn run_tasks(&mut self) {
+        if !self.res.tasks.is_empty() {
+            self.cm().run_tasks();
         }
     }
 
@@ -289,7 +311,7 @@ impl Engine {
                 }
                 peer.service(&mut self.res);
             });
-            self.answer_requests();
+            self.run_tasks();
         }
         self.reconcile_budget();
         let rx = &self.res.pools.rx;
@@ -414,10 +436,15 @@ impl Engine {
         if receive.report.flags & FI_PEEK != 0 {
             self.turn();
         }
+        self.settle_names();
         let res = &mut self.res;
         if let Some(endpoint) = through {
             res.endpoints[endpoint].note_receive();
         }
+        let posted = match res.settings.fail_on_peer_loss {
+            true => res.pools.rx.matcher.queue(queue).posted_count(),
+            false => 0,
+        };
         let result = post_receive(
             (queue, through),
             receive,
@@ -427,6 +454,12 @@ impl Engine {
         );
         while let Some(key) = self.peers.pop_with_output() {
             self.send_replies(key);
+        }
+        if self.res.settings.fail_on_peer_loss
+            && let Some(source) = receive.pattern.label.source
+            && self.res.pools.rx.matcher.queue(queue).posted_count() > posted
+        {
+            Rdm::new(&mut self.peers, &mut self.res).watch((queue, through), source);
         }
         result
     }
@@ -561,6 +594,7 @@ impl Engine {
             }
         }
         self.coalescer.forget(key);
+        self.res.unsettled.retain(|&endpoint| endpoint != key);
         self.res.endpoints.remove(key);
     }
 

@@ -8,14 +8,14 @@ use super::connection::{ConnRequest, Connection, Requester};
 use super::keys::{AcceptedKey, ListenerKey, Token};
 use super::log;
 use super::reactor::Reactor;
-use super::resources::Resources;
+use super::resources::{Resources, Task};
 use super::timer::Timer;
 use crate::error::Result;
 use crate::list::{Arena, List};
 use crate::net::{self, Registration, Stream, Time};
 use crate::proto::{EndpointKey, Handshake, SharedKey};
 use crate::slab::Slab;
-use crate::wire::hello::{Features, Hello};
+use crate::wire::hello::{Features, Hello, Kind};
 
 /// Nothing announces that descriptors are free again.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
@@ -197,7 +197,7 @@ impl Listeners {
         }
     }
 
-    /// A request that this completes goes to a passive endpoint, or else to `res.conn_requests`.
+    /// A request that this completes goes to a passive endpoint, or else to `res.tasks`.
     pub fn advance_handshake(&mut self, key: AcceptedKey, res: &mut Resources) {
         if self.accepted.slab().get(key).is_none() {
             return;
@@ -220,7 +220,8 @@ impl Listeners {
         let request = outcome
             .and_then(|request| connection.into_proved_request(Requester { addr, request, key }));
         match (request, &mut listener.owner) {
-            (Ok(request), Owner::Rdm(endpoint)) => res.conn_requests.push((*endpoint, request)),
+            (Ok(request), Owner::Rdm(endpoint)) => res.tasks.push(Task::Answer(*endpoint, request)),
+            (Ok(request), _) if request.hello().kind == Kind::Resume => request.reject(&[]),
             (Ok(request), Owner::Passive(take)) => take(request),
             (Err(fault), _) => log::handshake_failed(addr, fault),
         }

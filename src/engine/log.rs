@@ -1,9 +1,40 @@
-//! What the log says when a connection ends.
+//! What the log says about connections. Errors need a person, and also go to stderr once.
 
+use std::fmt::Display;
 use std::net::SocketAddr;
+use std::time::Duration;
 
+use crate::addr::Addr;
 use crate::error::Errno;
 use crate::proto::{Association, Fault};
+
+/// A peer that is out of reach for this long needs a person.
+pub const UNREACHABLE: Duration = Duration::from_secs(10);
+
+/// `fault` is how the last attempt has ended, if one has.
+pub fn unreachable(peer: Addr, fault: Option<Fault>) {
+    let cause = fault.unwrap_or(Errno::TIMEDOUT.into());
+    let (kind, advice) = match cause.errno() {
+        Errno::CONNREFUSED | Errno::CONNRESET => ("refused", "check that it runs"),
+        _ => ("unreachable", "check the route to it"),
+    };
+    tracing::error!(
+        cause = kind,
+        "cannot reach {peer} for {UNREACHABLE:?}: {cause}; {advice}, and the firewall; \
+         FI_TCP_IFACE sets the interface whose address a process publishes"
+    );
+}
+
+pub fn gap(peer: Addr, cause: impl Display) {
+    tracing::error!(
+        "data sent to {peer} may be lost, although it had completed: {cause}; \
+         FI_TCP_KEEPALIVE_TIMEOUT sets how long to wait for a peer that can resume"
+    );
+}
+
+fn wrong_key(peer: impl Display, fault: Fault) {
+    tracing::error!("closing the connection with {peer}: {fault}");
+}
 
 /// `error` is what its operations fail with.
 pub fn association_ended(association: &Association, is_open: bool, fault: Fault, error: Errno) {
@@ -12,7 +43,8 @@ pub fn association_ended(association: &Association, is_open: bool, fault: Fault,
         association.sender().queues().depths(),
     );
     match fault {
-        Fault::Violation(_) | Fault::Denied | Fault::Unauthenticated(_) => {
+        Fault::Unauthenticated(_) => wrong_key(peer, fault),
+        Fault::Violation(_) | Fault::Denied => {
             tracing::warn!("closing the connection with {peer}: {fault}");
         }
         _ if error == Errno::CANCELED => {}
@@ -42,6 +74,7 @@ pub fn handshake_failed(addr: SocketAddr, fault: Fault) {
         Fault::Closed | Fault::Failed(_) => {
             tracing::debug!("{addr} has left its handshake: {fault}")
         }
+        Fault::Unauthenticated(_) => wrong_key(addr, fault),
         _ => tracing::warn!("closing the connection with {addr}: {fault}"),
     }
 }

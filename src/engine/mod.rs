@@ -2,6 +2,7 @@
 //!
 //! An [`Engine`] works on any [`crate::net::Net`], and has neither a lock nor a thread.
 
+mod acceptor;
 mod burst;
 mod cm;
 mod coalescer;
@@ -11,18 +12,25 @@ mod endpoint;
 mod endpoints;
 #[expect(clippy::module_inception, reason = "the file is named after its type")]
 mod engine;
+mod history;
 mod keys;
 mod ledger;
+mod link;
 mod listeners;
 mod log;
+mod loss;
 mod pace;
 mod peer;
 mod peer_table;
 mod peers;
 mod predictor;
+mod rdm;
 mod reactor;
 mod report;
 mod resources;
+mod session;
+mod stall;
+mod suspicion;
 mod timer;
 
 pub use self::connection::ConnRequest;

@@ -1,24 +1,24 @@
-//! A peer: one association, the connections that carry it, and its timers.
+//! A peer: one association and the link that carries it, from the first byte to the close.
 //!
 //! An address has at most one active peer. Others may be draining or lingering beside it.
 
 use std::io;
 use std::time::Duration;
 
-use smallvec::SmallVec;
-
 use super::burst::Burst;
 use super::connection::{ConnRequest, Connection, Stop};
-use super::dialer::{Dialer, Progress};
+use super::dialer::Dialer;
 use super::endpoint::CmEvent;
-use super::keys::Token;
-use super::log;
-use super::resources::Resources;
+use super::link::{Link, News};
+use super::peer_table::PeerTable;
+use super::resources::{Resources, Task};
+use super::session::Session;
 use super::timer::{PeerTimer, Timer};
+use super::{log, loss};
 use crate::addr::Addr;
 use crate::error::Errno;
 use crate::mem::heap;
-use crate::net::{Event, Stream, Time, Transit};
+use crate::net::{Event, Stream, Time};
 use crate::proto::{
     Association, AssociationKey, EndpointKey, Fault, MIN_READ_AHEAD, ReleaseCause, SharedKey,
 };
@@ -28,8 +28,6 @@ use crate::wire::hello::{Hello, Kind, RdmData};
 /// The pause between two rechecks is an eighth of the wait so far, within these.
 const RECHECK_PAUSES: (Duration, Duration) =
     (Duration::from_micros(200), Duration::from_millis(50));
-/// How long a connection in doubt is probed for.
-const PROBE_TIME: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Phase {
@@ -52,8 +50,8 @@ pub enum Close<'a> {
     AddressRemoved,
     /// The application has closed or shut down the endpoint, or exits. It lingers.
     Released(ReleaseCause),
-    /// The peer has gone or restarted. Sending fails, and what it has sent is still read.
-    PeerGone,
+    /// The peer has gone, or cannot be sent to. Sending fails, and what it has sent is still read.
+    PeerGone(Fault),
     /// The linger time is over. The kernel gets what it will take, and goes on alone.
     LingerExpired,
     /// The peer has rejected our request, with this data.
@@ -66,14 +64,12 @@ pub struct Peer {
     key: AssociationKey,
     phase: Phase,
     association: Association,
-    /// The first carries the association, and is replaced with each attempt to connect. A second is
-    /// the peer's crossed request, which gets its answer once ours has.
-    connections: SmallVec<[Connection; 1]>,
-    /// `Some` until a connection that we dial, or the peer's instead, is established.
-    dialer: Option<Box<Dialer>>,
-    /// What an RDM peer has said about itself.
-    identity: Option<RdmData>,
-    deadlines: [Option<Time>; PeerTimer::ALL.len()],
+    link: Link,
+    /// Why it sends no more, if the peer is the cause.
+    loss: Option<Fault>,
+    /// The deadlines of its own timers.
+    linger_until: Option<Time>,
+    recheck_at: Option<Time>,
     /// When it began to wait for what it rechecks.
     waiting_since: Time,
     burst: Burst,
@@ -85,16 +81,16 @@ pub struct Peer {
 
 /// State and queries.
 impl Peer {
-    /// The caller goes on with [`Self::prepare_dial`] or [`Self::accept`].
+    /// The caller goes on with [`Link::prepare_dial`] or [`Self::accept`].
     pub fn new(key: AssociationKey, endpoint: EndpointKey, association: Association) -> Self {
         Self {
             key,
             phase: Phase::Inbound(endpoint),
             association,
-            connections: SmallVec::new(),
-            dialer: None,
-            identity: None,
-            deadlines: Default::default(),
+            link: Link::new(key.slot),
+            loss: None,
+            linger_until: None,
+            recheck_at: None,
             waiting_since: Time::ZERO,
             burst: Burst::default(),
             is_ready: false,
@@ -122,17 +118,23 @@ impl Peer {
     }
 
     #[inline(always)]
+    pub fn link(&self) -> &Link {
+        &self.link
+    }
+
+    /// For work that brings no [`News`].
+    pub fn link_mut(&mut self) -> &mut Link {
+        &mut self.link
+    }
+
+    #[inline(always)]
     pub fn connection(&self) -> Option<&Connection> {
-        self.connections.first()
+        self.link.connection()
     }
 
     #[inline(always)]
     pub fn dialer(&self) -> Option<&Dialer> {
-        self.dialer.as_deref()
-    }
-
-    pub fn identity(&self) -> Option<RdmData> {
-        self.identity
+        self.link.dialer()
     }
 
     #[inline(always)]
@@ -169,33 +171,83 @@ impl Peer {
 
     /// Whether closing it now could lose something that the application or the peer counts on.
     pub fn is_delivering(&self) -> bool {
-        let association = &self.association;
+        let (association, written) = (&self.association, self.association.sender().log().written());
         let is_busy = |connection: &Connection| {
             association.has_output()
+                || self.link.to_repeat() > 0
                 || !connection.is_delivered()
                 || connection.would_reset(association.sender().c_peer_may_answer())
         };
-        association.owes() || (self.dialer.is_none() && self.connection().is_some_and(is_busy))
+        association.owes()
+            || match self.dialer() {
+                None => self.connection().is_some_and(is_busy),
+                Some(_) => self.link.acked(written) < written,
+            }
+    }
+
+    fn table<'a>(&self, res: &'a mut Resources) -> Option<&'a mut PeerTable> {
+        res.endpoints[self.endpoint()?].table()
     }
 
     /// Makes the endpoint's new operations to this address come here.
     pub fn activate(&mut self, res: &mut Resources) {
         if let Phase::Inbound(key) = self.phase {
             self.phase = Phase::Active(key);
-            if let Some(table) = res.endpoints[key].table() {
+            if let Some(table) = self.table(res) {
                 table.activate(self.addr(), self.key);
             }
         }
     }
 
     /// Stops new operations from coming here. `loss` is the error if the connection has failed.
-    fn deactivate(&mut self, loss: Option<Errno>, res: &mut Resources) {
+    pub fn deactivate(&mut self, loss: Option<Errno>, res: &mut Resources) {
         if let Phase::Active(key) = self.phase {
             self.phase = Phase::Inbound(key);
-            if let Some(table) = res.endpoints[key].table() {
-                let is_firewalled = self.identity.is_some_and(|identity| identity.firewalled);
+            if let Some(table) = self.table(res) {
+                let is_firewalled = self.link.identity().is_some_and(|data| data.firewalled);
                 table.deactivate(self.addr(), is_firewalled, loss);
             }
+        }
+    }
+
+    /// Goes on under another name. It stays active if that has no active peer yet.
+    pub fn rename(&mut self, name: Addr, res: &mut Resources) {
+        let was_active = self.is_active();
+        self.deactivate(None, res);
+        self.association.receiver_mut().set_peer(name);
+        if let Some(session) = self.link.session_mut() {
+            session.reroute(name.into());
+        }
+        if was_active && (self.table(res)).is_some_and(|table| table.active(name).is_none()) {
+            self.activate(res);
+        }
+    }
+
+    /// Replaces its session, and lets requests find it by the new one.
+    pub fn set_session(&mut self, session: Option<Box<Session>>, res: &mut Resources) {
+        self.remove_tokens(res);
+        if let Some((table, session)) = self.table(res).zip(session.as_ref()) {
+            table.add_token(session.key().handle(), self.key);
+        }
+        self.link.set_session(session);
+    }
+
+    fn remove_tokens(&self, res: &mut Resources) {
+        if let Some((table, session)) = self.table(res).zip(self.link.session()) {
+            table.remove_token(&session.key().handle(), self.key);
+            if let Some(peer) = session.peer() {
+                table.remove_token(&peer.id, self.key);
+            }
+        }
+    }
+
+    fn leave_endpoint(&mut self, res: &mut Resources) {
+        self.remove_tokens(res);
+        if let Some(table) = self.table(res) {
+            table.set_draining(self.addr(), self.key, false);
+        }
+        if let Some(key) = self.endpoint() {
+            res.endpoints[key].remove_peer(self.key);
         }
     }
 }
@@ -204,7 +256,7 @@ impl Peer {
 impl Peer {
     #[inline]
     pub fn note(&mut self, event: &Event, res: &mut Resources) {
-        if let Some(connection) = self.connections.first_mut() {
+        if let Some(connection) = self.link.connection_mut() {
             connection.note(event);
         }
         self.make_ready(res);
@@ -224,14 +276,12 @@ impl Peer {
     }
 
     pub fn detach(&mut self) {
-        self.connections.iter_mut().for_each(Connection::deregister);
+        self.link.connection_mut().map(Connection::deregister);
     }
 
     /// The poller then announces whatever has happened meanwhile.
     pub fn attach(&mut self, res: &mut Resources) {
-        if let Some(connection) = self.connections.first_mut()
-            && let Err(error) = connection.register(Token::Peer(self.key.slot), &res.reactor)
-        {
+        if let Err(error) = self.link.attach(res) {
             self.close(Close::Fault(error.into()), res);
         }
     }
@@ -239,7 +289,7 @@ impl Peer {
     /// Reads without having been told that there is something.
     #[inline(always)]
     pub fn read_now(&mut self, res: &mut Resources) {
-        if let Some(connection) = self.connections.first_mut() {
+        if let Some(connection) = self.link.connection_mut() {
             connection.assume_readable();
         }
         self.service_inline(res);
@@ -252,14 +302,11 @@ impl Peer {
 
     #[inline(always)]
     fn service_inline(&mut self, res: &mut Resources) {
-        if self.dialer.is_some() {
-            return self.advance_handshake(res);
-        }
-        if let Some(connection) = self
-            .connections
-            .first_mut()
-            .filter(|connection| connection.is_readable())
-        {
+        let is_dialling = self.dialer().is_some();
+        let Some(connection) = self.link.connection_mut().filter(|_| !is_dialling) else {
+            return self.service_unconnected(res);
+        };
+        if connection.is_readable() {
             if res.read_ahead.is_empty() {
                 let size = res.settings.prefetch_rbuf_size.max(MAX_HEADER_SIZE);
                 res.read_ahead = heap::zeroed(size).unwrap_or_else(|_| vec![0; MIN_READ_AHEAD]);
@@ -282,23 +329,46 @@ impl Peer {
             match stop {
                 Err(fault) => return self.on_end_of_input(fault, res),
                 Ok(Stop::Yield) => self.make_ready(res),
-                Ok(Stop::Idle) if connection.is_hung_up() => {
-                    // The end of the stream may be a long way off, unless the payload is cut short.
-                    let is_cut_short =
-                        association.parser().missing() > connection.stream().unread();
-                    return self.close(
-                        if is_cut_short {
-                            Close::Fault(Fault::Closed)
-                        } else {
-                            Close::PeerGone
-                        },
-                        res,
-                    );
-                }
+                Ok(Stop::Idle) if connection.is_hung_up() => return self.on_paused_hangup(res),
                 Ok(Stop::Idle | Stop::Blocked) => {}
             }
         }
         self.flush(res);
+    }
+
+    /// Uses what earlier connections have left, and goes on with the attempt to get another.
+    #[cold]
+    fn service_unconnected(&mut self, res: &mut Resources) {
+        let association = &mut self.association;
+        if let Err(fault) = association.resume_input(&mut res.pools, &mut res.endpoints) {
+            return self.close(Close::Fault(fault), res);
+        }
+        match self.loss {
+            Some(_) if self.has_leftovers(res) => self.flush(res),
+            Some(fault) => self.close(Close::Fault(fault), res),
+            None => {
+                let news = self.link.advance(&self.association, res);
+                self.on_news(news, res);
+            }
+        }
+    }
+
+    /// Whether input has arrived that waits, and that is whole.
+    fn has_leftovers(&self, res: &Resources) -> bool {
+        let unread = (self.connection()).map_or(0, |connection| connection.stream().unread());
+        self.association.is_paused(&res.pools) && self.association.parser().missing() <= unread
+    }
+
+    /// The end of the stream may be a long way off.
+    fn on_paused_hangup(&mut self, res: &mut Resources) {
+        let fault = (self.link.connection_mut()).map_or(Fault::Closed, Connection::failure);
+        if self.may_resume(fault) {
+            self.on_failure(fault, res);
+        } else if self.has_leftovers(res) {
+            self.close(Close::PeerGone(fault), res);
+        } else {
+            self.close(Close::Fault(fault), res);
+        }
     }
 
     /// The end of a MSG connection cancels receives. That must not overtake what the peer had sent
@@ -307,40 +377,38 @@ impl Peer {
         let is_msg = self
             .endpoint()
             .is_some_and(|key| !res.endpoints[key].is_rdm());
+        if fault == Fault::Closed && self.link.to_repeat() > 0 {
+            // A peer that drains reads on, and the kernel delivers this after we have closed.
+            self.write(res);
+        }
         match is_msg && fault.errno() == Errno::CONNRESET {
             true => res.reactor.close_after_poll(self.key, fault),
-            false => self.close(Close::Fault(fault), res),
+            false => self.on_failure(fault, res),
         }
     }
 
     /// Writes what it can, and sees to whatever that or a read has left waiting.
     #[inline(always)]
     pub fn flush(&mut self, res: &mut Resources) {
+        // Among the urgent peers are those that close, and those that have bytes to repeat.
         if self.association.has_output()
-            || self.is_closing()
+            || self.is_urgent
             || self.needs_recheck()
-            || self.is_urgent != self.association.sender().is_urgent()
+            || self.association.sender().is_urgent()
         {
             self.flush_now(res);
         }
     }
 
     fn flush_now(&mut self, res: &mut Resources) {
-        if self.dialer.is_none() {
+        if self.dialer().is_none() {
             self.write(res);
             if self.is_closing() {
                 self.finish_if_done(res);
             }
-            if !self.is_closed()
-                && self.needs_recheck()
-                && self.deadline(PeerTimer::Recheck).is_none()
-            {
+            if !self.is_closed() && self.needs_recheck() && self.recheck_at.is_none() {
                 self.waiting_since = res.reactor.now();
-                self.set_timer(
-                    PeerTimer::Recheck,
-                    Some(self.waiting_since + RECHECK_PAUSES.0),
-                    res,
-                );
+                self.set_recheck(Some(self.waiting_since + RECHECK_PAUSES.0), res);
             }
         }
         self.update_urgency(res);
@@ -349,23 +417,25 @@ impl Peer {
     #[inline(always)]
     fn write(&mut self, res: &mut Resources) {
         self.burst.on_flush();
-        let (Some(connection), association) = (self.connections.first_mut(), &mut self.association)
-        else {
+        let association = &mut self.association;
+        let has_output = association.has_output() || self.link.to_repeat() > 0;
+        let Some((connection, replay)) = self.link.output() else {
             return;
         };
-        let (mut has_more, is_writing) =
-            (false, connection.can_write() && association.has_output());
-        if is_writing {
+        let mut has_more = false;
+        if has_output && connection.can_write() {
             let was_paused = association.is_paused(&res.pools);
-            let stop = connection.write(association, &mut res.pools, &mut res.endpoints);
+            let stop = connection.write(association, replay, &mut res.pools, &mut res.endpoints);
             has_more = stop == Stop::Yield || (was_paused && !association.is_paused(&res.pools));
+            self.link.on_write(res);
         }
         let sender = association.sender_mut();
         if let withheld @ 1.. = sender.queues().withheld().len() {
-            let at_risk = if sender.expects_control_frame() {
-                connection.stream().unsent()
-            } else {
-                0
+            let at_risk = match self.link.connection() {
+                Some(connection) if sender.expects_control_frame() => {
+                    connection.stream().unsent() + self.link.to_repeat()
+                }
+                _ => 0,
             };
             sender.confirm(at_risk, &mut res.pools.tx, &mut res.endpoints);
             if sender.queues().withheld().len() < withheld {
@@ -377,87 +447,39 @@ impl Peer {
         if has_more {
             self.make_ready(res);
         }
-        if is_writing && self.deadline(PeerTimer::Liveness).is_none() {
-            self.watch_liveness(res.reactor.turned(), res);
-        }
     }
 
     /// Tells the reactor whether this peer needs the thread if the application makes no call.
     #[inline(always)]
     pub fn update_urgency(&mut self, res: &mut Resources) {
-        let is_urgent = self.is_closing() || self.association.sender().is_urgent();
+        let is_urgent = self.is_closing()
+            || self.association.sender().is_urgent()
+            || self.link.is_resuming()
+            || self.link.to_repeat() > 0;
         res.reactor.set_urgent(&mut self.is_urgent, is_urgent);
     }
 }
 
 /// Timers.
 impl Peer {
-    #[inline(always)]
-    fn deadline(&self, timer: PeerTimer) -> Option<Time> {
-        self.deadlines[timer as usize]
+    fn set_linger(&mut self, time: Option<Time>, res: &mut Resources) {
+        let timer = Timer::Peer(self.key.slot, PeerTimer::Linger);
+        res.reactor.set_timer(&mut self.linger_until, timer, time);
     }
 
-    fn set_timer(&mut self, timer: PeerTimer, time: Option<Time>, res: &mut Resources) {
-        let slot = &mut self.deadlines[timer as usize];
-        res.reactor
-            .set_timer(slot, Timer::Peer(self.key.slot, timer), time);
+    fn set_recheck(&mut self, time: Option<Time>, res: &mut Resources) {
+        let timer = Timer::Peer(self.key.slot, PeerTimer::Recheck);
+        res.reactor.set_timer(&mut self.recheck_at, timer, time);
     }
 
     pub fn on_timer(&mut self, timer: PeerTimer, res: &mut Resources) {
-        self.deadlines[timer as usize] = None;
         match timer {
-            PeerTimer::Redial => self.dial(res),
-            PeerTimer::Connect => match self.dialer().map(Dialer::deadline) {
-                // A later post has moved it.
-                Some(deadline) if res.reactor.now() < deadline => {
-                    self.set_timer(timer, Some(deadline), res)
-                }
-                _ => self.on_attempt_failed(Errno::TIMEDOUT.into(), res),
-            },
-            PeerTimer::Liveness => self.check_liveness(res),
-            PeerTimer::Probe => self
-                .connections
-                .iter_mut()
-                .take(1)
-                .for_each(|connection| connection.set_probing(false)),
+            PeerTimer::Link(timer) => {
+                let news = self.link.on_timer(timer, &self.association, res);
+                self.on_news(news, res);
+            }
             PeerTimer::Linger => self.close(Close::LingerExpired, res),
             PeerTimer::Recheck => self.recheck(res),
-        }
-    }
-
-    /// Looks later whether the peer's host has acknowledged what was sent at `time`.
-    fn watch_liveness(&mut self, time: Time, res: &mut Resources) {
-        let deadline = res.settings.keepalive_timeout.map(|limit| time + limit / 4);
-        self.set_timer(PeerTimer::Liveness, deadline, res);
-    }
-
-    /// Keepalive probes cover only connections that have nothing in transit.
-    fn check_liveness(&mut self, res: &mut Resources) {
-        let transit = self
-            .connection()
-            .map(|connection| connection.stream().transit());
-        match transit.zip(res.settings.keepalive_timeout) {
-            Some((Transit::Unanswered(time), limit)) if time >= limit => {
-                self.close(Close::Fault(Errno::TIMEDOUT.into()), res)
-            }
-            Some((Transit::Delivered, _)) | None => {}
-            Some((_, limit)) => self.set_timer(
-                PeerTimer::Liveness,
-                Some(res.reactor.turned() + limit / 8),
-                res,
-            ),
-        }
-    }
-
-    /// The peer asks for a new connection although this one seems alive. If its host has forgotten
-    /// this one, a keepalive probe draws the reset that makes way for the next request. A frame
-    /// would draw one from a live host too, if the socket there has been closed.
-    pub fn probe(&mut self, res: &mut Resources) {
-        if self.deadline(PeerTimer::Probe).is_none()
-            && let Some(connection) = self.connections.first_mut()
-        {
-            connection.set_probing(true);
-            self.set_timer(PeerTimer::Probe, Some(res.reactor.now() + PROBE_TIME), res);
         }
     }
 
@@ -471,13 +493,14 @@ impl Peer {
     }
 
     fn recheck(&mut self, res: &mut Resources) {
+        self.recheck_at = None;
         if self.needs_recheck() {
             self.association
                 .receiver_mut()
                 .answer_again(&mut res.pools.rx);
             let (now, (shortest, longest)) = (res.reactor.now(), RECHECK_PAUSES);
             let pause = (now.saturating_sub(self.waiting_since) / 8).clamp(shortest, longest);
-            self.set_timer(PeerTimer::Recheck, Some(now + pause), res);
+            self.set_recheck(Some(now + pause), res);
             self.service(res);
         }
     }
@@ -486,148 +509,96 @@ impl Peer {
     /// time if this peer's data was already on its way then.
     pub fn count_wait(&mut self, start: Time, waited: Duration, res: &mut Resources) {
         if self.burst.last_post() < start {
-            let deadline = self.deadline(PeerTimer::Linger);
-            self.set_timer(
-                PeerTimer::Linger,
-                deadline.map(|deadline| deadline.saturating_sub(waited)),
-                res,
-            );
+            let deadline = self.linger_until.map(|time| time.saturating_sub(waited));
+            self.set_linger(deadline, res);
         }
     }
 }
 
-/// Connecting.
+/// Connecting and resuming.
 impl Peer {
-    /// Makes it a peer that we dial, without starting an attempt.
-    pub fn prepare_dial(&mut self, dialer: Dialer) {
-        self.dialer = Some(Box::new(dialer));
-    }
-
     /// A transmit has been posted at `now`, with no connection established.
     pub fn on_early_post(&mut self, now: Time, res: &mut Resources) {
-        if let (Some(dialer), (1, _)) = (
-            &mut self.dialer,
-            self.association.sender().queues().depths(),
-        ) {
-            dialer.set_deadline(now + res.settings.connect_timeout);
-        }
         self.burst.set_last_post(now);
         self.update_urgency(res);
-        if self.connections.is_empty() && self.deadline(PeerTimer::Redial).is_none() {
-            self.dial(res);
-        }
+        let news = self.link.on_early_post(now, &self.association, res);
+        self.on_news(news, res);
     }
 
-    fn dial(&mut self, res: &mut Resources) {
-        if let Some(stream) = self.dialer().map(|dialer| dialer.dial(&res.reactor)) {
-            self.attempt(stream, res);
-        }
-    }
-
-    /// Starts an attempt with a stream that is connecting.
-    pub fn attempt(&mut self, stream: io::Result<Box<dyn Stream>>, res: &mut Resources) {
-        let Some(dialer) = &self.dialer else {
-            return;
+    /// Starts the first attempt: with a stream that is connecting, or with one of its own.
+    pub fn dial(&mut self, stream: Option<io::Result<Box<dyn Stream>>>, res: &mut Resources) {
+        let news = match stream {
+            Some(stream) => self.link.attempt(stream, &self.association, res),
+            None => self.link.dial(&self.association, res),
         };
-        match stream
-            .and_then(|stream| dialer.start(stream, Token::Peer(self.key.slot), &res.reactor))
-        {
-            Ok(connection) => {
-                let deadline = dialer.attempt_deadline(res.reactor.now());
-                self.connections.push(connection);
-                self.set_timer(PeerTimer::Connect, Some(deadline), res);
-                self.advance_handshake(res);
-            }
-            Err(error) => self.on_attempt_failed(error.into(), res),
-        }
+        self.on_news(news, res);
     }
 
-    fn advance_handshake(&mut self, res: &mut Resources) {
-        let (Some(dialer), Some(connection)) = (&self.dialer, self.connections.first_mut()) else {
-            return;
-        };
-        let was_connecting = connection.handshaking_since().is_none();
-        match dialer.advance(connection, &res.reactor) {
-            // A peer that is there but does not poll is waited for.
-            Progress::Waiting => {
-                if let Some(since) = connection.handshaking_since().filter(|_| was_connecting) {
-                    self.set_timer(PeerTimer::Connect, None, res);
-                    self.watch_liveness(since, res);
-                }
-            }
-            Progress::Accepted(response, identity) => {
-                let key = dialer.key();
-                if let Some(endpoint) = self.endpoint() {
-                    res.endpoints[endpoint].notify(CmEvent::Connected(&response.payload));
-                }
-                self.open(&response, identity, key, res);
-            }
-            Progress::Rejected(rejection) => self.close(Close::Rejected(&rejection.payload), res),
-            Progress::Failed(fault) => self.on_attempt_failed(fault, res),
-            Progress::Violated(violation) => self.close(Close::Fault(violation.into()), res),
-        }
-    }
-
-    fn on_attempt_failed(&mut self, fault: Fault, res: &mut Resources) {
-        let rival = self
-            .connections
-            .drain(self.connections.len().min(1)..)
-            .find_map(Connection::into_request);
-        res.conn_requests.extend(self.endpoint().zip(rival));
-        let since = self.connection().and_then(Connection::handshaking_since);
-        let (now, has_work) = (
-            res.reactor.now(),
-            self.association.sender().queues().has_pending(),
-        );
-        match self
-            .dialer
-            .as_mut()
-            .map(|dialer| dialer.on_failure(fault, since, now, has_work))
-        {
-            Some(Ok(next)) => {
-                self.connections.clear();
-                for timer in [PeerTimer::Connect, PeerTimer::Liveness, PeerTimer::Probe] {
-                    self.set_timer(timer, None, res);
-                }
-                self.set_timer(PeerTimer::Redial, Some(next), res);
-            }
-            Some(Err(fault)) => self.close(Close::Fault(fault), res),
+    fn on_news(&mut self, news: Option<News>, res: &mut Resources) {
+        match news {
             None => {}
+            Some(News::Opened(response, key)) => self.on_response(&response, key, res),
+            Some(News::Resumed(is_whole)) => self.on_resumed(is_whole, res),
+            Some(News::Rejected(rejection)) => self.close(Close::Rejected(&rejection.payload), res),
+            Some(News::Failed(Fault::Forgotten)) if self.is_active() => {
+                res.tasks.push(Task::Succeed(self.key));
+                // Tasks are done after a peer has been served.
+                self.link.pause(res);
+                self.make_ready(res);
+            }
+            Some(News::Failed(fault)) if self.link.is_resuming() => {
+                self.close(Close::PeerGone(fault), res)
+            }
+            Some(News::Failed(fault)) => self.close(Close::Fault(fault), res),
+            Some(News::Silent(time)) => self.break_off((Errno::TIMEDOUT.into(), time), res),
         }
     }
 
-    /// Keeps the peer's crossed request until our own has had its answer.
-    pub fn defer(&mut self, request: ConnRequest, res: &mut Resources) {
-        self.connections.truncate(1);
-        self.connections.push(request.into_connection());
-        self.probe(res);
+    fn on_response(&mut self, response: &Hello, key: Option<SharedKey>, res: &mut Resources) {
+        let identity = match RdmData::decode(&response.payload) {
+            _ if self.dialer().is_some_and(Dialer::is_msg) => None,
+            // A response only repeats our own `firewalled` flag.
+            Ok(data) => Some(RdmData {
+                firewalled: false,
+                ..data
+            }),
+            Err(violation) => return self.close(Close::Fault(violation.into()), res),
+        };
+        if let Some(endpoint) = self.endpoint() {
+            res.endpoints[endpoint].notify(CmEvent::Connected(&response.payload));
+        }
+        if (response.introduction()).is_some_and(|peer| Addr::from(peer.name) != self.addr()) {
+            res.tasks.push(Task::Recognise(self.key));
+            self.make_ready(res);
+        }
+        self.open(response, identity, key, res);
     }
 
     /// Answers the peer's request with `data`, and goes on over that connection in place of any
-    /// other. If that fails, nothing has changed. Call [`Self::open`] next.
+    /// other, with this `session`. If that fails, nothing has changed. Call [`Self::open`] next.
     pub fn accept(
         &mut self,
         request: ConnRequest,
-        data: &[u8],
+        (data, mut session): (&[u8], Option<Box<Session>>),
         res: &mut Resources,
     ) -> io::Result<(Hello, Option<SharedKey>)> {
-        let response = Hello::new(
-            Kind::Response,
-            self.association.offer(request.hello().extension.features),
-            data,
-        );
-        let (connection, requester) =
-            request.accept(&response, Token::Peer(self.key.slot), &res.reactor)?;
-        if let Some(endpoint) = self.endpoint() {
+        let hello = request.hello().clone();
+        let terms = self.association.offer(hello.extension.features);
+        let introduced = session.as_mut().and_then(|session| {
+            session.set_response(terms, RdmData::decode(data).ok()?);
+            session.first_response(res.next_serial(), request.stream())
+        });
+        let response = introduced.unwrap_or_else(|| Hello::new(Kind::Response, terms, data));
+        let key = self.link.accept(request, &response, res)?;
+        self.set_session(session, res);
+        if let Some((endpoint, connection)) = self.endpoint().zip(self.connection()) {
             (connection.stream()).tune(res.endpoints[endpoint].options().tuning);
         }
-        self.connections.clear();
-        self.connections.push(connection);
-        Ok((requester.request, requester.key))
+        Ok((hello, key))
     }
 
-    /// The handshake is over. `hello` is the peer's part of it, and `key` what it has proved. An RDM
-    /// peer has an `identity`, whose version is that of the response.
+    /// The first handshake is over. `hello` is the peer's part of it, and `key` what it has proved.
+    /// An RDM peer has an `identity`, whose version is that of the response.
     pub fn open(
         &mut self,
         hello: &Hello,
@@ -635,9 +606,12 @@ impl Peer {
         key: Option<SharedKey>,
         res: &mut Resources,
     ) {
-        (self.dialer, self.identity) = (None, identity);
-        self.connections.truncate(1);
-        self.connections.shrink_to_fit();
+        let introduction = hello.introduction().filter(|_| identity.is_some());
+        match self.link.session_mut().zip(introduction) {
+            Some((session, peer)) => session.open(peer),
+            None => self.set_session(None, res),
+        }
+        self.link.open(identity, res);
         let rendezvous = identity.is_some_and(|identity| identity.version == RdmData::NEGOTIATED);
         self.association
             .open(hello, rendezvous, key, &mut res.pools);
@@ -646,10 +620,10 @@ impl Peer {
             self.addr(),
             self.association.receiver().is_extended()
         );
-        // Our response may be in transit still.
-        self.watch_liveness(res.reactor.now(), res);
-        self.set_timer(PeerTimer::Redial, None, res);
-        self.set_timer(PeerTimer::Connect, None, res);
+        if self.is_active() {
+            let previous = introduction.map(|peer| peer.previous).unwrap_or_default();
+            loss::find_gap(&self.association, previous, res);
+        }
         self.update_urgency(res);
         // Reading first would only show that the peer has gone, which a recent poll rules out. And
         // one that has finished its side still reads what a lingering peer owes.
@@ -659,6 +633,76 @@ impl Peer {
             self.flush(res);
         }
         self.service(res);
+    }
+
+    fn may_resume(&self, fault: Fault) -> bool {
+        (fault.is_reset() || fault.is_silence()) && self.link.is_resumable()
+    }
+
+    /// The kernel has ended the connection. It gives a silent host up after the keepalive time.
+    fn on_failure(&mut self, fault: Fault, res: &mut Resources) {
+        let silence = (res.settings.keepalive_timeout).filter(|_| fault.is_silence());
+        self.break_off((fault, silence.unwrap_or_default()), res);
+    }
+
+    /// Gives the connection up for this fault and time of silence, and gets another if it can.
+    fn break_off(&mut self, (fault, silence): (Fault, Duration), res: &mut Resources) {
+        if !self.may_resume(fault) {
+            return self.close(Close::Fault(fault), res);
+        }
+        tracing::info!("the connection with {} has broken: {fault}", self.addr());
+        let association = &mut self.association;
+        association.sender_mut().set_suspended(true);
+        match self.link.break_off((fault, silence), association, res) {
+            Err(fault) => self.close(Close::PeerGone(fault), res),
+            Ok(()) if self.phase == Phase::Lingering && !self.has_more_to_deliver() => {
+                self.abort(Errno::CANCELED.into(), &[], res)
+            }
+            Ok(()) => {
+                self.update_urgency(res);
+                self.make_ready(res);
+            }
+        }
+    }
+
+    /// For a peer that has no connection, and so may need another.
+    fn has_more_to_deliver(&self) -> bool {
+        self.is_delivering() || (self.link.is_resuming() && self.association.has_output())
+    }
+
+    /// Answers a request that has proved the session's secret, and has this serial and offset.
+    pub fn resume(&mut self, request: ConnRequest, claim: (u64, u64), res: &mut Resources) {
+        let first = (request.hello().repeated_response()).filter(|_| !self.link.is_open());
+        if first.is_none() && !self.link.is_resumable() {
+            return request.reject(&[]);
+        } else if !self.link.admits(claim.0, &self.association, res) {
+            return request.put_off();
+        } else if self.dialer().is_none() {
+            self.break_off((Errno::CONNRESET.into(), Duration::ZERO), res);
+        }
+        if self.dialer().is_none() {
+            return request.reject(&[]);
+        }
+        let key = request.key().cloned();
+        let news = (self.link).accept_resumption(request, claim, &self.association, res);
+        match first.filter(|_| news.is_some()) {
+            // The response to our own request has been lost with its connection.
+            Some(response) => self.on_response(&response, key, res),
+            None => self.on_news(news, res),
+        }
+    }
+
+    fn on_resumed(&mut self, is_whole: bool, res: &mut Resources) {
+        if !is_whole {
+            return self.close(Close::PeerGone(Fault::Gap), res);
+        }
+        tracing::info!("resumed with {}", self.addr());
+        if let Some(table) = self.table(res) {
+            table.count_loss(self.addr(), Errno::CONNRESET);
+        }
+        self.association.sender_mut().set_suspended(false);
+        self.update_urgency(res);
+        self.make_ready(res);
     }
 }
 
@@ -670,42 +714,57 @@ impl Peer {
             _ if self.is_closed() => {}
             Close::AddressRemoved => {
                 self.deactivate(None, res);
+                if let Some(table) = self.table(res) {
+                    table.set_draining(self.addr(), self.key, true);
+                }
                 self.linger(
                     self.endpoint().map_or(Phase::Lingering, Phase::Draining),
                     res,
                 );
             }
             Close::Released(cause) => self.release(cause, res),
-            Close::PeerGone => {
-                self.deactivate(Some(Errno::CONNRESET), res);
-                let was_paused = self.association.is_paused(&res.pools);
-                self.association
-                    .stop_sending(Errno::CONNRESET, &mut res.pools, &mut res.endpoints);
-                self.connections
-                    .iter_mut()
-                    .for_each(Connection::shut_down_write);
-                if was_paused && !self.association.is_paused(&res.pools) {
-                    self.make_ready(res);
-                }
-                self.flush(res);
-            }
+            Close::PeerGone(fault) => self.stop_sending(fault, res),
             Close::LingerExpired => self.expire(res),
             Close::Rejected(data) => self.abort(Errno::CONNREFUSED.into(), data, res),
             Close::Fault(fault) => self.abort(fault, &[], res),
         }
     }
 
+    fn stop_sending(&mut self, fault: Fault, res: &mut Resources) {
+        if self.link.is_resuming() {
+            self.link.close(res);
+            let association = &mut self.association;
+            let parsed = association.resume_input(&mut res.pools, &mut res.endpoints);
+            if parsed.is_err() || !self.has_leftovers(res) {
+                return self.abort(fault, &[], res);
+            }
+        }
+        let was_paused = self.association.is_paused(&res.pools);
+        self.deactivate(Some(fault.errno()), res);
+        (self.association).stop_sending(fault.errno(), &mut res.pools, &mut res.endpoints);
+        self.account_for(fault, res);
+        self.link.stop_sending(&mut res.pools.tx.buffers);
+        if was_paused && !self.association.is_paused(&res.pools) {
+            self.make_ready(res);
+        }
+        self.flush(res);
+    }
+
+    /// Reports what has completed and will not arrive, when it first becomes clear.
+    fn account_for(&mut self, fault: Fault, res: &mut Resources) {
+        if self.loss.is_none() {
+            self.loss = Some(fault);
+            loss::account(&self.association, &mut self.link, fault, res);
+        }
+    }
+
     /// Enters a `phase` that lasts for at most the linger time.
     fn linger(&mut self, phase: Phase, res: &mut Resources) {
         self.phase = phase;
-        if self.deadline(PeerTimer::Linger).is_none() {
-            self.set_timer(
-                PeerTimer::Linger,
-                Some(res.reactor.now() + res.settings.linger),
-                res,
-            );
+        if self.linger_until.is_none() {
+            self.set_linger(Some(res.reactor.now() + res.settings.linger), res);
         }
-        self.flush(res);
+        self.flush_now(res);
     }
 
     fn release(&mut self, cause: ReleaseCause, res: &mut Resources) {
@@ -715,20 +774,19 @@ impl Peer {
         }
         if self.is_closed() {
             return;
-        } else if let Some(endpoint) = self.endpoint() {
-            res.endpoints[endpoint].remove_peer(self.key);
         }
+        self.leave_endpoint(res);
         self.phase = Phase::Lingering;
         let dropped = self
             .association
             .release_endpoint(cause, &mut res.pools, &mut res.endpoints);
         if dropped > 0 {
-            tracing::warn!(
+            tracing::error!(
                 "dropping {dropped} injects to {}, which were behind a transfer that had not completed",
                 self.addr()
             );
         }
-        if self.dialer.is_none() || self.association.owes() {
+        if self.dialer().is_none() || self.has_more_to_deliver() {
             // It may have been stalled.
             res.pools.rx.waiters.wake(self.key);
             self.linger(Phase::Lingering, res);
@@ -740,8 +798,8 @@ impl Peer {
     /// Ends our direction once all is sent. With an endpoint it then reads on until the peer closes
     /// too, and without one it closes once the peer's host has everything.
     fn finish_if_done(&mut self, res: &mut Resources) {
-        let (Some(connection), association) = (self.connections.first_mut(), &mut self.association)
-        else {
+        let (is_repeating, association) = (self.link.to_repeat() > 0, &mut self.association);
+        let Some(connection) = self.link.connection_mut().filter(|_| !is_repeating) else {
             return;
         };
         let is_done = match self.phase {
@@ -765,17 +823,21 @@ impl Peer {
                 &mut res.pools,
                 &mut res.endpoints,
             );
-            if self.dialer.is_none() {
+            if self.dialer().is_none() {
                 self.write(res);
             }
         }
-        if self.association.has_output() || self.association.owes() {
-            tracing::warn!(
+        let sender = self.association.sender();
+        let is_unwritten = self.link.is_resuming() || self.link.to_repeat() > 0;
+        let is_lost =
+            is_unwritten && self.link.acked(sender.log().written()) < sender.unanswered_end();
+        if self.association.has_output() || self.association.owes() || is_lost {
+            tracing::error!(
                 "closing before {} has taken all that was sent; FI_TCP_LINGER sets how long to wait",
                 self.addr()
             );
         }
-        if let Some(connection) = self.connections.first_mut() {
+        if let Some(connection) = self.link.connection_mut() {
             connection.prevent_reset(true);
         }
         self.abort(Errno::CANCELED.into(), &[], res);
@@ -783,38 +845,36 @@ impl Peer {
 
     /// Fails everything and closes the sockets. `data` is what came with a rejection.
     fn abort(&mut self, fault: Fault, data: &[u8], res: &mut Resources) {
-        let is_open = self.dialer.is_none();
-        let has_answered = is_open
-            || self
-                .connection()
-                .and_then(Connection::handshaking_since)
-                .is_some();
+        let is_open = self.link.is_open();
         let error = match fault.errno() {
-            Errno::TIMEDOUT if has_answered => Errno::HOSTUNREACH,
+            Errno::TIMEDOUT if is_open || self.link.handshaking_since().is_some() => {
+                Errno::HOSTUNREACH
+            }
             error => error,
         };
         log::association_ended(&self.association, is_open, fault, error);
         self.deactivate(Some(error), res);
-        for timer in PeerTimer::ALL {
-            self.set_timer(timer, None, res);
-        }
+        self.set_linger(None, res);
+        self.set_recheck(None, res);
         res.reactor.set_urgent(&mut self.is_urgent, false);
         self.association
             .abort(error, &mut res.pools, &mut res.endpoints);
-        if let Some(key) = self.endpoint() {
-            res.endpoints[key].remove_peer(self.key);
-            if !res.endpoints[key].is_rdm() {
-                res.disconnect(
-                    key,
-                    if is_open {
-                        CmEvent::Shutdown
-                    } else {
-                        CmEvent::Failed(error, data)
-                    },
-                );
-            }
+        if error != Errno::CANCELED {
+            self.account_for(fault, res);
         }
-        (self.phase, self.dialer) = (Phase::Closed, None);
-        self.connections.clear();
+        self.leave_endpoint(res);
+        match self.endpoint() {
+            Some(key) if res.endpoints[key].is_rdm() => {
+                loss::remember(&self.association, &self.link, res);
+                if !self.is_closing() && error != Errno::CANCELED {
+                    loss::fail_receives((key, self.addr()), error, res);
+                }
+            }
+            Some(key) if is_open => res.disconnect(key, CmEvent::Shutdown),
+            Some(key) => res.disconnect(key, CmEvent::Failed(error, data)),
+            None => {}
+        }
+        self.phase = Phase::Closed;
+        self.link.close(res);
     }
 }

@@ -1,7 +1,10 @@
 //! The peers of an engine.
 
+use std::time::Duration;
+
 use smallvec::SmallVec;
 
+use super::dialer::{Dialer, Purpose, Route};
 use super::peer::Peer;
 use super::resources::Resources;
 use crate::addr::Addr;
@@ -11,6 +14,7 @@ use crate::proto::{
     Association, AssociationKey, AssociationSlot, EndpointKey, Receiver, Receivers,
 };
 use crate::slab::Slab;
+use crate::wire::hello::{Features, Hello, Kind};
 
 #[derive(Default)]
 pub struct Peers {
@@ -55,6 +59,29 @@ impl Peers {
             &mut res.pools,
         );
         self.all.insert(Peer::new(key, endpoint, association));
+        Ok(key)
+    }
+
+    /// Adds an active peer that will dial with `data` in its request, without starting an attempt.
+    pub fn add_dialling(
+        &mut self,
+        endpoint: EndpointKey,
+        (route, data): (Route, &[u8]),
+        (purpose, patience): (Purpose, Duration),
+        res: &mut Resources,
+    ) -> Result<AssociationKey> {
+        let key = self.add(endpoint, route.to.into(), res)?;
+        if let Some(peer) = self.get_mut(key) {
+            let request = Hello::new(
+                Kind::Request,
+                peer.association().offer(Features::all()),
+                data,
+            );
+            let now = res.reactor.now();
+            let dialer = Dialer::new(route, request, purpose, (now, now + patience));
+            peer.link_mut().prepare_dial(dialer);
+            peer.activate(res);
+        }
         Ok(key)
     }
 

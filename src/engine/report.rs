@@ -31,6 +31,8 @@ pub struct PeerReport {
     pub unsent: usize,
     /// Operations that wait for the peer's answer or receive.
     pub unanswered: usize,
+    /// Payloads that it has announced, and that have somewhere to go.
+    pub arriving: usize,
     pub unexpected_messages: usize,
     pub unexpected_bytes: usize,
     /// How often its connection has been lost, if it is in the address vector.
@@ -45,6 +47,7 @@ impl PeerReport {
         let (unsent, unanswered) = peer.association().sender().queues().depths();
         self.unsent += unsent;
         self.unanswered += unanswered;
+        self.arriving += peer.association().arriving();
         let is_main = peer.is_active() || self.state == PeerState::Disconnected;
         if is_paused || (is_main && self.state != PeerState::Stalled) {
             self.state = match peer.dialer() {

@@ -6,7 +6,7 @@ use super::connection::ConnRequest;
 use super::endpoint::CmEvent;
 use super::endpoints::Endpoints;
 use super::reactor::Reactor;
-use crate::proto::{EndpointKey, Pools};
+use crate::proto::{AssociationKey, EndpointKey, Pools};
 use crate::settings::Settings;
 
 pub struct Resources {
@@ -16,11 +16,29 @@ pub struct Resources {
     pub endpoints: Endpoints,
     /// The buffer for the frames behind the payload that is being read. It is made on first use.
     pub read_ahead: Vec<u8>,
-    /// Requests to RDM endpoints that wait for their verdict.
-    pub conn_requests: Vec<(EndpointKey, ConnRequest)>,
+    pub tasks: Vec<Task>,
+    /// The RDM endpoints that have peers which the address vector may come to know by another name.
+    pub unsettled: Vec<EndpointKey>,
+    /// The serial of the last handshake message that has one.
+    pub serial: u64,
+}
+
+/// Work for an RDM endpoint that concerns more than the one peer at hand.
+pub enum Task {
+    /// Give a request its verdict.
+    Answer(EndpointKey, ConnRequest),
+    /// Replace a peer that has forgotten its session.
+    Succeed(AssociationKey),
+    /// A peer that we have dialled has said who it is. Find it among those that have dialled us.
+    Recognise(AssociationKey),
 }
 
 impl Resources {
+    pub fn next_serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+
     /// A MSG endpoint has lost its connection, or has failed to get one.
     pub fn disconnect(&mut self, key: EndpointKey, event: CmEvent<'_>) {
         let (queue, matcher) = (

@@ -7,32 +7,31 @@ use super::keys::{AcceptedKey, ListenerKey};
 use crate::net::{Net, Time};
 use crate::proto::AssociationSlot;
 
-/// What a peer can wait for. Each has its own deadline.
+/// What a link can wait for. Each has its own deadline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum PeerTimer {
+pub enum LinkTimer {
     /// The next attempt to connect.
     Redial,
-    /// The end of an attempt that the peer's host has not taken.
+    /// A look at an attempt that the peer's host has not taken.
     Connect,
-    /// A look at whether the peer's host still answers.
+    /// A look at what the peer's host has acknowledged, and whether it still answers.
     Liveness,
     /// The end of fast keepalive probes.
     Probe,
+}
+
+impl LinkTimer {
+    pub const ALL: [Self; 4] = [Self::Redial, Self::Connect, Self::Liveness, Self::Probe];
+}
+
+/// What a peer can wait for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum PeerTimer {
+    Link(LinkTimer),
     /// The end of the linger time.
     Linger,
     /// A look at what nothing announces: sent or acknowledged bytes, free memory, room in a CQ.
     Recheck,
-}
-
-impl PeerTimer {
-    pub const ALL: [Self; 6] = [
-        Self::Redial,
-        Self::Connect,
-        Self::Liveness,
-        Self::Probe,
-        Self::Linger,
-        Self::Recheck,
-    ];
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,6 +43,8 @@ pub enum Timer {
     Handshake(AcceptedKey),
     /// A look at whether other engines have made room in the budget.
     Budget,
+    /// A look at whether the program makes progress. It runs for as long as the engine does.
+    Stall,
 }
 
 pub struct Timers {
@@ -63,7 +64,7 @@ impl Timers {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.all.is_empty()
+        self.all.iter().all(|&(_, timer)| timer == Timer::Stall)
     }
 
     /// Moves the timer whose deadline its owner keeps in `slot`.

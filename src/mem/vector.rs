@@ -1,6 +1,8 @@
 //! The two sides of one vectored system call.
 
 use std::marker::PhantomData;
+use std::ops::Range;
+use std::ptr;
 
 use arrayvec::ArrayVec;
 use libc::iovec;
@@ -39,33 +41,35 @@ impl<'a> Gather<'a> {
         }
     }
 
-    /// Only the kernel reads it. If an exiting program has unmapped it, that is an error and no crash.
+    /// The kernel reads it first. If an exiting program has unmapped it, that is an error and no crash.
     #[inline]
     pub fn push_source(&mut self, source: &'a Source) {
         self.pieces.extend(source.0.all().iter().copied());
     }
 
-    /// Calls `send` with the pieces, which are readable during the call.
+    /// They are readable for as long as it lives.
     #[inline]
-    pub fn finish<T>(&mut self, send: impl FnOnce(&[iovec]) -> T) -> T {
-        let result = send(&self.pieces);
-        self.pieces.clear();
-        result
+    pub fn pieces(&self) -> &[iovec] {
+        &self.pieces
     }
 
-    /// Sends up to `limit` bytes into memory, for streams that are not sockets.
-    #[cfg(feature = "simulation")]
-    pub fn finish_into(&mut self, bytes: &mut Vec<u8>, limit: usize) -> usize {
-        let start = bytes.len();
-        self.finish(|pieces| {
-            for whole in pieces {
-                let len = whole.iov_len.min(limit - (bytes.len() - start));
-                // SAFETY: the piece is readable until this closure returns.
-                let source = unsafe { Source::new(&[piece(whole.iov_base.cast(), len)]) };
-                source.unwrap_or_default().append_to(bytes);
+    /// Copies a part that the kernel has read, and that is therefore mapped.
+    #[inline]
+    pub fn append_to(&self, range: Range<usize>, bytes: &mut Vec<u8>) {
+        let (mut skip, mut left) = (range.start, range.len());
+        bytes.reserve(left);
+        for piece in &self.pieces {
+            let len = piece.iov_len.saturating_sub(skip).min(left);
+            if len > 0 {
+                // SAFETY: that much of the piece is readable, and has room in `bytes`.
+                unsafe {
+                    let end = bytes.as_mut_ptr().add(bytes.len());
+                    ptr::copy_nonoverlapping(piece.iov_base.cast::<u8>().add(skip), end, len);
+                    bytes.set_len(bytes.len() + len);
+                }
             }
-        });
-        bytes.len() - start
+            (skip, left) = (skip.saturating_sub(piece.iov_len), left - len);
+        }
     }
 }
 

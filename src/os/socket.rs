@@ -27,12 +27,17 @@ const KEEPALIVE_PROBES: u32 = 4;
 pub struct Tcp {
     socket: socket2::Socket,
     tuning: OnceCell<Tuning>,
+    /// The end of the stream has been queued, which the kernel counts as a byte.
+    is_finished: bool,
 }
 
 impl From<socket2::Socket> for Tcp {
     fn from(socket: socket2::Socket) -> Self {
-        let tuning = OnceCell::new();
-        Self { socket, tuning }
+        Self {
+            socket,
+            tuning: OnceCell::new(),
+            is_finished: false,
+        }
     }
 }
 
@@ -259,15 +264,15 @@ impl Listener for Tcp {
 }
 
 impl Stream for Tcp {
-    fn send(&mut self, from: &mut Gather<'_>) -> io::Result<usize> {
+    fn send(&mut self, from: &Gather<'_>) -> io::Result<usize> {
         let (fd, flags) = (self.descriptor(), libc::MSG_NOSIGNAL);
         // SAFETY: the pieces are readable during the call.
-        count(from.finish(|pieces| unsafe {
-            match pieces {
+        count(unsafe {
+            match from.pieces() {
                 [one] => libc::send(fd, one.iov_base, one.iov_len, flags),
-                _ => libc::sendmsg(fd, &message(pieces), flags),
+                pieces => libc::sendmsg(fd, &message(pieces), flags),
             }
-        }))
+        })
     }
 
     fn recv(&mut self, into: Scatter<'_>) -> io::Result<usize> {
@@ -289,6 +294,21 @@ impl Stream for Tcp {
 
     fn unsent(&self) -> usize {
         self.queued(libc::SIOCOUTQNSD as _) as usize
+    }
+
+    fn unacked(&self) -> usize {
+        (self.queued(libc::TIOCOUTQ) as usize).saturating_sub(self.is_finished.into())
+    }
+
+    fn silence(&self) -> Option<Duration> {
+        self.socket.peer_addr().ok()?;
+        let info = self.info();
+        let milliseconds = info.tcpi_last_ack_recv.min(info.tcpi_last_data_recv);
+        Some(Duration::from_millis(milliseconds.into()))
+    }
+
+    fn take_error(&mut self) -> Option<io::Error> {
+        self.socket.take_error().ok().flatten()
     }
 
     fn tune(&self, tuning: Tuning) {
@@ -331,7 +351,17 @@ impl Stream for Tcp {
 
     fn finish(&mut self) {
         // This fails only on a broken connection, which sends nothing more either.
-        let _ = self.socket.shutdown(Shutdown::Write);
+        self.is_finished |= self.socket.shutdown(Shutdown::Write).is_ok();
+    }
+
+    fn reset(&mut self) {
+        // Connecting to no address sends the reset now, even if a forked child has the socket too.
+        // SAFETY: all zeros is a valid `sockaddr` of the family AF_UNSPEC, and the size is its own.
+        unsafe {
+            let nowhere: libc::sockaddr = std::mem::zeroed();
+            let size = size_of_val(&nowhere) as libc::socklen_t;
+            libc::connect(self.descriptor(), &raw const nowhere, size);
+        }
     }
 
     fn transit(&self) -> Transit {

@@ -78,7 +78,7 @@ impl Scheduler {
 
     /// Starts the thread, if it has to run from the start.
     pub fn start(&mut self, threads: &mut impl Threads) -> Result<()> {
-        if self.is_auto && self.has_thread {
+        if self.has_thread && (self.is_auto || self.engine.watch_for_stall().is_some()) {
             threads.wake_after(Duration::ZERO)
         } else {
             Ok(())
@@ -219,7 +219,8 @@ impl Scheduler {
             None if self.is_auto => Some(((now - self.absent) / 8).clamp(TICK, LONGEST_TICK)),
             _ => None,
         };
-        let on_events = serving.is_some();
+        let stall = (self.engine.watch_for_stall()).map(|time| time.saturating_sub(now));
+        let (timeout, on_events) = (timeout.into_iter().chain(stall).min(), serving.is_some());
         Some(Sleep { timeout, on_events })
     }
 }

@@ -107,6 +107,11 @@ impl Association {
         &self.parser
     }
 
+    /// For what a broken connection has left unread. [`Self::resume_input`] goes on with it.
+    pub fn parser_mut(&mut self) -> &mut Parser {
+        &mut self.parser
+    }
+
     #[inline(always)]
     pub fn has_output(&self) -> bool {
         self.sender.has_output() || (self.receiver.has_output() && !self.sender.is_stopped())
@@ -123,6 +128,11 @@ impl Association {
             && self.sender.log().is_empty()
             && self.receiver.is_idle()
             && self.parser.payload().is_none()
+    }
+
+    /// How many payloads have been begun or asked for, and have not all arrived.
+    pub fn arriving(&self) -> usize {
+        self.receiver.cleared() + usize::from(self.parser.missing() > 0)
     }
 
     /// Whether input waits for memory or for a CQ to be read. Nothing announces either.

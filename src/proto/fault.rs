@@ -17,6 +17,12 @@ pub enum Fault {
         "the peer has dropped our handshake for being slow; its FI_TCP_HANDSHAKE_TIMEOUT sets the limit"
     )]
     Dropped,
+    #[error("the peer has restarted, or has given the connection up")]
+    Forgotten,
+    #[error("the peer lacks bytes that were acknowledged, as by a proxy, or that found no memory")]
+    Gap,
+    #[error("the last connection with it has ended in a way that cannot be resumed")]
+    Unresumed,
     /// The base protocol cannot refuse one operation, so a bad one ends the connection.
     #[error("its remote access has a bad key, range or right")]
     Denied,
@@ -33,10 +39,28 @@ impl From<io::Error> for Fault {
 }
 
 impl Fault {
+    /// Whether it is a reset that no end of the stream has come before.
+    pub fn is_reset(self) -> bool {
+        matches!(self, Self::Failed(Errno::CONNRESET | Errno::CONNABORTED))
+    }
+
+    /// Whether the peer's host has not answered.
+    pub fn is_silence(self) -> bool {
+        matches!(
+            self,
+            Self::Failed(Errno::TIMEDOUT | Errno::HOSTUNREACH | Errno::NETUNREACH)
+        )
+    }
+
     /// What the operations on the connection fail with.
     pub fn errno(self) -> Errno {
         match self {
-            Self::Closed | Self::Dropped | Self::Failed(Errno::PIPE) => Errno::CONNRESET,
+            Self::Closed
+            | Self::Dropped
+            | Self::Forgotten
+            | Self::Gap
+            | Self::Unresumed
+            | Self::Failed(Errno::PIPE) => Errno::CONNRESET,
             Self::Failed(error) => error,
             Self::Violation(_) | Self::Denied => Errno::CONNABORTED,
             Self::Unauthenticated(_) => Errno::ACCES,

@@ -17,7 +17,10 @@ mod rx;
 mod tx;
 
 pub use self::association::Association;
-pub use self::cm::{Credentials, Existing, Handshake, SharedKey, Verdict, arbitrate};
+pub use self::cm::{
+    Claim, Credentials, Existing, Handshake, Identity, Names, SessionKey, SharedKey, Side, Verdict,
+    arbitrate,
+};
 pub use self::events::{ContextId, Cq, Diagnostic, Events};
 pub use self::fault::Fault;
 pub use self::flow::{Budget, Usage};
@@ -27,5 +30,7 @@ pub use self::matching::{Label, Pattern};
 pub use self::matching::{Posted, Unexpected};
 pub use self::parser::MIN_READ_AHEAD;
 pub use self::pools::Pools;
-pub use self::rx::{Receive, Receiver, Receivers, RxQueueOptions, post_receive, recv_flags};
-pub use self::tx::{Body, Operation, ReleaseCause, Transmit};
+pub use self::rx::{
+    Receive, Receiver, Receivers, RxQueueOptions, post_receive, recv_flags, rename_source,
+};
+pub use self::tx::{Body, Operation, ReleaseCause, Replay, Transmit};

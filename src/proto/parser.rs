@@ -1,11 +1,12 @@
 //! Where the input stream stands: between frames or in a payload, and with which bytes left over.
 
-use bytes::{Buf, BytesMut};
+use bytes::{Buf, Bytes, BytesMut};
 
 use super::keys::{IncomingKey, RemoteKey, RequestKey};
 use super::pools::Pools;
 use super::rx::{Receiver, Refusal};
 use super::tx::Sender;
+use crate::error::Result;
 use crate::mem::{Scatter, Target};
 use crate::wire::frame::MAX_HEADER_SIZE;
 
@@ -62,6 +63,22 @@ impl Parser {
     /// The offset in the stream of the next byte to be read.
     pub fn received(&self) -> u64 {
         self.received
+    }
+
+    /// How many of the bytes that have been read are not used yet.
+    pub fn carried(&self) -> usize {
+        self.carry.len()
+    }
+
+    /// Takes the next `count` bytes of the stream, however many are left over. `read` appends them.
+    pub fn salvage(&mut self, count: usize, read: impl FnOnce(&mut Vec<u8>)) -> Result<()> {
+        let (mut bytes, kept) = (Vec::new(), self.carry.len());
+        bytes.try_reserve_exact(kept + count)?;
+        bytes.extend_from_slice(&self.carry);
+        read(&mut bytes);
+        self.received += (bytes.len() - kept) as u64;
+        self.carry = Bytes::from(bytes).into();
+        Ok(())
     }
 
     /// How much of the current payload has yet to be read from the stream.

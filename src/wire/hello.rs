@@ -2,6 +2,7 @@
 
 use bytes::{Buf, BufMut, Bytes};
 
+use super::session::{Introduction, Resumption};
 use super::{VERSION, Violation};
 
 pub const HEADER_SIZE: usize = 32;
@@ -17,6 +18,8 @@ pub enum Kind {
     Reject = 6,
     Challenge = 64,
     Proof = 65,
+    /// A request to go on with a session whose connection has broken.
+    Resume = 66,
 }
 
 bitflags::bitflags! {
@@ -26,7 +29,7 @@ bitflags::bitflags! {
         const FRAMES = 0x1;
         /// In a request: the connector has a key. In a rejection: authentication has failed.
         const AUTH = 0x2;
-        /// In a rejection: the handshake was too slow, and no application has heard of it.
+        /// In a rejection: no application has heard of the request, and another may succeed.
         const RETRY = 0x4;
         /// With `FRAMES`: the sender asks for credit, and gives none unasked.
         const ASK = 0x8;
@@ -75,6 +78,22 @@ impl Hello {
         self.extension.features.contains(feature)
     }
 
+    /// The acceptor's first response, which it repeats in its requests to resume.
+    pub fn repeated_response(&self) -> Option<Self> {
+        let response = Self {
+            kind: Kind::Response,
+            payload: Bytes::copy_from_slice(self.payload.get(Resumption::SIZE..)?),
+            ..*self
+        };
+        response.introduction().map(|_| response)
+    }
+
+    /// What an RDM peer says about itself in a request or a response, beyond its [`RdmData`].
+    pub fn introduction(&self) -> Option<Introduction> {
+        let tail = self.payload.get(RdmData::SIZE..);
+        Introduction::decode(tail.filter(|_| self.has(Features::FRAMES))?)
+    }
+
     pub fn encode(&self) -> Vec<u8> {
         let mut bytes = vec![VERSION, self.kind as u8];
         bytes.put_u16(self.payload.len() as u16);
@@ -118,6 +137,7 @@ impl Hello {
             Kind::Reject,
             Kind::Challenge,
             Kind::Proof,
+            Kind::Resume,
         ];
         let kind = kinds.into_iter().find(|&kind| kind as u8 == bytes[1]);
         let extension = bytes[4..].strip_prefix(&MAGIC).map(|mut spare| Extension {
@@ -146,6 +166,7 @@ pub struct RdmData {
 }
 
 impl RdmData {
+    const SIZE: usize = 8;
     pub const VERSION: u8 = 1;
     /// In a response: both sides know rendezvous.
     pub const NEGOTIATED: u8 = 0x81;
@@ -158,7 +179,7 @@ impl RdmData {
     }
 
     pub fn decode(mut bytes: &[u8]) -> Result<Self, Violation> {
-        if bytes.len() < 8 {
+        if bytes.len() < Self::SIZE {
             return Err(Violation("the peer is not an RDM endpoint"));
         }
         Ok(Self {

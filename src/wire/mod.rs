@@ -2,6 +2,7 @@
 
 pub mod frame;
 pub mod hello;
+pub mod session;
 
 /// Something that a peer must not send.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

@@ -178,13 +178,13 @@ impl Handshake {
 
     fn accept(&mut self, awaited: Awaited, hello: Hello) -> Result<Option<Hello>, Fault> {
         match (awaited, hello.kind) {
-            (Awaited::Request(own), Kind::Request)
+            (Awaited::Request(own), Kind::Request | Kind::Resume)
                 if own.is_some() != hello.has(Features::AUTH) =>
             {
                 Err(Fault::Unauthenticated("only one side has a key"))
             }
-            (Awaited::Request(None), Kind::Request) => Ok(Some(hello)),
-            (Awaited::Request(Some(credentials)), Kind::Request) => {
+            (Awaited::Request(None), Kind::Request | Kind::Resume) => Ok(Some(hello)),
+            (Awaited::Request(Some(credentials)), Kind::Request | Kind::Resume) => {
                 let mut transcript = Transcript::new(credentials, &hello);
                 let nonce = transcript.add_own_nonce();
                 self.output = Some(Hello::new(Kind::Challenge, Extension::default(), &nonce));

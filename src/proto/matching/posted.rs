@@ -5,6 +5,7 @@ use std::collections::hash_map::Entry;
 use foldhash::HashMap;
 
 use super::label::{Class, Label, MAX_CLASSES, Pattern};
+use crate::addr::Addr;
 use crate::error::Result;
 use crate::list::{Arena, List};
 use crate::proto::index::{self, ByContext, Cancellable};
@@ -184,6 +185,19 @@ impl<T> Posted<T> {
             take(self.entries.remove(key).value);
             last = Some(key);
         }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        self.entries.slab().iter().map(|(_, entry)| &entry.value)
+    }
+
+    /// The receives that take only messages from `source`, oldest first.
+    pub fn directed_at(&self, source: Addr) -> Vec<PostedKey> {
+        let all = self.entries.slab().iter();
+        let directed = all.filter(|(_, entry)| entry.pattern.label.source == Some(source));
+        let mut keys: Vec<_> = directed.map(|(key, _)| key).collect();
+        keys.sort_unstable_by_key(|&key| self.entries[key].serial);
+        keys
     }
 
     /// Removes the receives that `keep` does not want.

@@ -150,6 +150,20 @@ impl<T> Unexpected<T> {
         &mut self.entries[key].value
     }
 
+    /// Lets `change` give messages new labels. Returns those that it has, oldest first.
+    pub fn relabel(&mut self, mut change: impl FnMut(&mut T) -> Option<Label>) -> Vec<MessageKey> {
+        let (mut changed, mut cursor) = (Vec::new(), self.arrivals.cursor());
+        while let Some(key) = cursor.next(&self.entries) {
+            let entry = &mut self.entries[key];
+            if let label @ Some(_) = change(&mut entry.value) {
+                entry.label = label;
+                changed.push(key);
+                self.tables.clear();
+            }
+        }
+        changed
+    }
+
     /// Keeps a message from matching again.
     pub fn hide(&mut self, key: MessageKey) {
         if let Some(label) = self.entries[key].label.take() {

@@ -4,6 +4,7 @@ use super::envelope::{Envelope, recv_flags};
 use super::outcome::Delivery;
 use super::queue::{Content, Message, MessageId, PostedReceive, RxQueue, RxQueueOptions};
 use super::store::Store;
+use crate::addr::Addr;
 use crate::error::{Errno, Result};
 use crate::proto::events::Events;
 use crate::proto::keys::{EndpointKey, MultiRecvKey, PostedKey, RxQueueKey};
@@ -305,6 +306,21 @@ impl Matcher {
         posted.receive.report.style = Style::Cancelled;
         self.end_receive(queue, &posted, Err(Errno::CANCELED), events);
         true
+    }
+
+    /// Fails the receives that are directed at `source`.
+    pub fn fail_directed(
+        &mut self,
+        (queue, source): (RxQueueKey, Addr),
+        error: Errno,
+        events: &mut impl Events,
+    ) {
+        for tagged in [false, true] {
+            for key in self.queues[queue].posted(tagged).directed_at(source) {
+                let posted = self.queues[queue].posted(tagged).remove(key);
+                self.end_receive(queue, &posted, Err(error), events);
+            }
+        }
     }
 
     /// The one connection of a queue has ended. Its receives are cancelled, from now on too.

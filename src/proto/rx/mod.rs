@@ -16,7 +16,7 @@ mod waiters;
 
 pub use self::envelope::{Receive, recv_flags};
 pub use self::pool::RxPool;
-pub use self::post::{Receivers, post_receive};
+pub use self::post::{Receivers, post_receive, rename_source};
 pub use self::queue::RxQueueOptions;
 pub use self::receiver::{Arrival, Receiver};
 pub use self::replies::Refusal;

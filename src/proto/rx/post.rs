@@ -1,10 +1,12 @@
-//! Posting a receive, which may also be a peek, a claim or a discard.
+//! Matching unexpected messages: with a new receive, which may also be a peek, a claim or a discard,
+//! or under a new name of their sender.
 
 use super::envelope::{Receive, recv_flags};
 use super::outcome::Delivery;
 use super::pool::RxPool;
-use super::queue::{Content, MessageId, PostedReceive};
+use super::queue::{Content, Message, MessageId, PostedReceive};
 use super::receiver::Receiver;
+use crate::addr::Addr;
 use crate::error::{Errno, Result};
 use crate::mem::heap;
 use crate::proto::events::Events;
@@ -41,6 +43,36 @@ pub fn post_receive(
         0 => post.receive(receive),
         FI_CLAIM => post.claim(receive.take()),
         _ => post.peek(receive),
+    }
+}
+
+/// Gives the unexpected messages of an `association` another source, and to the receives that are
+/// directed at that.
+pub fn rename_source(
+    (queue, association): (RxQueueKey, AssociationKey),
+    source: Addr,
+    rx: &mut RxPool,
+    receivers: &mut impl Receivers,
+    events: &mut impl Events,
+) {
+    let rename = |message: &mut Message| {
+        (message.association == association).then(|| {
+            message.envelope.source = Some(source);
+            message.envelope.label()
+        })
+    };
+    let mut post = Post {
+        queue,
+        owner: None,
+        rx,
+        receivers,
+        events,
+    };
+    for tagged in [false, true] {
+        let unexpected = post.rx.matcher.queue(queue).unexpected(tagged);
+        for key in unexpected.relabel(rename) {
+            post.match_again(MessageId { queue, tagged, key });
+        }
     }
 }
 
@@ -126,6 +158,18 @@ impl<R: Receivers, E: Events> Post<'_, R, E> {
                     .matcher
                     .end_receive(self.queue, &posted, Err(Errno::CANCELED), self.events)
             }
+        }
+    }
+
+    /// Gives an unexpected message to a posted receive, if one fits.
+    fn match_again(&mut self, message: MessageId) {
+        let (queue, envelope) = (self.queue, self.rx.matcher.message(message).envelope);
+        if let Some(found) = self.rx.matcher.find_receive(queue, &envelope)
+            && self.rx.reserve_for_frame().is_ok()
+            && let delivery @ Some(_) =
+                (self.rx.matcher).take_receive((queue, found), &envelope, self.events)
+        {
+            self.consume(message, delivery);
         }
     }
 

@@ -108,6 +108,11 @@ impl RxQueue {
             .is_some_and(|limit| self.posted_count() >= limit)
     }
 
+    pub fn receives(&self) -> impl Iterator<Item = &Receive> {
+        let all = self.posted.iter().flat_map(Posted::iter);
+        all.map(|posted| &posted.receive)
+    }
+
     pub fn messages(&self) -> impl Iterator<Item = &Message> {
         self.unexpected.iter().flat_map(Unexpected::iter)
     }

@@ -89,6 +89,11 @@ impl Receiver {
         self.peer
     }
 
+    /// For the messages that arrive from now on.
+    pub fn set_peer(&mut self, peer: Addr) {
+        self.peer = peer;
+    }
+
     /// The source that completions name.
     #[inline(always)]
     pub fn source(&self) -> Option<Addr> {
@@ -118,6 +123,11 @@ impl Receiver {
     #[inline(always)]
     pub fn has_output(&self) -> bool {
         !self.replies.is_empty() || self.grant.is_due(false)
+    }
+
+    /// How many payloads we have asked for that have not begun.
+    pub fn cleared(&self) -> usize {
+        self.cleared.len()
     }
 
     /// Whether no reply waits, and no payload that we have asked for is missing.

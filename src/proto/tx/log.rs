@@ -167,6 +167,8 @@ pub struct SendLog {
     serial: u8,
     /// The offset in the stream of the next byte to be written.
     written: u64,
+    /// It takes no requests, since no connection carries it.
+    is_suspended: bool,
 }
 
 impl SendLog {
@@ -176,6 +178,14 @@ impl SendLog {
 
     pub fn dialect(&self) -> Dialect {
         self.dialect
+    }
+
+    pub fn set_suspended(&mut self, is_suspended: bool) {
+        self.is_suspended = is_suspended;
+    }
+
+    pub fn is_suspended(&self) -> bool {
+        self.is_suspended
     }
 
     pub fn written(&self) -> u64 {
@@ -199,9 +209,8 @@ impl SendLog {
     /// Whether a request may be appended.
     #[inline(always)]
     pub fn has_room(&mut self) -> bool {
-        self.frames
-            .as_mut()
-            .is_none_or(|frames| frames.len < WRITE_BYTES && frames.reserve())
+        let has_room = |frames: &mut Box<Frames>| frames.len < WRITE_BYTES && frames.reserve();
+        !self.is_suspended && self.frames.as_mut().is_none_or(has_room)
     }
 
     /// Appends a frame. It takes the payload out of `body`, or copies it if it is short.

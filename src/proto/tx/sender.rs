@@ -37,6 +37,8 @@ pub struct Sender {
     next_context: u8,
     /// The context that last wanted no answer. It gets the notices that name none.
     last_context: u8,
+    /// Where in the stream that operation ends.
+    unanswered_end: u64,
 }
 
 /// Where the payload of a request is, unless it has been copied into the log or written.
@@ -73,6 +75,7 @@ impl Sender {
             is_answer_due: false,
             next_context: 0,
             last_context: 0,
+            unanswered_end: 0,
         }
     }
 
@@ -145,6 +148,16 @@ impl Sender {
         let is_send = matches!(transmit.operation, Operation::Send { .. });
         self.queues.queued(transmit.tx_context) >= queue_size
             || (is_send && self.flow.slots() <= self.queues.pending_messages().into())
+    }
+
+    /// A peer that has less of the stream than this misses an operation that no answer would fail.
+    pub fn unanswered_end(&self) -> u64 {
+        self.unanswered_end
+    }
+
+    /// The transmit context of that operation.
+    pub fn last_context(&self) -> u8 {
+        self.last_context
     }
 
     /// The transmit context that a notice is for.
@@ -285,7 +298,8 @@ impl Sender {
         if draft.header.payload <= INLINE_LIMIT {
             draft.body.copy(&mut tx.buffers)?;
         }
-        if tx.requests[key].owed && matches!(self.flow, Flow::Opening { .. }) {
+        let is_connecting = matches!(self.flow, Flow::Opening { .. }) || self.log.is_suspended();
+        if tx.requests[key].owed && is_connecting {
             self.copy_pending(tx.requests[key].tx_context, tx);
         }
         tx.requests[key].draft = Some(tx.requests.box_draft(draft));
@@ -476,7 +490,7 @@ impl Sender {
             }
             return;
         }
-        self.last_context = request.tx_context;
+        (self.last_context, self.unanswered_end) = (request.tx_context, self.log.written());
         if (self.expects_control_frame() || !self.queues.withheld().is_empty())
             && self.endpoint.is_some()
         {
@@ -666,6 +680,41 @@ impl Sender {
         // An error cannot wait for memory, and promises nothing about other operations.
         let _ = self.copy_unreported(key, tx, events);
         self.finish(key, Err(error), tx, events);
+    }
+}
+
+/// Between two connections.
+impl Sender {
+    /// While it is suspended, new requests stay pending, and so can still go to another association.
+    pub fn set_suspended(&mut self, is_suspended: bool) {
+        self.log.set_suspended(is_suspended);
+    }
+
+    /// The pending requests that are newer than `serial`.
+    pub fn pending_after(&self, serial: u64, tx: &TxPool) -> Vec<RequestKey> {
+        let lists = (0..self.queues.contexts()).map(|context| self.queues.pending(context as u8));
+        let lists: Vec<_> = lists.collect();
+        let pending = lists.iter().flat_map(|list| tx.requests.arena().iter(list));
+        let newer = pending.filter(|(_, request)| request.serial > serial);
+        newer.map(|(key, _)| key).collect()
+    }
+
+    /// Gives those up. Pass them to [`Self::inherit`].
+    pub fn bequeath(&mut self, serial: u64, tx: &mut TxPool) -> Vec<RequestKey> {
+        let keys = self.pending_after(serial, tx);
+        for &key in &keys {
+            self.queues.remove(key, &mut tx.requests);
+        }
+        keys
+    }
+
+    /// Takes over requests of the same endpoint.
+    pub fn inherit(&mut self, keys: Vec<RequestKey>, tx: &mut TxPool) {
+        for key in keys {
+            tx.requests[key].association = self.association;
+            self.queues.add(key, &mut tx.requests);
+            self.lends = true;
+        }
     }
 }
 

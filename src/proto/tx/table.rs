@@ -14,7 +14,6 @@ use crate::queue::Style;
 pub struct RequestTable {
     requests: Arena<RequestKey, Request>,
     by_context: ByContext<RequestKey>,
-    /// The serial of the last request.
     serial: u64,
     /// Allocations for reuse.
     #[expect(clippy::vec_box, reason = "requests own their drafts by pointer")]
@@ -24,6 +23,11 @@ pub struct RequestTable {
 impl RequestTable {
     pub fn arena(&self) -> &Arena<RequestKey, Request> {
         &self.requests
+    }
+
+    /// The serial of the last request.
+    pub fn serial(&self) -> u64 {
+        self.serial
     }
 
     /// Makes room for one more.

@@ -8,7 +8,7 @@ use tcp_fi::for_simulation::{Errno, Result};
 use super::control::introduced;
 use super::memory::pattern;
 use super::post::{Progress, RECEIVES, Sent, What};
-use super::world::{CmNews, Stage, Weather, World};
+use super::world::{CmNews, Endpoint, Stage, Weather, World};
 
 /// The ways in which losing a connection shows.
 const LOSSES: [Errno; 6] = [
@@ -46,6 +46,7 @@ impl World {
                 }
                 let (done, failure) = entry.expect("an entry");
                 match done.context {
+                    0 if done.flags == FI_TRANSMIT => self.on_gap(node, failure.unwrap().error),
                     0 => self.on_remote(done, failure),
                     RECEIVES.. => self.on_receive(done.context - RECEIVES, done, failure),
                     context => self.on_transmit(context - 1, failure),
@@ -240,6 +241,14 @@ impl World {
         assert!(found == expected, "wrong bytes at the target of {sent:?}");
     }
 
+    /// A gap may show only at the next connection, in a later round.
+    fn on_gap(&mut self, node: usize, error: Errno) {
+        assert!(LOSSES.contains(&error) || !self.is_trusting(), "{error}");
+        assert!(self.worst > Weather::Calm, "a gap in calm weather");
+        self.gaps.push(node);
+        self.note("a gap");
+    }
+
     /// An entry that belongs to no operation here: remote CQ data, or a notice.
     fn on_remote(&mut self, done: Completion, failure: Option<Failure>) {
         if !self.is_trusting() {
@@ -264,7 +273,9 @@ impl World {
             "it arrives: {sent:?}"
         );
         assert_eq!(done.flags & FI_REMOTE_CQ_DATA != 0, sent.has_data);
-        if self.rdm {
+        // Behind NAT, an endpoint cannot have its name while its predecessor lingers, or the reverse.
+        let is_nameless = done.source == FI_ADDR_NOTAVAIL && self.network.has_nat();
+        if self.rdm && !(is_nameless && self.worst > Weather::Calm) {
             assert_eq!(done.source, self.endpoints[sent.from].place as u64);
         }
         sent.arrived = true;
@@ -461,12 +472,46 @@ impl World {
         };
         let is_stale =
             |to: usize| self.stale.contains(&(sent.from, to)) || self.shadowed.contains(&to);
-        let may_be_lost = self.weather >= Weather::Lossy || sent.to.is_some_and(is_stale);
+        // A stream that one side has ended is not resumed.
+        let is_unresumed = self.resets && self.has_drained;
+        let may_be_lost =
+            self.weather >= Weather::Lossy || is_unresumed || sent.to.is_some_and(is_stale);
         succeeded
             && sent.flaw.is_none()
             && !self.region_is_closed(sent)
             && sent.to.is_some_and(is_there)
             && (!may_be_lost || sent.is_acknowledged())
+    }
+
+    /// If a message has completed and is missing, and a later one has arrived, the sender must know.
+    /// The base protocol cannot tell a peer that has dropped its input from one that has read it.
+    fn check_gap(&self, id: usize) {
+        let later = &self.sent[id];
+        let Some(to) = later.to.filter(|_| later.arrived && self.rdm) else {
+            return;
+        };
+        let ends = [later.from, to].map(|index| &self.endpoints[index]);
+        if !self.are_extended(ends.map(|end| end.node)) {
+            return;
+        }
+        let is_whole = |end: &&Endpoint| {
+            let has_swallowed = |&context: &usize| self.contexts[context].has_swallowed;
+            end.stage == Stage::Up && !end.tx.contains(&false) && !end.rx.iter().any(has_swallowed)
+        };
+        let is_missing = |sent: &&Sent| {
+            let is_complete = sent.outcome == Some(Ok(())) && sent.flaw.is_none();
+            is_complete && self.label(sent).is_some() && !sent.arrived
+        };
+        let mut earlier = self.earlier(id).into_iter().map(|other| &self.sent[other]);
+        if let Some(missing) = earlier
+            .find(is_missing)
+            .filter(|_| ends.iter().all(is_whole))
+        {
+            assert!(
+                self.gaps.contains(&ends[0].node),
+                "a silent gap: {missing:?}"
+            );
+        }
     }
 
     /// A receive takes the first message of a sender that fits it, and completes in that order.
@@ -509,6 +554,9 @@ impl World {
                 assert!(sent.arrived || !is_seen, "it never arrives: {sent:?}");
                 self.check_region(id);
             }
+            if self.is_trusting() {
+                self.check_gap(id);
+            }
             if self.weather <= Weather::Closing {
                 self.check_order(id);
             }
@@ -543,7 +591,8 @@ impl World {
             let endpoint = &self.endpoints[index];
             let count = endpoint.counter.value() + endpoint.counter.errors();
             let most = if self.is_trusting() {
-                endpoint.due + notices
+                let gaps = self.gaps.iter().filter(|&&node| node == endpoint.node);
+                endpoint.due + notices + gaps.count() as u64
             } else {
                 u64::MAX
             };

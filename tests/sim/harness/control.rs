@@ -377,6 +377,7 @@ impl World {
         );
         if let Ok(Some(addr)) = endpoint.av.remove(place as u64) {
             let cleanup = !self.dice.one_in(4);
+            self.has_drained |= cleanup;
             self.nodes[endpoint.node]
                 .call(|engine| engine.cm().forget(&endpoint.av, addr.into(), cleanup));
             assert_eq!(

@@ -31,6 +31,8 @@ struct End {
     backlog: VecDeque<(i32, SocketAddr)>,
     outgoing: Vec<u8>,
     incoming: Vec<u8>,
+    /// Bytes that have left `outgoing` without an acknowledgement: they have arrived, or have failed.
+    unacked: usize,
     /// Its next write is a handshake message, which is never split.
     greeting: bool,
     accepted: bool,
@@ -52,8 +54,10 @@ struct End {
 impl End {
     fn fail(&mut self, error: i32) {
         if !matches!(self.phase, Phase::Failed(_)) {
+            let is_late = self.finished && error == libc::ECONNRESET;
+            let error = if is_late { libc::EPIPE } else { error };
             (self.phase, self.edge) = (Phase::Failed(Some(error)), true);
-            self.outgoing.clear();
+            self.unacked += std::mem::take(&mut self.outgoing).len();
         }
     }
 
@@ -85,6 +89,9 @@ struct State {
     ends: BTreeMap<i32, End>,
     last: i32,
     alarms: BTreeMap<IpAddr, Time>,
+    /// The address from which all connections seem to come.
+    nat: Option<IpAddr>,
+    resumptions: usize,
 }
 
 impl State {
@@ -97,6 +104,7 @@ impl State {
             backlog: VecDeque::new(),
             outgoing: Vec::new(),
             incoming: Vec::new(),
+            unacked: 0,
             greeting: true,
             accepted: matches!(phase, Phase::Connected(_)),
             finishing: false,
@@ -129,6 +137,7 @@ impl State {
         };
         let from = self.end(id).local;
         let peer = self.add(to, Some(from.ip()), Phase::Connected(id));
+        let from = SocketAddr::new(self.nat.unwrap_or(from.ip()), from.port());
         let end = self.end(id);
         (end.phase, end.edge, end.blocked) = (Phase::Connected(peer), true, false);
         let listener = self.end(listener);
@@ -169,9 +178,12 @@ impl State {
                         peer.edge |= count > 0 && peer.incoming.is_empty();
                         peer.incoming.extend_from_slice(&end.outgoing[..count]);
                         end.outgoing.drain(..count);
+                        // Acknowledgements are a step behind, unless the end of the stream brings them.
+                        end.unacked = if peer.finishing { 0 } else { count };
                         if end.finishing && end.outgoing.is_empty() && !peer.finished && count == 0
                         {
                             (peer.finished, peer.edge, changed) = (true, true, true);
+                            peer.unacked = 0;
                         }
                     }
                 }
@@ -241,6 +253,8 @@ impl Network {
             ends: BTreeMap::new(),
             last: 0,
             alarms: BTreeMap::new(),
+            nat: None,
+            resumptions: 0,
         })))
     }
 
@@ -255,6 +269,19 @@ impl Network {
     pub fn listen(&self, addr: SocketAddr) -> Box<dyn Listener> {
         let id = self.state().add(addr, None, Phase::Listening);
         Box::new(Handle(self.clone(), id))
+    }
+
+    pub fn masquerade(&self) {
+        self.state().nat = Some([192, 0, 2, 1].into());
+    }
+
+    pub fn has_nat(&self) -> bool {
+        self.state().nat.is_some()
+    }
+
+    /// How many requests to resume have been sent since the last call.
+    pub fn take_resumptions(&self) -> usize {
+        std::mem::take(&mut self.state().resumptions)
     }
 
     /// Moves a few bytes of one socket.
@@ -477,7 +504,7 @@ impl Listener for Handle {
 }
 
 impl Stream for Handle {
-    fn send(&mut self, from: &mut Gather<'_>) -> io::Result<usize> {
+    fn send(&mut self, from: &Gather<'_>) -> io::Result<usize> {
         let state = &mut *self.0.state();
         state.tick();
         assert!(!from.is_empty(), "an empty write");
@@ -494,19 +521,23 @@ impl Stream for Handle {
             _ if end.finishing => refuse(libc::EPIPE),
             _ if end.greeting => {
                 let start = end.outgoing.len();
-                let count = from.finish_into(&mut end.outgoing, usize::MAX);
+                from.append_to(0..from.len(), &mut end.outgoing);
                 let hello = Hello::decode(&end.outgoing[start..]).expect("one handshake message");
                 end.greeting = match hello.kind {
-                    Kind::Request => hello.has(Features::AUTH),
+                    Kind::Request | Kind::Resume => hello.has(Features::AUTH),
                     kind => end.accepted && kind != Kind::Response,
                 };
-                Ok(count)
+                state.resumptions += usize::from(hello.kind == Kind::Resume);
+                Ok(from.len())
             }
             _ if limit == 0 || end.blocked => {
                 end.blocked = true;
                 refuse(libc::EAGAIN)
             }
-            _ => Ok(from.finish_into(&mut end.outgoing, limit)),
+            _ => {
+                from.append_to(0..limit.min(from.len()), &mut end.outgoing);
+                Ok(limit.min(from.len()))
+            }
         }
     }
 
@@ -549,6 +580,32 @@ impl Stream for Handle {
         self.0.state().end(self.1).outgoing.len()
     }
 
+    fn unacked(&self) -> usize {
+        let mut state = self.0.state();
+        let end = state.end(self.1);
+        end.outgoing.len() + end.unacked
+    }
+
+    fn silence(&self) -> Option<Duration> {
+        let mut state = self.0.state();
+        let (now, end) = (state.now, state.end(self.1));
+        matches!(end.phase, Phase::Connected(_)).then(|| now - end.cut.unwrap_or(now))
+    }
+
+    fn take_error(&mut self) -> Option<io::Error> {
+        match &mut self.0.state().end(self.1).phase {
+            Phase::Failed(error) => error.take().map(io::Error::from_raw_os_error),
+            _ => None,
+        }
+    }
+
+    fn reset(&mut self) {
+        let mut state = self.0.state();
+        let end = state.end(self.1);
+        end.incoming.clear();
+        end.fail(libc::ECONNRESET);
+    }
+
     fn finish(&mut self) {
         self.0.state().end(self.1).finishing = true;
     }
@@ -562,6 +619,7 @@ impl Stream for Handle {
         let now = state.now;
         let end = state.end(self.1);
         match end.cut {
+            _ if end.unacked > 0 && matches!(end.phase, Phase::Failed(_)) => Transit::Moving,
             _ if end.outgoing.is_empty() => Transit::Delivered,
             Some(since) => Transit::Unanswered(now - since),
             None => Transit::Moving,

@@ -39,6 +39,7 @@ impl World {
             56 if !self.rdm && self.endpoints.len() < 16 => self.connect(),
             57..=60 => _ = self.answer_request(),
             61 | 62 => self.disturb(),
+            56 | 63 if self.resets => self.network.reset_any(),
             _ => {}
         }
         self.reap();
@@ -68,7 +69,8 @@ impl World {
 impl Drop for World {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("{:?} weather, RDM: {}", self.weather, self.rdm);
+            let (weather, rdm, resets) = (self.weather, self.rdm, self.resets);
+            eprintln!("{weather:?} weather, RDM: {rdm}, resets: {resets}");
             for (index, endpoint) in self.endpoints.iter().enumerate() {
                 let (node, place, stage) = (endpoint.node, endpoint.place, endpoint.stage);
                 let extensions = self.nodes[node].settings.extensions;
@@ -95,6 +97,7 @@ pub fn run(seed: u64) -> Tally {
     let mut dice = Dice::Seeded(seed);
     let nodes = dice.pick(&[2, 2, 2, 3, 1]);
     let mut world = World::new(dice, nodes, false);
+    world.add_middleboxes();
     for _ in 0..ROUNDS {
         let weathers = [
             Weather::Calm,
@@ -102,7 +105,8 @@ pub fn run(seed: u64) -> Tally {
             Weather::Churn,
             Weather::Lossy,
         ];
-        world.weather = world.dice.pick(&weathers);
+        let weather = world.dice.pick(&weathers);
+        world.set_weather(weather);
         world.open_places();
         if !world.rdm {
             world.connect();
@@ -125,7 +129,8 @@ pub fn run(seed: u64) -> Tally {
 /// The first process has sent to another for a while, which only receives.
 fn one_way(seed: u64, prepare: impl FnOnce(&mut World)) -> World {
     let mut world = World::new(Dice::Seeded(seed), 2, false);
-    (world.one_way, world.weather) = (true, Weather::Churn);
+    world.one_way = true;
+    world.set_weather(Weather::Churn);
     prepare(&mut world);
     world.open_places();
     for _ in 0..if world.rdm { 0 } else { 4 } {

@@ -124,7 +124,7 @@ impl Stranger {
 /// Whatever the peer has done, all ends once it has gone.
 pub fn run(script: &[u8]) {
     let mut world = World::new(Dice::scripted(script), 1, true);
-    world.weather = Weather::Hostile;
+    world.set_weather(Weather::Hostile);
     world.open_places();
     let addr = world.places[world.places.len() - 1].addr;
     let mut stranger = Stranger {

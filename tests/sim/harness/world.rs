@@ -133,12 +133,16 @@ pub struct World {
     pub dice: Dice,
     pub network: Network,
     pub weather: Weather,
+    /// Of all rounds so far.
+    pub worst: Weather,
     pub rdm: bool,
     pub max_len: usize,
     /// Fences and long injects, behind which other operations may have to wait.
     pub obstacles: bool,
     /// Only the first node transmits, to others, and nothing that it posts is answered.
     pub one_way: bool,
+    /// Connections are reset in any weather, which takes nothing from its promises.
+    pub resets: bool,
     pub nodes: Vec<Node>,
     pub places: Vec<Place>,
     pub endpoints: Vec<Endpoint>,
@@ -156,6 +160,10 @@ pub struct World {
     pub stale: Vec<(usize, usize)>,
     /// Endpoints for which a late connection of their predecessor may be taken.
     pub shadowed: Vec<usize>,
+    /// The nodes that have been told of a gap, once for each.
+    pub gaps: Vec<usize>,
+    /// An address has been removed together with its connection.
+    pub has_drained: bool,
 }
 
 fn settings(dice: &mut Dice, rdm: bool) -> Settings {
@@ -193,10 +201,12 @@ impl World {
         let mut world = Self {
             network: Network::new(dice.below(1 << 16) as u64, capacity),
             weather: Weather::Calm,
+            worst: Weather::Calm,
             rdm: !dice.one_in(3),
             max_len,
             obstacles: dice.one_in(2),
             one_way: false,
+            resets: false,
             nodes: Vec::new(),
             places: Vec::new(),
             endpoints: Vec::new(),
@@ -209,6 +219,8 @@ impl World {
             exposed: Vec::new(),
             stale: Vec::new(),
             shadowed: Vec::new(),
+            gaps: Vec::new(),
+            has_drained: false,
             dice,
         };
         let keyed = !stranger && world.dice.one_in(3);
@@ -225,6 +237,17 @@ impl World {
             world.add_place(address(host, 0), None, 1);
         }
         world
+    }
+
+    /// Puts a firewall or NAT between endpoints that should not notice.
+    pub fn add_middleboxes(&mut self) {
+        if self.rdm && self.nodes.iter().all(|node| node.settings.extensions) {
+            self.resets = self.dice.one_in(2);
+            if self.dice.one_in(3) {
+                self.network.masquerade();
+                self.note("a network with NAT");
+            }
+        }
     }
 
     fn add_node(&mut self, keyed: bool) {
@@ -347,6 +370,9 @@ impl World {
             self.cancel_receive(id);
         }
         self.check_round();
+        for _ in 0..self.network.take_resumptions() {
+            self.note(format!("a resumption in {:?} weather", self.weather));
+        }
         self.sent.iter().for_each(Sent::end_loans);
         for key in 0..self.exposed.len() {
             self.close_region(key);
@@ -357,12 +383,16 @@ impl World {
             context.has_swallowed = false;
         }
         (self.sent, self.posted, self.exposed) = Default::default();
-        (self.stale, self.shadowed) = Default::default();
+        (self.stale, self.shadowed, self.gaps, self.has_drained) = Default::default();
+    }
+
+    pub fn set_weather(&mut self, weather: Weather) {
+        (self.weather, self.worst) = (weather, self.worst.max(weather));
     }
 
     /// Closes everything, and checks that nothing is left.
     pub fn tear_down(&mut self) {
-        self.weather = self.weather.max(Weather::Closing);
+        self.set_weather(self.weather.max(Weather::Closing));
         for node in 0..self.nodes.len() {
             self.close_all(node);
         }

@@ -59,7 +59,8 @@ impl Model {
         let mut gather = Gather::default();
         self.log.gather(!self.waiting.is_empty(), &mut gather);
         assert_eq!(gather.is_empty(), self.log.is_empty());
-        let mut count = gather.finish_into(&mut self.written, limit);
+        let mut count = gather.len().min(limit);
+        gather.append_to(0..count, &mut self.written);
         drop(gather);
         while self
             .log

@@ -1,0 +1,572 @@
+//! What carries an association: its connection, and the means to get the first one and the next.
+
+use std::io;
+use std::time::Duration;
+
+use smallvec::SmallVec;
+
+use super::connection::{ConnRequest, Connection};
+use super::dialer::{Dialer, Progress, REFUSAL_LIMIT, Reach};
+use super::keys::Token;
+use super::resources::{Resources, Task};
+use super::session::Session;
+use super::suspicion::Suspicion;
+use super::timer::{LinkTimer, PeerTimer, Timer};
+use crate::error::Errno;
+use crate::mem::Pool;
+use crate::net::{Stream, Time, Transit};
+use crate::proto::{Association, AssociationSlot, Existing, Fault, Replay, SharedKey, Side};
+use crate::wire::hello::{Hello, Kind, RdmData};
+
+/// How long a connection in doubt is probed for.
+const PROBE_TIME: Duration = Duration::from_secs(3);
+/// The longest pause between two looks at bytes in transit: with a session, which then frees its
+/// copies of them, and without.
+const LOOKS: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(4));
+/// A session is not resumed while broken connections have left it more unused bytes than this.
+const MAX_SALVAGE: usize = 16 << 20;
+
+/// What the owner of a link has to act on.
+pub enum News {
+    /// The peer has accepted our first request with this response, and has proved this key.
+    Opened(Hello, Option<SharedKey>),
+    /// A new connection carries the session. Without `true`, the peer lacks bytes that are not here.
+    Resumed(bool),
+    /// A MSG peer has refused.
+    Rejected(Hello),
+    /// There will be no other attempt.
+    Failed(Fault),
+    /// The connection has gone unanswered for this long, and is of no more use.
+    Silent(Duration),
+}
+
+pub struct Link {
+    slot: AssociationSlot,
+    /// The first carries the association, and is replaced with each attempt to connect. A second is
+    /// the peer's crossed request, which gets its answer once ours has.
+    connections: SmallVec<[Connection; 1]>,
+    /// `Some` until a connection that we dial, or the peer's instead, is established.
+    dialer: Option<Box<Dialer>>,
+    /// What an RDM peer has said about itself.
+    identity: Option<RdmData>,
+    session: Option<Box<Session>>,
+    suspicion: Option<Box<Suspicion>>,
+    /// The serial of the newest transmit when the present attempt began, and the last that failed.
+    posted: (u64, u64),
+    deadlines: [Option<Time>; LinkTimer::ALL.len()],
+}
+
+/// State and queries.
+impl Link {
+    pub fn new(slot: AssociationSlot) -> Self {
+        Self {
+            slot,
+            connections: SmallVec::new(),
+            dialer: None,
+            identity: None,
+            session: None,
+            suspicion: None,
+            posted: (0, 0),
+            deadlines: Default::default(),
+        }
+    }
+
+    #[inline(always)]
+    pub fn connection(&self) -> Option<&Connection> {
+        self.connections.first()
+    }
+
+    #[inline(always)]
+    pub fn connection_mut(&mut self) -> Option<&mut Connection> {
+        self.connections.first_mut()
+    }
+
+    /// The connection, and where to keep what is written to it.
+    #[inline(always)]
+    pub fn output(&mut self) -> Option<(&mut Connection, Option<&mut Replay>)> {
+        let replay = self.session.as_deref_mut().map(Session::replay_mut);
+        Some((self.connections.first_mut()?, replay))
+    }
+
+    #[inline(always)]
+    pub fn dialer(&self) -> Option<&Dialer> {
+        self.dialer.as_deref()
+    }
+
+    pub fn identity(&self) -> Option<RdmData> {
+        self.identity
+    }
+
+    pub fn session(&self) -> Option<&Session> {
+        self.session.as_deref()
+    }
+
+    pub fn session_mut(&mut self) -> Option<&mut Session> {
+        self.session.as_deref_mut()
+    }
+
+    pub fn is_resumable(&self) -> bool {
+        self.session().is_some_and(Session::is_resumable)
+    }
+
+    /// Whether it is between two connections.
+    #[inline(always)]
+    pub fn is_resuming(&self) -> bool {
+        self.dialer.is_some() && self.identity.is_some()
+    }
+
+    /// Whether the first handshake is over.
+    pub fn is_open(&self) -> bool {
+        self.dialer.is_none() || self.is_resuming()
+    }
+
+    /// The bytes of earlier connections that this one has yet to take.
+    #[inline(always)]
+    pub fn to_repeat(&self) -> usize {
+        (self.session()).map_or(0, |session| session.replay().pending())
+    }
+
+    /// How much the peer's host has of a stream of which this much has been `written`.
+    pub fn acked(&self, written: u64) -> u64 {
+        let known = self.session().map_or(0, Session::acked);
+        match self.connection().filter(|_| self.dialer.is_none()) {
+            Some(connection) if self.session().is_none_or(Session::is_whole) => {
+                let behind = connection.stream().unacked() + self.to_repeat();
+                written.saturating_sub(behind as u64).max(known)
+            }
+            _ => known,
+        }
+    }
+
+    /// Transmits with a higher serial have been posted since the peer was last found absent.
+    pub fn last_stale_post(&self) -> u64 {
+        self.posted.1
+    }
+
+    /// What a request under the same name is up against.
+    pub fn existing(&self, now: Time) -> Existing<'_> {
+        let session = self.session();
+        let introduced = session.and_then(|session| Some((session.peer()?, session.host())));
+        match (self.identity, introduced) {
+            (Some(data), Some((peer, host))) => Existing::Introduced(data.incarnation, peer, host),
+            (Some(data), None) => Existing::Established(data.incarnation),
+            (None, _) if self.handshaking_since().is_some() => Existing::Handshaking,
+            (None, _) if self.dialer().is_some_and(|all| all.is_in_doubt(now)) => {
+                Existing::Handshaking
+            }
+            (None, _) => Existing::Connecting,
+        }
+    }
+
+    pub fn handshaking_since(&self) -> Option<Time> {
+        self.connection().and_then(Connection::handshaking_since)
+    }
+
+    /// Registers the connection again, unless it is a newer one than was taken out of the poller.
+    pub fn attach(&mut self, res: &Resources) -> io::Result<()> {
+        match self.connections.first_mut() {
+            Some(connection) if !connection.is_registered() => {
+                connection.register(Token::Peer(self.slot), &res.reactor)
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Timers.
+impl Link {
+    #[inline(always)]
+    fn deadline(&self, timer: LinkTimer) -> Option<Time> {
+        self.deadlines[timer as usize]
+    }
+
+    fn set_timer(&mut self, timer: LinkTimer, time: Option<Time>, res: &mut Resources) {
+        let name = Timer::Peer(self.slot, PeerTimer::Link(timer));
+        (res.reactor).set_timer(&mut self.deadlines[timer as usize], name, time);
+    }
+
+    fn clear_timers(&mut self, res: &mut Resources) {
+        for timer in LinkTimer::ALL {
+            self.set_timer(timer, None, res);
+        }
+        self.suspicion = None;
+    }
+
+    pub fn on_timer(
+        &mut self,
+        timer: LinkTimer,
+        association: &Association,
+        res: &mut Resources,
+    ) -> Option<News> {
+        self.deadlines[timer as usize] = None;
+        match timer {
+            LinkTimer::Redial => return self.dial(association, res),
+            LinkTimer::Connect => {
+                let (now, dialer) = (res.reactor.now(), self.dialer.as_mut()?);
+                if now >= dialer.attempt_deadline() {
+                    return self.on_attempt_failed(Errno::TIMEDOUT.into(), association, res);
+                }
+                let next = dialer.look(now);
+                self.set_timer(timer, Some(next), res);
+            }
+            LinkTimer::Liveness => return self.check_liveness(association, res),
+            LinkTimer::Probe => self.connections.first_mut()?.set_probing(false),
+        }
+        None
+    }
+
+    /// Looks later whether the peer's host has acknowledged what has just been written.
+    #[inline(always)]
+    pub fn on_write(&mut self, res: &mut Resources) {
+        if self.deadline(LinkTimer::Liveness).is_none() {
+            self.watch_liveness(res.reactor.turned(), res);
+        }
+    }
+
+    fn watch_liveness(&mut self, time: Time, res: &mut Resources) {
+        let pause = res.settings.keepalive_timeout.map(|limit| limit / 8);
+        let pause = match self.is_resumable() {
+            true => Some(pause.unwrap_or(LOOKS.0).min(LOOKS.0)),
+            false => pause.map(|pause| pause.min(LOOKS.1)),
+        };
+        self.set_timer(LinkTimer::Liveness, pause.map(|pause| time + pause), res);
+    }
+
+    /// Keepalive probes cover only connections that have nothing in transit.
+    fn check_liveness(&mut self, association: &Association, res: &mut Resources) -> Option<News> {
+        let (stream, now) = (self.connections.first()?.stream(), res.reactor.now());
+        let (transit, mut has_copies) = (stream.transit(), false);
+        if let Some(session) = self.session.as_mut().filter(|_| self.dialer.is_none()) {
+            let replay = session.replay_mut();
+            replay.release(replay.acked(stream.unacked()), &mut res.pools.tx.buffers);
+            has_copies = !replay.is_empty();
+        }
+        if transit != Transit::Delivered || has_copies {
+            self.watch_liveness(now, res);
+        }
+        let Transit::Unanswered(silence) = transit else {
+            self.suspicion = None;
+            return None;
+        };
+        let is_dead = (res.settings.keepalive_timeout).is_some_and(|limit| silence >= limit);
+        let is_resuming = self.is_resuming();
+        let suspicion = self.suspicion.get_or_insert_with(|| Suspicion::new(now));
+        let wait = suspicion.look(association.receiver().peer(), silence, now);
+        if is_resuming {
+            wait.and_then(|_| self.on_attempt_failed(Errno::TIMEDOUT.into(), association, res))
+        } else if is_dead {
+            Some(News::Silent(silence))
+        } else {
+            let session = self.session.as_ref().filter(|all| all.is_resumable())?;
+            let route = Some(session.route()).filter(|route| route.reach == Reach::Sure)?;
+            wait.filter(|_| suspicion.scout(route, &res.reactor))
+                .map(News::Silent)
+        }
+    }
+
+    /// The peer asks for a new connection although this one seems alive. If its host has forgotten
+    /// this one, a keepalive probe draws the reset that makes way for the next request. A frame
+    /// would draw one from a live host too, if the socket there has been closed.
+    pub fn probe(&mut self, res: &mut Resources) {
+        if self.deadline(LinkTimer::Probe).is_none()
+            && let Some(connection) = self.connections.first_mut()
+        {
+            connection.set_probing(true);
+            self.set_timer(LinkTimer::Probe, Some(res.reactor.now() + PROBE_TIME), res);
+        }
+    }
+
+    /// Whether the peer is still there. `None` means that it is being asked.
+    pub fn is_alive(&mut self, res: &mut Resources) -> Option<bool> {
+        let now = res.reactor.now();
+        if let Some(dialer) = self.dialer() {
+            return (now >= dialer.since() + REFUSAL_LIMIT).then_some(false);
+        }
+        self.probe(res);
+        let asked = (now + PROBE_TIME).saturating_sub(self.deadline(LinkTimer::Probe)?);
+        match self.connection()?.stream().silence() {
+            // The kernel's clock ticks, so an answer from just before may seem to be from after.
+            Some(silence) if silence + Duration::from_millis(10) < asked => Some(true),
+            _ => (asked >= REFUSAL_LIMIT).then_some(false),
+        }
+    }
+}
+
+/// Dialling.
+impl Link {
+    /// Makes it a link that we dial, without starting an attempt.
+    pub fn prepare_dial(&mut self, dialer: Dialer) {
+        self.dialer = Some(Box::new(dialer));
+    }
+
+    pub fn set_session(&mut self, session: Option<Box<Session>>) {
+        self.session = session;
+    }
+
+    /// A transmit has been posted at `now`, with no connection established.
+    pub fn on_early_post(
+        &mut self,
+        now: Time,
+        association: &Association,
+        res: &mut Resources,
+    ) -> Option<News> {
+        let (is_resuming, dialer) = (self.is_resuming(), self.dialer.as_mut()?);
+        if !is_resuming && association.sender().queues().depths().0 == 1 {
+            dialer.set_deadline(now + res.settings.connect_timeout);
+        }
+        // Only an attempt tells whether the transmit is for the peer or for its successor.
+        let is_due = is_resuming || self.deadline(LinkTimer::Redial).is_none();
+        (is_due && self.connections.is_empty()).then(|| self.dial(association, res))?
+    }
+
+    /// Starts the first attempt in the next turn, unless the peer's request comes first.
+    pub fn dial_soon(&mut self, res: &mut Resources) {
+        self.set_timer(LinkTimer::Redial, Some(res.reactor.now()), res);
+    }
+
+    pub fn dial(&mut self, association: &Association, res: &mut Resources) -> Option<News> {
+        self.set_timer(LinkTimer::Redial, None, res);
+        self.posted.0 = res.pools.tx.requests.serial();
+        let must_wait = match association.sender().endpoint() {
+            _ if self.is_resuming() => association.parser().carried() > MAX_SALVAGE,
+            // Its operations must not overtake those of an association that drains.
+            Some(endpoint) => res.endpoints[endpoint].table().is_some_and(|table| {
+                let draining = table.draining(association.receiver().peer());
+                draining.is_some_and(|key| key.slot != self.slot)
+            }),
+            None => false,
+        };
+        if must_wait {
+            return self.on_attempt_failed(Fault::Dropped, association, res);
+        }
+        let stream = self.dialer()?.route().dial(&res.reactor);
+        self.attempt(stream, association, res)
+    }
+
+    /// Starts an attempt with a stream that is connecting.
+    pub fn attempt(
+        &mut self,
+        stream: io::Result<Box<dyn Stream>>,
+        association: &Association,
+        res: &mut Resources,
+    ) -> Option<News> {
+        let dialer = self.dialer.as_mut()?;
+        let started = stream.and_then(|stream| {
+            let (first, received) = (dialer.request(), association.parser().received());
+            let request = match &mut self.session {
+                Some(session) => session.request(first, res.next_serial(), received, &*stream),
+                None => first.clone(),
+            };
+            dialer.start(stream, request, Token::Peer(self.slot), &res.reactor)
+        });
+        match started {
+            Ok(connection) => {
+                let next = dialer.look(res.reactor.now());
+                self.connections.push(connection);
+                self.set_timer(LinkTimer::Connect, Some(next), res);
+                self.advance(association, res)
+            }
+            Err(error) => self.on_attempt_failed(error.into(), association, res),
+        }
+    }
+
+    /// Takes the present attempt as far as it can go.
+    pub fn advance(&mut self, association: &Association, res: &mut Resources) -> Option<News> {
+        let (dialer, connection) = (self.dialer.as_mut()?, self.connections.first_mut()?);
+        let before = connection.handshaking_since();
+        let response = match dialer.advance(connection, &res.reactor) {
+            // A peer that is there but does not poll is waited for.
+            Progress::Waiting => {
+                let since = connection
+                    .handshaking_since()
+                    .filter(|_| before.is_none())?;
+                self.set_timer(LinkTimer::Connect, None, res);
+                self.watch_liveness(since, res);
+                return None;
+            }
+            Progress::Accepted(response) => response,
+            Progress::Rejected(rejection) => return Some(News::Rejected(rejection)),
+            Progress::Failed(fault) => return self.on_attempt_failed(fault, association, res),
+        };
+        let Some(session) = self.session.as_mut().filter(|_| self.identity.is_some()) else {
+            return Some(News::Opened(response, dialer.key()));
+        };
+        match session.check_response(&response.payload) {
+            Ok(received) => {
+                dialer.excuse(before, res.reactor.now());
+                Some(self.go_on(received, res))
+            }
+            Err(violation) => self.on_attempt_failed(violation.into(), association, res),
+        }
+    }
+
+    fn on_attempt_failed(
+        &mut self,
+        fault: Fault,
+        association: &Association,
+        res: &mut Resources,
+    ) -> Option<News> {
+        let rival = self
+            .connections
+            .drain(self.connections.len().min(1)..)
+            .find_map(Connection::into_request);
+        let rival = association.sender().endpoint().zip(rival);
+        (res.tasks).extend(rival.map(|(endpoint, request)| Task::Answer(endpoint, request)));
+        let (since, now) = (self.handshaking_since(), res.reactor.now());
+        let has_work = association.sender().queues().has_pending();
+        match (self.dialer.as_mut()?).on_failure(fault, since, now, has_work) {
+            Ok(next) => {
+                self.posted.1 = self.posted.0;
+                self.drop_connections(res);
+                self.set_timer(LinkTimer::Redial, Some(next), res);
+                None
+            }
+            Err(fault) => Some(News::Failed(fault)),
+        }
+    }
+
+    fn drop_connections(&mut self, res: &mut Resources) {
+        // The peer may have gone on over one, and must not take its end for that of the session.
+        if self.is_resumable() {
+            self.connections.iter_mut().for_each(Connection::reset);
+        }
+        self.connections.clear();
+        self.clear_timers(res);
+    }
+
+    /// The first handshake is over. An RDM peer has an `identity`.
+    pub fn open(&mut self, identity: Option<RdmData>, res: &mut Resources) {
+        (self.dialer, self.identity) = (None, identity);
+        self.connections.truncate(1);
+        self.connections.shrink_to_fit();
+        self.connections.iter_mut().for_each(Connection::establish);
+        // Our response may be in transit still.
+        self.watch_liveness(res.reactor.now(), res);
+        self.set_timer(LinkTimer::Redial, None, res);
+        self.set_timer(LinkTimer::Connect, None, res);
+    }
+}
+
+/// Being dialled.
+impl Link {
+    /// Keeps the peer's crossed request until our own has had its answer.
+    pub fn defer(&mut self, request: ConnRequest, res: &mut Resources) {
+        self.connections.truncate(1);
+        self.connections.push(request.into_connection());
+        self.probe(res);
+    }
+
+    /// Sends the `response`, and goes on over that connection in place of any other. If that fails,
+    /// nothing has changed. Returns the key that the peer has proved.
+    pub fn accept(
+        &mut self,
+        request: ConnRequest,
+        response: &Hello,
+        res: &mut Resources,
+    ) -> io::Result<Option<SharedKey>> {
+        let (connection, key) = request.accept(response, Token::Peer(self.slot), &res.reactor)?;
+        self.drop_connections(res);
+        self.connections.push(connection);
+        Ok(key)
+    }
+
+    /// Whether to go on over a request with this `serial`, which has proved the session's secret.
+    /// Of two that cross, the opener's survives.
+    pub fn admits(&mut self, serial: u64, association: &Association, res: &mut Resources) -> bool {
+        let is_crossed = self.handshaking_since().is_some();
+        let Some(session) = &mut self.session else {
+            return false;
+        };
+        if is_crossed && session.key().side() == Side::Opener {
+            self.probe(res);
+            return false;
+        }
+        association.parser().carried() <= MAX_SALVAGE && session.note_serial(serial)
+    }
+
+    /// Answers a request that it [admits](Self::admits), after [`Self::break_off`].
+    pub fn accept_resumption(
+        &mut self,
+        request: ConnRequest,
+        (serial, received): (u64, u64),
+        association: &Association,
+        res: &mut Resources,
+    ) -> Option<News> {
+        let session = self.session.as_mut()?;
+        let response = match request.hello().kind {
+            Kind::Resume => {
+                session.response(res.next_serial(), association.parser().received(), serial)
+            }
+            _ => session.first_response(res.next_serial(), request.stream())?,
+        };
+        request.stream().tune(session.route().options.tuning);
+        self.accept(request, &response, res).ok()?;
+        Some(self.go_on(received, res))
+    }
+}
+
+/// Resuming, and the end.
+impl Link {
+    /// Gives a connection up that has failed with `cause`, or has moved nothing for `silence`, and
+    /// starts to dial another. The association gets all that our kernel has acknowledged.
+    pub fn break_off(
+        &mut self,
+        (cause, silence): (Fault, Duration),
+        association: &mut Association,
+        res: &mut Resources,
+    ) -> Result<(), Fault> {
+        let (Some(connection), Some(session)) = (self.connections.first_mut(), &mut self.session)
+        else {
+            return Err(cause);
+        };
+        let (now, salvaged) = (res.reactor.now(), connection.salvage(association));
+        let began = now.saturating_sub(silence);
+        let earlier = session.break_off(connection.stream().unacked(), began);
+        let since = earlier.unwrap_or(began);
+        let deadline = (res.settings.keepalive_timeout).map_or(Time::MAX, |limit| since + limit);
+        let mut dialer = Dialer::resuming(session.route().clone(), cause, (since, deadline));
+        dialer.look(now);
+        let next = now + earlier.map_or(Duration::ZERO, |_| dialer.resume_pause(now));
+        self.drop_connections(res);
+        self.prepare_dial(dialer);
+        self.posted = (
+            res.pools.tx.requests.serial(),
+            res.pools.tx.requests.serial(),
+        );
+        self.set_timer(LinkTimer::Redial, Some(next), res);
+        match earlier.is_some() && now >= deadline {
+            true => Err(Errno::HOSTUNREACH.into()),
+            false => Ok(salvaged?),
+        }
+    }
+
+    fn go_on(&mut self, received: u64, res: &mut Resources) -> News {
+        let since = self.dialer().map_or(Time::ZERO, Dialer::since);
+        let pool = &mut res.pools.tx.buffers;
+        let is_whole = (self.session.as_mut()).is_some_and(|all| all.resume(received, since, pool));
+        self.open(self.identity, res);
+        News::Resumed(is_whole)
+    }
+
+    /// Makes no attempt until a transmit is posted.
+    pub fn pause(&mut self, res: &mut Resources) {
+        self.drop_connections(res);
+    }
+
+    /// Tells the peer not to wait for our answers. This direction may have been cut off anywhere.
+    pub fn stop_sending(&mut self, pool: &mut Pool) {
+        if let Some(session) = &mut self.session {
+            session.end(pool);
+        }
+        (self.connections.iter_mut()).for_each(Connection::shut_down_write);
+    }
+
+    /// Closes its sockets, and dials no more.
+    pub fn close(&mut self, res: &mut Resources) {
+        if let Some(session) = &mut self.session {
+            session.end(&mut res.pools.tx.buffers);
+        }
+        self.drop_connections(res);
+        self.dialer = None;
+    }
+}

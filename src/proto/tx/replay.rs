@@ -1,0 +1,177 @@
+//! What has been written to a connection and may have to be written to the next.
+//!
+//! TCP's own acknowledgements say what can be forgotten: the peer can read all that its kernel has
+//! acknowledged, even after a reset. So nothing is sent to confirm a byte.
+
+use std::collections::VecDeque;
+
+use crate::mem::{Gather, Pool};
+
+/// Asking the kernel what is acknowledged costs about as much as copying this many bytes.
+const ASK_EVERY: usize = 16 << 10;
+/// A peer with little in transit holds little memory.
+const CHUNK_SIZES: (usize, usize) = (256, 64 << 10);
+
+/// Offsets are those of the stream, which begins after the first handshake.
+#[derive(Default)]
+pub struct Replay {
+    chunks: VecDeque<Vec<u8>>,
+    /// The offsets of the first byte that is kept, and behind the last.
+    start: u64,
+    end: u64,
+    /// How many of the last bytes the present connection has yet to take.
+    pending: usize,
+    /// The bytes that have been kept since the kernel was last asked.
+    unasked: usize,
+}
+
+impl Replay {
+    pub fn is_empty(&self) -> bool {
+        self.start == self.end
+    }
+
+    #[inline(always)]
+    pub fn pending(&self) -> usize {
+        self.pending
+    }
+
+    /// The peer has the stream up to here, if `unacked` bytes of the present connection are not.
+    pub fn acked(&self, unacked: usize) -> u64 {
+        (self.end - self.pending as u64).saturating_sub(unacked as u64)
+    }
+
+    /// Keeps the first `count` bytes of a write, but for those that are acknowledged already.
+    #[inline(always)]
+    pub fn record(
+        &mut self,
+        (gather, count): (&Gather<'_>, usize),
+        unacked: impl FnOnce() -> usize,
+        pool: &mut Pool,
+    ) {
+        let mut from = 0;
+        self.unasked += count;
+        if self.unasked >= ASK_EVERY {
+            let acked = (self.end + count as u64).saturating_sub(unacked() as u64);
+            from = acked.saturating_sub(self.end) as usize;
+            self.end += from as u64;
+            self.release(acked, pool);
+        }
+        while from < count {
+            match self.chunks.back_mut() {
+                Some(chunk) if chunk.len() < chunk.capacity() => {
+                    let len = (count - from).min(chunk.capacity() - chunk.len());
+                    gather.append_to(from..from + len, chunk);
+                    (from, self.end) = (from + len, self.end + len as u64);
+                }
+                _ => from += self.grow(count - from, pool),
+            }
+        }
+    }
+
+    /// Adds room for some of `len` more bytes. Without memory it skips them, and returns how many
+    /// that is: sending goes on, and only a resumption that needs them fails.
+    fn grow(&mut self, len: usize, pool: &mut Pool) -> usize {
+        let size = len.max((self.end - self.start) as usize);
+        let size = size.clamp(CHUNK_SIZES.0, CHUNK_SIZES.1).next_power_of_two();
+        match (self.chunks.try_reserve(1), pool.take(size)) {
+            (Ok(()), Ok(chunk)) => {
+                self.chunks.push_back(chunk);
+                0
+            }
+            _ => {
+                self.end += len as u64;
+                self.release(self.end, pool);
+                len
+            }
+        }
+    }
+
+    /// The peer has the stream up to `acked`.
+    pub fn release(&mut self, acked: u64, pool: &mut Pool) {
+        while let Some(len) = self.chunks.front().map(|chunk| chunk.len() as u64)
+            && self.start + len <= acked
+        {
+            self.start += len;
+            pool.give(self.chunks.pop_front().unwrap_or_default());
+        }
+        if self.chunks.is_empty() {
+            self.start = self.end;
+        }
+        self.unasked = 0;
+    }
+
+    /// Begins a connection on which the peer expects the stream from `received`. Returns false if
+    /// those bytes are not here.
+    pub fn rewind(&mut self, received: u64, pool: &mut Pool) -> bool {
+        let has_all = (self.start..=self.end).contains(&received);
+        if has_all {
+            self.release(received, pool);
+            self.pending = (self.end - received) as usize;
+        }
+        has_all
+    }
+
+    /// Nothing will be repeated.
+    pub fn clear(&mut self, pool: &mut Pool) {
+        self.release(self.end, pool);
+        self.pending = 0;
+    }
+
+    /// Adds the next write of what is pending.
+    pub fn gather<'a>(&'a self, into: &mut Gather<'a>) {
+        let mut skip = (self.end - self.start) as usize - self.pending;
+        for chunk in &self.chunks {
+            if into.has_room() {
+                into.push_bytes(&chunk[skip.min(chunk.len())..]);
+            }
+            skip = skip.saturating_sub(chunk.len());
+        }
+    }
+
+    /// The first `count` bytes of that write have been sent.
+    pub fn handle_sent(&mut self, count: usize) {
+        self.pending -= count;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+
+    use super::*;
+
+    proptest::proptest! {
+        #[test]
+        fn it_repeats_all_that_is_unacknowledged_and_keeps_little_more(
+            writes in vec((1..200_000usize, 0..300_000usize, 0..12u32), 1..20),
+            limit in 1..100_000usize,
+        ) {
+            let (mut replay, mut pool) = (Replay::default(), Pool::new(1 << 20));
+            let (mut stream, mut acked) = (Vec::new(), 0);
+            for (len, lag, shift) in writes {
+                let (start, len) = (stream.len(), len.div_ceil(1 << shift));
+                stream.extend((start..start + len).map(|at| (at % 251) as u8));
+                acked = acked.max(stream.len().saturating_sub(lag >> shift));
+                let (mut gather, (front, back)) = (Gather::default(), stream[start..].split_at(len / 3));
+                for piece in [front, back, b"not written"] {
+                    gather.push_bytes(piece);
+                }
+                replay.record((&gather, len), || stream.len() - acked, &mut pool);
+                let kept: usize = replay.chunks.iter().map(Vec::len).sum();
+                assert!(replay.unasked > 0 || kept <= stream.len() - acked + CHUNK_SIZES.1);
+            }
+            assert!(replay.rewind(acked as u64, &mut pool));
+            let mut again = Vec::new();
+            while replay.pending() > 0 {
+                let mut gather = Gather::default();
+                replay.gather(&mut gather);
+                let count = gather.len().min(limit);
+                gather.append_to(0..count, &mut again);
+                drop(gather);
+                replay.handle_sent(count);
+            }
+            assert!(again == stream[acked..]);
+            assert!(!replay.rewind(stream.len() as u64 + 1, &mut pool));
+        }
+    }
+}

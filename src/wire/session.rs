@@ -1,0 +1,111 @@
+//! What RDM endpoints add to a handshake: who they are, and where a broken stream goes on.
+
+use std::net::{Ipv6Addr, SocketAddr};
+
+use bytes::{Buf, BufMut};
+
+use super::Violation;
+
+/// 128 bits that nobody can guess.
+pub type Token = [u8; 16];
+
+/// How far an earlier session between the same endpoints had got when it ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Previous {
+    /// Names the session. 0 names none.
+    pub tag: u64,
+    pub received: u64,
+}
+
+/// Follows the base data of an RDM request or response.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Introduction {
+    /// The sending endpoint's. All its peers learn it, so it proves nothing.
+    pub id: Token,
+    /// Where the sender listens, as it sees itself.
+    pub name: SocketAddr,
+    /// The same whenever this endpoint means the same address, and known to nobody else.
+    pub ticket: Token,
+    /// In a request: the secret of the session. Zero in a response.
+    pub secret: Token,
+    /// Grows with each handshake message of the sender, which shows one that has been overtaken.
+    pub serial: u64,
+    pub previous: Previous,
+}
+
+fn get<const N: usize>(bytes: &mut &[u8]) -> [u8; N] {
+    let mut array = [0; N];
+    bytes.copy_to_slice(&mut array);
+    array
+}
+
+impl Introduction {
+    const SIZE: usize = 90;
+
+    pub fn encode(&self, bytes: &mut Vec<u8>) {
+        let ip = match self.name {
+            SocketAddr::V4(name) => name.ip().to_ipv6_mapped(),
+            SocketAddr::V6(name) => *name.ip(),
+        };
+        bytes.put_slice(&self.id);
+        bytes.put_u128(ip.to_bits());
+        bytes.put_u16(self.name.port());
+        bytes.put_slice(&self.ticket);
+        bytes.put_slice(&self.secret);
+        bytes.put_u64(self.serial);
+        bytes.put_u64(self.previous.tag);
+        bytes.put_u64(self.previous.received);
+    }
+
+    /// `None` if the peer has sent none.
+    pub fn decode(mut bytes: &[u8]) -> Option<Self> {
+        (bytes.len() >= Self::SIZE).then(|| Self {
+            id: get(&mut bytes),
+            name: SocketAddr::new(
+                Ipv6Addr::from(bytes.get_u128()).to_canonical(),
+                bytes.get_u16(),
+            ),
+            ticket: get(&mut bytes),
+            secret: get(&mut bytes),
+            serial: bytes.get_u64(),
+            previous: Previous {
+                tag: bytes.get_u64(),
+                received: bytes.get_u64(),
+            },
+        })
+    }
+}
+
+/// The data of a request to resume, and of its response.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Resumption {
+    /// Names the session at the receiver.
+    pub handle: Token,
+    /// As in an [`Introduction`].
+    pub serial: u64,
+    /// The bytes of the stream that the sender has. The receiver goes on from there.
+    pub received: u64,
+    pub proof: Token,
+}
+
+impl Resumption {
+    pub(super) const SIZE: usize = 48;
+
+    pub fn encode(&self) -> Vec<u8> {
+        let mut bytes = self.handle.to_vec();
+        bytes.put_u64(self.serial);
+        bytes.put_u64(self.received);
+        bytes.put_slice(&self.proof);
+        bytes
+    }
+
+    pub fn decode(mut bytes: &[u8]) -> Result<Self, Violation> {
+        let resumption = (bytes.len() >= Self::SIZE).then(|| Self {
+            handle: get(&mut bytes),
+            serial: bytes.get_u64(),
+            received: bytes.get_u64(),
+            proof: get(&mut bytes),
+        });
+        resumption.ok_or(Violation("a resumption is cut short"))
+    }
+}
