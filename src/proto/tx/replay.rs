@@ -8,9 +8,9 @@ use std::collections::VecDeque;
 use crate::mem::{Gather, Pool};
 
 /// Asking the kernel what is acknowledged costs about as much as copying this many bytes.
-const ASK_EVERY: usize = 16 << 10;
-/// A peer with little in transit holds little memory.
-const CHUNK_SIZES: (usize, usize) = (256, 64 << 10);
+const ASK_EVERY: usize = 4 << 10;
+/// A peer with little in transit holds little memory. Few sizes keep the pool warm.
+const CHUNK_SIZES: [usize; 3] = [512, 4 << 10, 32 << 10];
 
 /// Offsets are those of the stream, which begins after the first handshake.
 #[derive(Default)]
@@ -71,8 +71,9 @@ impl Replay {
     /// Adds room for some of `len` more bytes. Without memory it skips them, and returns how many
     /// that is: sending goes on, and only a resumption that needs them fails.
     fn grow(&mut self, len: usize, pool: &mut Pool) -> usize {
-        let size = len.max((self.end - self.start) as usize);
-        let size = size.clamp(CHUNK_SIZES.0, CHUNK_SIZES.1).next_power_of_two();
+        let needed = len + (self.end - self.start) as usize;
+        let fitting = CHUNK_SIZES.into_iter().find(|&size| needed <= 2 * size);
+        let size = fitting.unwrap_or(CHUNK_SIZES[2]);
         match (self.chunks.try_reserve(1), pool.take(size)) {
             (Ok(()), Ok(chunk)) => {
                 self.chunks.push_back(chunk);
@@ -158,7 +159,7 @@ mod tests {
                 }
                 replay.record((&gather, len), || stream.len() - acked, &mut pool);
                 let kept: usize = replay.chunks.iter().map(Vec::len).sum();
-                assert!(replay.unasked > 0 || kept <= stream.len() - acked + CHUNK_SIZES.1);
+                assert!(replay.unasked > 0 || kept <= stream.len() - acked + CHUNK_SIZES[2]);
             }
             assert!(replay.rewind(acked as u64, &mut pool));
             let mut again = Vec::new();
