@@ -1,15 +1,24 @@
 //! Passes `tracing` events to `fi_log`, so that `FI_LOG_LEVEL` and `FI_LOG_SUBSYS` apply.
+//!
+//! An `error!` is a condition that needs a person, so it also goes to stderr. Two of its fields
+//! are not printed:
+//!
+//! | Field | Effect |
+//! |---|---|
+//! | `cause` | Stderr gets one line for each value. Without it, the call site is the cause |
+//! | `requested = true` | The user has asked for it: stderr gets it every time, and the log never |
 
 use std::ffi::c_int;
 use std::fmt::{self, Write};
 
-use tracing::field::Field;
+use tracing::field::{Field, Visit};
 use tracing::subscriber::Interest;
 use tracing::{Event, Level, Metadata, Subscriber, span};
 
 use super::string::c_string;
-use super::{host, registration};
+use super::{alert, host, registration};
 use crate::os::process::cancel;
+use crate::os::stderr;
 use crate::sys::*;
 
 /// Has no state, since a global subscriber is never freed.
@@ -47,6 +56,52 @@ fn subsystem(metadata: &Metadata<'_>) -> u32 {
     modules.find_map(of_module).unwrap_or(FI_LOG_FABRIC)
 }
 
+fn is_logged(metadata: &Metadata<'_>) -> bool {
+    // SAFETY: the provider is a static, and the host has not cleaned it up.
+    let ask = |provider| unsafe {
+        (host::get().fi_log_enabled)(provider, level(metadata), subsystem(metadata)) != 0
+    };
+    registration::provider().is_some_and(|provider| cancel::put_off(|| ask(provider)))
+}
+
+fn log(metadata: &Metadata<'_>, text: &str) {
+    let text = c_string(&text.replace('\n', " "));
+    let module = c_string(metadata.target().rsplit("::").next().unwrap_or_default());
+    let Some(provider) = registration::provider() else {
+        return;
+    };
+    // SAFETY: as in `is_logged`; the format takes the one C string that follows it.
+    cancel::put_off(|| unsafe {
+        (host::get().fi_log)(
+            provider,
+            level(metadata),
+            subsystem(metadata),
+            module.as_ptr(),
+            metadata.line().unwrap_or(0) as c_int,
+            c"%s\n".as_ptr(),
+            text.as_ptr(),
+        );
+    });
+}
+
+#[derive(Default)]
+struct Fields {
+    text: String,
+    cause: Option<String>,
+    requested: bool,
+}
+
+impl Visit for Fields {
+    fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
+        match field.name() {
+            "message" => _ = write!(self.text, "{value:?}"),
+            "cause" => self.cause = Some(format!("{value:?}")),
+            "requested" => self.requested = format!("{value:?}") == "true",
+            name => _ = write!(self.text, " {name}={value:?}"),
+        }
+    }
+}
+
 impl Subscriber for Bridge {
     /// An application can import its own logger at any time, so no answer is cached.
     fn register_callsite(&self, _: &'static Metadata<'static>) -> Interest {
@@ -54,41 +109,23 @@ impl Subscriber for Bridge {
     }
 
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        let Some(provider) = registration::provider().filter(|_| metadata.is_event()) else {
-            return false;
-        };
-        // SAFETY: the provider is a static, and the host has not cleaned it up.
-        cancel::put_off(|| unsafe {
-            (host::get().fi_log_enabled)(provider, level(metadata), subsystem(metadata)) != 0
-        })
+        metadata.is_event() && (*metadata.level() == Level::ERROR || is_logged(metadata))
     }
 
     fn event(&self, event: &Event<'_>) {
-        let metadata = event.metadata();
-        let mut text = String::new();
-        event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
-            let _ = match field.name() {
-                "message" => write!(text, "{value:?}"),
-                name => write!(text, " {name}={value:?}"),
-            };
-        });
-        let text = c_string(&text.replace('\n', " "));
-        let module = c_string(metadata.target().rsplit("::").next().unwrap_or_default());
-        let Some(provider) = registration::provider() else {
-            return;
-        };
-        // SAFETY: as in `enabled`; the format takes the one C string that follows it.
-        cancel::put_off(|| unsafe {
-            (host::get().fi_log)(
-                provider,
-                level(metadata),
-                subsystem(metadata),
-                module.as_ptr(),
-                metadata.line().unwrap_or(0) as c_int,
-                c"%s\n".as_ptr(),
-                text.as_ptr(),
-            );
-        });
+        let (metadata, mut fields) = (event.metadata(), Fields::default());
+        event.record(&mut fields);
+        if *metadata.level() != Level::ERROR {
+            return log(metadata, &fields.text);
+        }
+        if fields.requested {
+            return stderr::print(&fields.text);
+        }
+        let cause = fields.cause.as_deref().unwrap_or(metadata.name());
+        alert::raise(cause, &fields.text);
+        if is_logged(metadata) {
+            log(metadata, &fields.text);
+        }
     }
 
     fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {

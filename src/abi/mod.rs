@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+mod alert;
 mod av;
 mod cm;
 mod cntr;

@@ -31,9 +31,6 @@ pub(super) fn load(provider: *mut fi_provider, rename: impl FnOnce(&str)) {
     define(provider, others);
 
     let (mut settings, warnings) = Settings::read(own_text);
-    for warning in warnings {
-        tracing::warn!("{warning}");
-    }
     // SAFETY: the core defines this one as a size.
     if let Some(size) = unsafe { get(ptr::null_mut(), c"universe_size", 0usize) } {
         settings.universe_size = size;
@@ -43,6 +40,10 @@ pub(super) fn load(provider: *mut fi_provider, rename: impl FnOnce(&str)) {
         settings.av_remove_cleanup = on != 0;
     }
     SETTINGS.get_or_init(|| Arc::new(settings));
+    // Only now, so that FI_TCP_QUIET applies. A variable has at most one.
+    for warning in warnings {
+        tracing::error!(cause = warning, "{warning}");
+    }
 }
 
 /// All are strings to the host, whose own parser reads a bad number as 0 without a word.

@@ -164,7 +164,10 @@ impl AuthKey {
         let given = info.ep.auth_key.as_ref().or(info.domain.auth_key.as_ref());
         match (given.or(inherited), &settings.auth_key_file) {
             (None, Some(path)) => Self::load(path, settings).map(Some).map_err(|error| {
-                tracing::warn!("FI_TCP_AUTH_KEY_FILE={}: {error}", path.display());
+                tracing::error!(
+                    "FI_TCP_AUTH_KEY_FILE={}: {error}; nothing opens without a usable key",
+                    path.display()
+                );
                 Errno::ACCES
             }),
             (key, _) => Ok(key.cloned()),

@@ -70,7 +70,7 @@ pub fn list(only: Option<&str>) -> Vec<Interface> {
     let only = only.filter(|&name| {
         let known = is_among(name, &all);
         if !known && name != "all" {
-            warn_once!("{}", refusal(name));
+            tracing::error!("{}", refusal(name));
         }
         known
     });

@@ -9,4 +9,5 @@ pub mod ring;
 pub mod shm;
 pub mod sockaddr;
 pub mod socket;
+pub mod stderr;
 pub mod wait;

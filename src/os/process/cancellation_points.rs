@@ -6,6 +6,6 @@ cancellation_points! {
     getaddrinfo gethostname getifaddrs getnameinfo getrandom if_indextoname if_nametoindex lockf
     msync nanosleep open open64 openat openat64 opendir pause poll posix_fallocate
     posix_fallocate64 pread pread64 pselect pthread_join pwrite pwrite64 read readdir64 readv recv
-    recvfrom recvmmsg recvmsg select send sendmmsg sendmsg sendto shm_open sleep usleep waitpid
-    write writev
+    recvfrom recvmmsg recvmsg select send sendmmsg sendmsg sendto shm_open sigtimedwait sleep
+    usleep waitpid write writev
 }

@@ -168,7 +168,7 @@ TEST(iface_is_read_at_each_call)
 	expect_places(RDM(), LO LO6);
 	setenv("FI_TCP_IFACE", "absent", 1);
 	expect_places(RDM(), A B B6 LO LO6);
-	CHECK_EQ(log_count("FI_TCP_IFACE=absent"), 1);
+	CHECK_EQ(log_count("]: FI_TCP_IFACE=absent"), 1);
 }
 
 TEST(ipv6_loopback_is_listed_only_if_it_exists)
@@ -410,7 +410,7 @@ TEST(variables_take_effect_and_bad_ones_are_named)
 	CHECK_EQ(info->tx_attr->size, 77);
 	CHECK_EQ(info->tx_attr->inject_size, 512);
 	CHECK_EQ(info->rx_attr->size, 256);
-	CHECK_EQ(log_count("FI_TCP_RX_SIZE=100%s is not"), 1);
+	CHECK_EQ(log_count("FI_TCP_RX_SIZE=100%s is not"), 2);
 	fi_freeinfo(info);
 }
 

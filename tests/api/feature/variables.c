@@ -62,7 +62,7 @@ TEST(a_bad_value_is_named_and_ignored)
 	setenv("FI_TCP_MAX_INJECT", "lots", 1);
 	pair_open(&a, &b, OPTS());
 	ping(&a, &b);
-	CHECK(a.info->tx_attr->inject_size == 128 && log_count("FI_TCP_MAX_INJECT=lots") == 1);
+	CHECK(a.info->tx_attr->inject_size == 128 && log_count("]: FI_TCP_MAX_INJECT=lots") == 1);
 	pair_close(&a, &b);
 }
 
