@@ -1,8 +1,12 @@
 //! The `FI_TCP_*` variables. `docs/configuration.md` describes them for users.
 
+mod units;
+
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
+
+use units::{number, size};
 
 /// The largest `TX_SIZE` and `RX_SIZE`.
 pub const MAX_QUEUE_SIZE: usize = 1 << 24;
@@ -10,6 +14,8 @@ pub const MAX_QUEUE_SIZE: usize = 1 << 24;
 pub const MAX_ORDER_WAR_SIZE: usize = 4096;
 /// The largest value of a variable that sizes one allocation.
 const MAX_BUFFER_SIZE: usize = 1 << 30;
+/// The longest time, which the kernel takes as an `int` of milliseconds.
+const MAX_TIME: Duration = Duration::from_millis(i32::MAX as u64);
 /// Lower ports need a privilege, and belong to the system's services.
 const FIRST_USER_PORT: u16 = 1024;
 
@@ -267,27 +273,18 @@ fn nodelay(text: &str) -> Parsed<bool> {
     }
 }
 
-/// Decimal, hexadecimal or octal, as libfabric reads numbers.
-fn number(text: &str) -> Option<usize> {
-    match text.trim().as_bytes() {
-        [b'0', b'x' | b'X', ..] => usize::from_str_radix(&text.trim()[2..], 16).ok(),
-        [b'0', ..] => usize::from_str_radix(text.trim(), 8).ok(),
-        _ => text.trim().parse().ok(),
-    }
-}
-
 fn within(low: usize, high: usize) -> impl Fn(&str) -> Parsed<usize> {
     move |text| {
-        number(text)
+        size(text)
             .filter(|value| (low..=high).contains(value))
-            .ok_or_else(|| format!("a number from {low} to {high}"))
+            .ok_or_else(|| format!("a number from {low} to {high}, which may end in K, M or G"))
     }
 }
 
 fn limit(text: &str) -> Parsed<usize> {
     match text.trim() {
         "-1" => Ok(usize::MAX),
-        text => number(text).ok_or("a number, or -1 for no limit".into()),
+        text => size(text).ok_or("a number, a size such as 256M, or -1 for no limit".into()),
     }
 }
 
@@ -297,8 +294,17 @@ fn port(text: &str) -> Parsed<u16> {
     Ok(u16::try_from(value).unwrap_or(u16::MAX))
 }
 
-fn milliseconds(least: usize) -> impl Fn(&str) -> Parsed<Duration> {
-    move |text| within(least, i32::MAX as usize)(text).map(|ms| Duration::from_millis(ms as u64))
+/// Whether `time` is zero, or one that the timers can keep.
+fn is_timeable(time: &Duration) -> bool {
+    time.is_zero() || (Duration::from_millis(1)..=MAX_TIME).contains(time)
+}
+
+fn milliseconds(least: u128) -> impl Fn(&str) -> Parsed<Duration> {
+    move |text| {
+        units::milliseconds(text)
+            .filter(|time| is_timeable(time) && time.as_millis() >= least)
+            .ok_or_else(|| format!("a time from {least} ms to 24 days, such as 500ms or 30s"))
+    }
 }
 
 fn optional_timeout(text: &str) -> Parsed<Option<Duration>> {
@@ -306,7 +312,9 @@ fn optional_timeout(text: &str) -> Parsed<Option<Duration>> {
 }
 
 fn optional_seconds(text: &str) -> Parsed<Option<Duration>> {
-    optional_timeout(text).map(|time| time.map(|time| time * 1000))
+    let time = units::seconds(text).filter(is_timeable);
+    let time = time.ok_or("0 or a time from 1 ms to 24 days, such as 30 or 2min")?;
+    Ok(Some(time).filter(|time| !time.is_zero()))
 }
 
 #[cfg(test)]
@@ -355,6 +363,32 @@ mod tests {
         assert_eq!(settings.keepalive_timeout, None);
         assert_eq!(settings.linger, Duration::from_millis(250));
         assert_eq!(settings.max_saved_size, 20000);
+    }
+
+    #[test]
+    fn units_keep_to_the_range_of_each_variable() {
+        let (settings, warnings) = read(&[
+            ("unexpected_bytes", "1.5G"),
+            ("keepalive_timeout", "0s"),
+            ("connect_timeout", "2min"),
+            ("stall_report", "0.5"),
+        ]);
+        assert_eq!(warnings, [""; 0]);
+        assert_eq!(settings.unexpected_bytes, 3 << 29);
+        assert_eq!(settings.keepalive_timeout, None);
+        assert_eq!(settings.connect_timeout, Duration::from_secs(120));
+        assert_eq!(settings.stall_report, Some(Duration::from_millis(500)));
+        for bad in [
+            ("max_inject", "2G"),
+            ("connect_timeout", "0s"),
+            ("keepalive_timeout", "10us"),
+            ("linger", "25d"),
+            ("stall_report", "25d"),
+            ("port_low_range", "5k"),
+        ] {
+            let (settings, warnings) = read(&[bad]);
+            assert_eq!((settings, warnings.len()), (Settings::default(), 1));
+        }
     }
 
     #[test]

@@ -24,8 +24,8 @@ check_diagnose_shows_the_effective_settings() {
 }
 
 check_diagnose_fails_on_a_refused_setting() {
-    says 1 'FI_TCP_LINGER +5000 \(default, since 5s is refused\)' '^result +FAILED' \
-        '^cause +FI_TCP_TX_SIZE=0 is not .* FI_TCP_LINGER=5s is not' -- diagnose FI_TCP_TX_SIZE=0 FI_TCP_LINGER=5s
+    says 1 'FI_TCP_LINGER +5000 \(default, since 5k is refused\)' '^result +FAILED' \
+        '^cause +FI_TCP_TX_SIZE=0 is not .* FI_TCP_LINGER=5k is not' -- diagnose FI_TCP_TX_SIZE=0 FI_TCP_LINGER=5k
     says 1 '^cause +FI_TCP_PORT_LOW_RANGE=9000 is above FI_TCP_PORT_HIGH_RANGE=8000' -- \
         diagnose FI_TCP_PORT_LOW_RANGE=9000 FI_TCP_PORT_HIGH_RANGE=8000
     says 1 '^cause +FI_TCP_IFACE=eth9 is not an interface' -- diagnose FI_TCP_IFACE=eth9

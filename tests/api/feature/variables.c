@@ -66,6 +66,56 @@ TEST(a_bad_value_is_named_and_ignored)
 	pair_close(&a, &b);
 }
 
+static void set_with_units(void)
+{
+	setenv("FI_TCP_MAX_INJECT", "1.5 kB", 1);
+	setenv("FI_TCP_TX_SIZE", "2K", 1);
+	setenv("FI_TCP_RX_SIZE", "0x1B", 1);
+	setenv("FI_TCP_CONNECT_TIMEOUT", "0.3S", 1);
+}
+
+static void check_units(struct peer *unused)
+{
+	union address nobody = address_of("127.0.0.1", 7000);
+	struct node a;
+	int64_t start;
+
+	(void)unused;
+	node_open(&a, OPTS());
+	CHECK_EQ(a.info->tx_attr->inject_size, 1536);
+	CHECK_EQ(a.info->tx_attr->size, 2048);
+	CHECK_EQ(a.info->rx_attr->size, 27);
+	a.peer = node_insert(&a, &nobody);
+	start = now_ms();
+	post(&a, SEND, sent, 1);
+	expect_err(a.txcq, sent, FI_ECONNREFUSED);
+	CHECK(now_ms() - start >= 290);
+	CHECK_EQ(log_count("using the default"), 0);
+	node_close(&a);
+}
+
+TEST(values_take_units)
+{
+	set_with_units();
+	check_units(NULL);
+}
+
+/* Host 1.17 reads no file, so the peer runs on a later one. That has the path built in. */
+TEST(values_take_units_in_the_configuration_file)
+{
+	char library[4096];
+	struct peer peer;
+
+	shell("set -e; conf=$(grep -aom1 '/[[:graph:]]*/libfabric.conf' $TEST_C_LIBRARY_PATH/libfabric.so.1); "
+	      "dir=${conf%%/*}; until test -d $dir; do dir=${dir%%/*}; done; file=added${conf#$dir}; "
+	      "mkdir -p ${file%%/*}; printf 'FI_TCP_MAX_INJECT=1.5 KiB\\r\\nFI_TCP_TX_SIZE=2k \\n"
+	      "FI_TCP_RX_SIZE=033\\nFI_TCP_CONNECT_TIMEOUT=300 ms\\n' >$file; "
+	      "mount -t overlay overlay -o lowerdir=$PWD/added:$dir $dir");
+	snprintf(library, sizeof library, "LD_LIBRARY_PATH=%s", getenv("TEST_C_LIBRARY_PATH"));
+	peer = peer_start(check_units, .env = { library });
+	peer_finish(&peer);
+}
+
 TEST_BOTH(the_port_range)
 {
 	struct node nodes[4];
