@@ -273,7 +273,9 @@ impl ConnectionManager<'_> {
         request: ConnRequest,
     ) -> std::result::Result<(), Fault> {
         let theirs = RdmData::decode(request.data())?;
-        let addr = Addr::from(SocketAddr::new(request.peer().ip(), theirs.port));
+        let mut listener = request.peer();
+        listener.set_port(theirs.port);
+        let addr = Addr::from(listener);
         let table = self.table(endpoint)?;
         let ours = table.request_data(false);
         let is_self = (theirs.incarnation, theirs.port) == (ours.incarnation, ours.port);
