@@ -1,12 +1,13 @@
 //! Peer identities, and the text form of socket addresses.
 
 use std::fmt;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
 
 use crate::sys::{FI_SOCKADDR, FI_SOCKADDR_IN, FI_SOCKADDR_IN6};
 
 /// Who a peer is. Every spelling of one listener gives the same value, and the order (address
-/// bytes, then port) is the one that settles crossed connections.
+/// bytes, then port) is the one that settles crossed connections. A link-local address on another
+/// link is another peer.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Addr {
     // Every directed receive copies and compares one, which is slow with an `IpAddr`.
@@ -14,7 +15,12 @@ pub struct Addr {
     high: u64,
     low: u64,
     port: u16,
+    /// Our number for the link of a link-local IPv6 address, else 0. The peer has another number,
+    /// so this must come last in the order.
+    link: u32,
 }
+
+const _: () = assert!(size_of::<Addr>() == 24);
 
 impl Addr {
     pub fn ip(self) -> IpAddr {
@@ -44,6 +50,7 @@ impl From<SocketAddr> for Addr {
             high: (bits >> 64) as u64,
             low: bits as u64,
             port: addr.port(),
+            link: link_of(addr).unwrap_or(0),
         }
     }
 }
@@ -51,7 +58,10 @@ impl From<SocketAddr> for Addr {
 impl From<Addr> for SocketAddr {
     #[inline(always)]
     fn from(addr: Addr) -> Self {
-        Self::new(addr.ip(), addr.port)
+        match addr.ip() {
+            IpAddr::V4(ip) => (ip, addr.port).into(),
+            IpAddr::V6(ip) => SocketAddrV6::new(ip, addr.port, 0, addr.link).into(),
+        }
     }
 }
 
@@ -64,6 +74,15 @@ impl fmt::Debug for Addr {
 impl fmt::Display for Addr {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         SocketAddr::from(*self).fmt(f)
+    }
+}
+
+/// The scope of a link-local IPv6 address, which is 0 if it is missing.
+#[inline(always)]
+pub fn link_of(addr: SocketAddr) -> Option<u32> {
+    match addr {
+        SocketAddr::V6(addr) if addr.ip().is_unicast_link_local() => Some(addr.scope_id()),
+        _ => None,
     }
 }
 
@@ -148,7 +167,15 @@ mod tests {
         assert_eq!(addr("[::ffff:10.0.0.1]:7"), addr("10.0.0.1:7"));
         assert_eq!(addr("0.0.0.0:7"), addr("127.0.0.1:7"));
         assert_eq!(addr("[::]:7"), addr("[::1]:7"));
-        assert_eq!(addr("[fe80::1%2]:7"), addr("[fe80::1%3]:7"));
+        assert_eq!(addr("[fd00::1%2]:7"), addr("[fd00::1]:7"));
+    }
+
+    #[test]
+    fn a_link_local_address_keeps_its_link_which_counts_last() {
+        let text = "[fe80::1%2]:7";
+        assert_eq!(SocketAddr::from(addr(text)), socket(text));
+        assert_ne!(addr(text), addr("[fe80::1%3]:7"));
+        assert!(addr("[fe80::1%2]:8") > addr("[fe80::1%3]:7"));
     }
 
     #[test]

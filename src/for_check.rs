@@ -17,7 +17,7 @@ pub mod host {
 }
 
 pub mod iface {
-    pub use crate::os::iface::{is_known, refusal};
+    pub use crate::os::iface::{Choice, Interface, choose};
 }
 
 pub mod sockaddr {

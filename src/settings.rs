@@ -170,7 +170,7 @@ macro_rules! variables {
 variables! {
     prov_name = "tcp", "Name under which the provider registers",
         provider_name => settings.prov_name;
-    iface = "all", "The one network interface to offer",
+    iface = "all", "Interfaces to offer, best first: names, patterns (ib*), subnets, and exclusions after a ^",
         text => settings.iface;
     port_low_range = "0", "Lowest port for a listener that does not name one; 0 means 1024",
         port => ports.0;

@@ -1,7 +1,7 @@
 //! Completion queues.
 
 use std::ffi::{c_int, c_void};
-use std::net::{IpAddr, SocketAddr, SocketAddrV6};
+use std::net::{IpAddr, SocketAddr};
 use std::ptr::{null_mut, with_exposed_provenance_mut as pointer};
 use std::sync::Arc;
 
@@ -117,17 +117,12 @@ unsafe fn storing(
 
 /// A sender's address in the form that the domain's address vectors take.
 fn insertable(sender: Addr, domain: &Info) -> SocketAddr {
-    let ip = match sender.ip() {
-        IpAddr::V4(ip) if domain.addr_format == FI_SOCKADDR_IN6 => ip.to_ipv6_mapped(),
-        IpAddr::V4(_) => return sender.into(),
-        IpAddr::V6(ip) => ip,
-    };
-    // A link-local peer is on the domain's own link.
-    let scope = match domain.src_addr {
-        Some(SocketAddr::V6(own)) if ip.is_unicast_link_local() => own.scope_id(),
-        _ => 0,
-    };
-    SocketAddrV6::new(ip, sender.port(), 0, scope).into()
+    match sender.ip() {
+        IpAddr::V4(ip) if domain.addr_format == FI_SOCKADDR_IN6 => {
+            (ip.to_ipv6_mapped(), sender.port()).into()
+        }
+        _ => sender.into(),
+    }
 }
 
 operations!(OPS: fi_ops_cq {

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use super::attrs::{Info, Query};
 use crate::addr;
 use crate::error::{Errno, Result};
-use crate::os::iface::{self, Interface};
+use crate::os::iface::{self, Interface, Links};
 use crate::os::resolve::{resolve, source_for};
 use crate::sys::{FI_REMOTE_COMM, FI_SOURCE};
 
@@ -63,12 +63,22 @@ impl Location {
 pub fn find(query: &Query, only_iface: Option<&str>) -> Result<Vec<Location>> {
     let unspecified = Info::default();
     let hints = query.hints.as_ref().unwrap_or(&unspecified);
-    let (src, dest) = addresses(query, hints)?;
-    let interfaces = iface::list(only_iface);
+    let choice = iface::choose(only_iface).map_err(|refusal| {
+        tracing::error!("{refusal}");
+        Errno::NODATA
+    })?;
+    let interfaces = &choice.survey.offered;
+    let (src, dest) = addresses(query, hints, interfaces)?;
     if src.is_none() && dest.is_none() {
-        let fitting = interfaces
+        let mut fitting = interfaces
             .iter()
-            .filter(|i| addr::fits(i.addr, hints.addr_format));
+            .filter(|i| addr::fits(i.addr, hints.addr_format))
+            .peekable();
+        // An entry without an address would use any interface.
+        if choice.is_restricted && fitting.peek().is_none() {
+            tracing::warn!("FI_TCP_IFACE selects no address in the addr_format of the hints");
+            return Err(Errno::NODATA);
+        }
         let listed = fitting.map(|interface| Location {
             local_only: interface.addr.ip().is_loopback(),
             ..Location::new(Some(interface.addr), None, Some(interface))
@@ -82,7 +92,7 @@ pub fn find(query: &Query, only_iface: Option<&str>) -> Result<Vec<Location>> {
     }
     let owner = interfaces
         .iter()
-        .find(|i| Some(i.addr.ip()) == src.map(|src| src.ip()));
+        .find(|i| src.is_some_and(|src| is_same_host(i.addr, src)));
     let location = Location::new(src, dest, owner);
     // A utility provider passes on names of its own, which libfabric checks against its result.
     if location.has_names_of(hints) || query.flags & LAYERED != 0 {
@@ -92,8 +102,16 @@ pub fn find(query: &Query, only_iface: Option<&str>) -> Result<Vec<Location>> {
     Err(Errno::NODATA)
 }
 
+fn is_same_host(a: SocketAddr, b: SocketAddr) -> bool {
+    a.ip() == b.ip() && addr::link_of(a) == addr::link_of(b)
+}
+
 /// The source and destination addresses that a query names or implies.
-fn addresses(query: &Query, hints: &Info) -> Result<(Option<SocketAddr>, Option<SocketAddr>)> {
+fn addresses(
+    query: &Query,
+    hints: &Info,
+    interfaces: &[Interface],
+) -> Result<(Option<SocketAddr>, Option<SocketAddr>)> {
     let (node, service) = (query.node.as_deref(), query.service.as_deref());
     let (mut src, mut dest) = (hints.src_addr, hints.dest_addr);
     let is_source = query.flags & FI_SOURCE != 0;
@@ -127,6 +145,9 @@ fn addresses(query: &Query, hints: &Info) -> Result<(Option<SocketAddr>, Option<
         tracing::info!("an address in the hints is not in their addr_format");
         return Err(Errno::NODATA);
     }
+    let src = src.map(|src| Links::among(None, interfaces).complete(src));
+    let dest = dest.map(|dest| Links::among(src, interfaces).localise(dest));
+    let dest = dest.transpose().or(Err(Errno::NODATA))?;
     let routed = |dest| {
         let report = |error: &Errno| tracing::info!("no source address for {dest}: {error}");
         // libfabric 1.17's rxm crashes on an entry that has a destination but no source.

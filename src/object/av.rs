@@ -1,13 +1,15 @@
 //! Address vectors.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use super::domain::Domain;
 use super::eq::Eq;
 use super::event::Event;
 use crate::addr;
 use crate::error::{Errno, Result};
+use crate::lock::lock;
+use crate::os::iface::Links;
 use crate::os::resolve::resolve;
 use crate::sys::*;
 use crate::table::av::{AvTable, InsertOptions};
@@ -19,6 +21,8 @@ pub struct Av {
     flags: u64,
     /// The bound EQ, and the address of this vector's handle for its events.
     eq: OnceLock<(Arc<Eq>, usize)>,
+    /// Where its endpoints listen, once there is one. The wildcard stands for several links.
+    source: Mutex<Option<SocketAddr>>,
     domain: Arc<Domain>,
 }
 
@@ -48,6 +52,7 @@ impl Av {
             rx_ctx_bits,
             flags,
             eq: OnceLock::new(),
+            source: Mutex::default(),
             domain,
         })
     }
@@ -62,6 +67,17 @@ impl Av {
 
     pub fn bind(&self, eq: Arc<Eq>, fid: usize) -> Result<()> {
         self.eq.set((eq, fid)).map_err(|_| Errno::INVAL)
+    }
+
+    /// An endpoint at `name` uses this vector, which tells on what link link-local peers are.
+    pub(super) fn add_source(&self, name: SocketAddr) {
+        let mut source = lock(&self.source);
+        let differs = source.is_some_and(|other| addr::link_of(other) != addr::link_of(name));
+        *source = Some(if differs {
+            addr::wildcard_for(name)
+        } else {
+            name
+        });
     }
 
     /// Splits an `fi_addr_t` into the index of the address and that of the receive context.
@@ -157,9 +173,11 @@ impl Av {
         let eq = (self.flags & FI_EVENT != 0)
             .then(|| self.eq.get().ok_or(Errno::NOEQ))
             .transpose()?;
+        let links = Links::new(lock(&self.source).or(self.domain.info().src_addr));
         let (mut count, mut no_memory) = (0, false);
         for (index, (addr, user_id)) in addresses.enumerate() {
-            let result = addr.and_then(|addr| self.insert_one(addr, flags, user_id));
+            let result =
+                addr.and_then(|addr| self.insert_one(links.localise(addr)?, flags, user_id));
             count += usize::from(result.is_ok());
             no_memory |= result == Err(Errno::NOMEM);
             if let (Err(error), Some(&(ref eq, fid))) = (result, eq) {

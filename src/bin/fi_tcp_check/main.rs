@@ -111,13 +111,7 @@ fn check_settings(given: &[(&str, String)]) -> Result<(), Failure> {
             .map(|pair| pair.1.clone())
     };
     let (settings, mut warnings) = Settings::read(text);
-    if let Some(name) = settings
-        .iface
-        .as_ref()
-        .filter(|name| !iface::is_known(name))
-    {
-        warnings.push(iface::refusal(name));
-    }
+    warnings.extend(iface::choose(settings.iface.as_deref()).err());
     for (index, variable) in VARIABLES.iter().enumerate() {
         let name = format!("FI_TCP_{}", variable.name.to_uppercase());
         let refused = warnings

@@ -193,6 +193,9 @@ impl ActiveEp {
         bindings.attach_to(&group)?;
         let driver = group.driver();
         let mut engine_bindings = self.engine_bindings(&setup, av);
+        if let (Connectivity::Rdm(socket), Some(av)) = (&connectivity, av) {
+            av.add_source(socket.name());
+        }
         let socket = match &mut connectivity {
             Connectivity::Rdm(socket) => Some(socket.take(config.tuning())?),
             Connectivity::Msg(_) => None,

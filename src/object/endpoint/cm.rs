@@ -10,6 +10,7 @@ use crate::error::{Errno, Result};
 use crate::net::{Socket, Stream, Tuning};
 use crate::object::event::{Event, EventQueue};
 use crate::object::request::RequestGuard;
+use crate::os::iface::Links;
 use crate::os::socket::Tcp;
 use crate::proto::SharedKey;
 use crate::sys::*;
@@ -108,6 +109,12 @@ impl CmState {
             _ => from_engine()?,
         };
         fd.ok_or(Errno::NOTCONN)
+    }
+
+    /// `peer`, with our own number for its link if it is link-local.
+    pub fn localise(&self, config: &Config, peer: SocketAddr) -> Result<SocketAddr> {
+        let source = self.name.or(config.info().src_addr);
+        Links::new(source.or(config.domain().info().src_addr)).localise(peer)
     }
 
     pub fn connect(&mut self, config: &Config, to: SocketAddr) -> Result<Attempt> {

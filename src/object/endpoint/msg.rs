@@ -92,6 +92,7 @@ impl MsgEp {
     pub fn connect(&self, to: SocketAddr, data: &[u8]) -> Result<()> {
         let entry = self.prepare_to_connect()?;
         let mut state = lock(&self.state);
+        let to = state.localise(self.active.config(), to)?;
         let Attempt { stream, from } = state.connect(self.active.config(), to)?;
         entry.enter(|engine, key| engine.cm().connect(key, stream, from, to, data))
     }

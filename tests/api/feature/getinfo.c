@@ -167,7 +167,7 @@ TEST(iface_is_read_at_each_call)
 	setenv("FI_TCP_IFACE", "loopback \r", 1);
 	expect_places(RDM(), LO LO6);
 	setenv("FI_TCP_IFACE", "absent", 1);
-	expect_places(RDM(), A B B6 LO LO6);
+	expect_places(RDM(), "");
 	CHECK_EQ(log_count("]: FI_TCP_IFACE=absent"), 1);
 }
 

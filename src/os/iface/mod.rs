@@ -1,0 +1,14 @@
+//! This host's network interfaces, and which of their addresses to publish.
+
+mod choice;
+mod inventory;
+mod ioctl;
+mod link;
+mod netlink;
+mod reach;
+mod selection;
+mod survey;
+
+pub use choice::{Choice, choose};
+pub use link::Links;
+pub use survey::{Interface, has_ipv6};
