@@ -89,15 +89,12 @@ impl<'a> Acceptor<'a> {
         }
         let is_self = (theirs.incarnation, theirs.port) == (ours.incarnation, ours.port);
         let claim = Claim {
-            names: self.names(&request, theirs.port, introduction.filter(|_| !is_self))?,
+            names: self.names(&request, (theirs.port, introduction), is_self)?,
             incarnation: theirs.incarnation,
             introduced: introduction.as_ref().zip(identity.map(|own| own.id)),
         };
         let place = match is_self {
-            true => Place::New(
-                introduction.map_or(claim.names.observed, |own| own.name.into()),
-                true,
-            ),
+            true => Place::New(claim.names.claimed, true),
             false => self.place(claim, &request)?,
         };
         let (key, is_inbound_only) = match place {
@@ -136,8 +133,8 @@ impl<'a> Acceptor<'a> {
     fn names(
         &mut self,
         request: &ConnRequest,
-        port: u16,
-        introduction: Option<Introduction>,
+        (port, introduction): (u16, Option<Introduction>),
+        is_self: bool,
     ) -> Result<Names, Fault> {
         let (source, mut own) = (request.peer(), self.table()?.name());
         let mut claim = introduction.map_or(source, |peer| peer.name);
@@ -145,7 +142,7 @@ impl<'a> Acceptor<'a> {
         if port == own.port() && own.ip().is_unspecified() {
             own = request.stream().local_addr()?;
         }
-        Ok(Names::new(claim, source, Some(own.into())))
+        Ok(Names::new(claim, source, (!is_self).then_some(own.into())))
     }
 
     /// Takes the first of the requester's names that no other endpoint has.

@@ -9,8 +9,9 @@ use crate::mem::{Gather, Pool};
 
 /// Asking the kernel what is acknowledged costs about as much as copying this many bytes.
 const ASK_EVERY: usize = 4 << 10;
-/// A peer with little in transit holds little memory. Few sizes keep the pool warm.
-const CHUNK_SIZES: [usize; 3] = [512, 4 << 10, 32 << 10];
+/// The sizes of chunks. A peer with little in transit holds little memory.
+const SMALL: usize = 1 << 10;
+const LARGE: usize = 32 << 10;
 
 /// Offsets are those of the stream, which begins after the first handshake.
 #[derive(Default)]
@@ -71,9 +72,7 @@ impl Replay {
     /// Adds room for some of `len` more bytes. Without memory it skips them, and returns how many
     /// that is: sending goes on, and only a resumption that needs them fails.
     fn grow(&mut self, len: usize, pool: &mut Pool) -> usize {
-        let needed = len + (self.end - self.start) as usize;
-        let fitting = CHUNK_SIZES.into_iter().find(|&size| needed <= 2 * size);
-        let size = fitting.unwrap_or(CHUNK_SIZES[2]);
+        let size = if len <= 8 * SMALL { SMALL } else { LARGE };
         match (self.chunks.try_reserve(1), pool.take(size)) {
             (Ok(()), Ok(chunk)) => {
                 self.chunks.push_back(chunk);
@@ -159,7 +158,7 @@ mod tests {
                 }
                 replay.record((&gather, len), || stream.len() - acked, &mut pool);
                 let kept: usize = replay.chunks.iter().map(Vec::len).sum();
-                assert!(replay.unasked > 0 || kept <= stream.len() - acked + CHUNK_SIZES[2]);
+                assert!(replay.unasked > 0 || kept <= stream.len() - acked + LARGE);
             }
             assert!(replay.rewind(acked as u64, &mut pool));
             let mut again = Vec::new();

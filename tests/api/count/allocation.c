@@ -4,6 +4,8 @@
 
 #define KEY 1
 #define ROUNDS 100
+/* Short frames take this long to go through all the buffers that keep unacknowledged bytes. */
+#define WARM_UP 500
 
 struct load {
 	enum verb verb;
@@ -59,9 +61,9 @@ static void check_none(enum fi_ep_type type, const struct load *load)
 	/* An idle spell starts a thread, once. */
 	await_doorbell(a.txcq);
 	await_doorbell(b.rxcq);
-	/* A wider window takes every pool past what the counted rounds can need. */
-	for (int round = 0; round < ROUNDS; round++)
-		run_round(&a, &b, load, 3 * load->window);
+	/* A wider window takes the pools past what the counted rounds can need, but for those buffers. */
+	for (int round = 0; round < (load->len > KIB ? ROUNDS : WARM_UP); round++)
+		run_round(&a, &b, load, (round % 200 < 100 ? 3 : 1) * load->window);
 	CHECK(counts_take().allocations > 0);
 	for (int round = 0; round < ROUNDS; round++)
 		run_round(&a, &b, load, load->window);

@@ -201,6 +201,7 @@ TEST(engines_share_the_budget)
 	fi_addr_t peers[COUNT(lanes)];
 	int64_t before;
 
+	shrink_send_buffers();
 	open_with_budget();
 	for (size_t i = 0; i < COUNT(lanes); i++) {
 		lanes[i] = open_lane(FI_WAIT_NONE);

@@ -41,6 +41,11 @@ void host_link(int host, bool up)
 	shell("ip -n host0 link set port%d %s", host, up ? "up" : "down");
 }
 
+void await_acks(void)
+{
+	shell("while ss -tiH | grep -q unacked; do sleep 0.01; done");
+}
+
 void host_drop(int host, const char *match)
 {
 	shell("ip netns exec host%d nft 'flush ruleset; table inet test { chain input { "

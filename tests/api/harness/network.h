@@ -11,5 +11,7 @@ const char *host_address(int host);
 void host_enter(int host);
 /* Pulls the host's cable, or plugs it in again. */
 void host_link(int host, bool up);
+/* Returns once all that the sockets of this thread's host have sent is acknowledged. */
+void await_acks(void);
 /* Drops the packets arriving at `host` that match an nftables expression; NULL drops none. */
 void host_drop(int host, const char *match);

@@ -90,3 +90,8 @@ long option_value(const char *name, long otherwise)
 
 	return text ? atol(text) : otherwise;
 }
+
+void shrink_send_buffers(void)
+{
+	shell("echo 4096 16384 65536 >/proc/sys/net/ipv4/tcp_wmem");
+}

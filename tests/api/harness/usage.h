@@ -5,6 +5,8 @@
 
 /* Bytes that are allocated and not yet freed, whoever did it. */
 int64_t heap_bytes(void);
+/* A sender keeps a copy of what its socket holds. This keeps that out of a count of other bytes. */
+void shrink_send_buffers(void);
 /* Processor time of all threads. */
 int64_t cpu_ms(void);
 /* How often any thread has gone to sleep. */

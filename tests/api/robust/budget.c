@@ -187,6 +187,7 @@ TEST_BOTH(writes_with_data_wait_for_a_slow_reader)
 	int64_t before;
 
 	setenv("FI_TCP_UNEXPECTED_BYTES", SMALL_BUDGET, 1);
+	shrink_send_buffers();
 	pair_open(&a, &b, OPTS(.type = type));
 	node_mr(&b, &region, 1, 0);
 	before = heap_bytes();

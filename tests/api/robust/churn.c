@@ -3,7 +3,8 @@
  * A worker's life number changes whenever it is about to be killed. A stream is what one life
  * sends to another. It opens with a greeting, which may fail while the old connection is found
  * dead. From then on nothing in it may fail, or arrive damaged, twice or out of order, for as long
- * as both lives last. At each checkpoint all that was sent must have arrived. */
+ * as both lives last, whatever resets and NAT do.
+ * At each checkpoint all that was sent must have arrived. */
 #include <fcntl.h>
 #include <sys/mman.h>
 
@@ -30,7 +31,7 @@ static struct ledger {
 	_Atomic int checkpoint; /* odd: stop sending */
 	_Atomic bool over;
 	_Atomic unsigned stuck; /* a bit for each worker that should describe itself */
-	_Atomic uint64_t messages, failures;
+	_Atomic uint64_t messages, failures, gaps, kills;
 	struct {
 		_Atomic uint64_t life;
 		_Atomic int quiet_at;
@@ -191,8 +192,12 @@ static bool take_completions(void)
 	struct completion done;
 	bool any = false;
 
-	for (; cq_poll(self.node.txcq, &done); any = true)
-		finish(done.context, done.err);
+	for (; cq_poll(self.node.txcq, &done); any = true) {
+		if (done.context)
+			finish(done.context, done.err);
+		else /* Each worker may have completed something that a killed one never got. */
+			CHECK(done.err && ++ledger->gaps <= ledger->kills * ledger->workers);
+	}
 	for (int i = 0; i < RECEIVES && cq_poll(self.node.rxcq, &done); i++, any = true) {
 		/* A receive fails with its sender; a message lost that way shows at a checkpoint. */
 		if (!done.err)
@@ -298,6 +303,7 @@ static void restart(int index, int down_ms)
 	/* It must not acknowledge a greeting that is meant for its next life. */
 	peer_stop(&workers[index]);
 	ledger->worker[index].life++;
+	ledger->kills++;
 	peer_kill(&workers[index]);
 	sleep_ms(down_ms);
 	launch(index);
@@ -371,19 +377,32 @@ TEST(a_peer_is_killed_and_restarted_a_hundred_times, .timeout = 300)
 	mesh_close();
 }
 
+/* From now on, the connections that a host opens come from another address. */
+static void masquerade(int host)
+{
+	shell("ip netns exec host%d sh -ec 'ip address add 10.77.0.200/24 dev wire; nft \"table ip nat { chain out { "
+	      "type nat hook postrouting priority 100; oifname wire snat to 10.77.0.200; }; }\"; "
+	      "ss -K -t state established >/dev/null'", host);
+}
+
 /* Workers 0 and 1 are never killed, so that a leak in them would add up. */
 static void soak(int count, int hosts, long seconds)
 {
 	uint64_t state = option_value("TEST_SEED", 1);
 	int64_t start = now_ms(), warm[2] = { 0 };
-	int kills = 0;
+	int kills = 0, resets = 0;
 
 	mesh_open(count, hosts, 2);
 	for (int host = 1; host <= hosts; host++)
 		host_drop(host, "iifname wire ip protocol tcp numgen random mod 100 < 1");
+	masquerade(2);
 	do {
 		for (int i = 0; i < 3; i++, kills++) {
-			sleep_ms(next_random(&state) % 1000);
+			for (int j = 0; j < 4; j++, resets++) {
+				sleep_ms(next_random(&state) % 250);
+				shell("ip netns exec host%d ss -K -t state established >/dev/null",
+				      1 + (int)(next_random(&state) % hosts));
+			}
 			restart(2 + next_random(&state) % (count - 2), next_random(&state) % 200);
 		}
 		checkpoint();
@@ -394,7 +413,7 @@ static void soak(int count, int hosts, long seconds)
 		ledger->checkpoint++;
 	} while (now_ms() - start < seconds * 1000);
 	mesh_close();
-	fprintf(stderr, "%d kills\n", kills);
+	fprintf(stderr, "%d kills, and %d resets of all of a host's connections\n", kills, resets);
 	for (int i = 0; i < 2; i++)
 		CHECK_AT_MOST(ledger->worker[i].heap - warm[i], 4 * MIB);
 }

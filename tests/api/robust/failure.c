@@ -142,6 +142,7 @@ static void open_across(struct node *a, struct node *b, enum fi_ep_type type)
 	node_open(a, OPTS(.type = type, .host = host_address(0)));
 	pair_join(a, b);
 	ping(a, b);
+	await_acks();
 	b->paused = true;
 }
 

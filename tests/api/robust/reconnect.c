@@ -156,6 +156,8 @@ static void reboot(bool survivor_dialled, int survivor_host)
 	pair_join(&a, &b);
 	host_enter(survivor_dialled ? survivor_host : 3 - survivor_host);
 	survivor_dialled ? ping(&a, &b) : ping(&b, &a);
+	/* A message that the old host has not acknowledged would be reported as lost. */
+	await_acks();
 
 	host_drop(survivor_host, "tcp flags & (fin | rst) != 0");
 	host_enter(3 - survivor_host);
