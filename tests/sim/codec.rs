@@ -16,7 +16,7 @@ fn bytes(limit: usize) -> impl Strategy<Value = Vec<u8>> {
 
 fn kind() -> impl Strategy<Value = Kind> {
     use Kind::*;
-    prop::sample::select(&[Request, Response, Reject, Challenge, Proof][..])
+    prop::sample::select(&[Request, Response, Reject, Challenge, Proof, Resume][..])
 }
 
 proptest! {

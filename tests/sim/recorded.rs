@@ -12,12 +12,14 @@ use tcp_fi::for_simulation::engine::{EndpointBindings, Engine, Options, RxContex
 use tcp_fi::for_simulation::mem::Memory;
 use tcp_fi::for_simulation::mem::atomic::Atomic;
 use tcp_fi::for_simulation::net::{Net, Stream};
+use tcp_fi::for_simulation::proto::{SessionKey, Side};
 use tcp_fi::for_simulation::sys::{FI_CSWAP, FI_REMOTE_READ, FI_REMOTE_WRITE, FI_UINT32};
 use tcp_fi::for_simulation::table::mr::{MrTable, Region};
 use tcp_fi::for_simulation::wire::frame::{
     Dialect, Flags, Frame, Header, MAX_HEADER_SIZE, Segment, Segments,
 };
 use tcp_fi::for_simulation::wire::hello::{Extension, Features, Hello, Kind, RdmData};
+use tcp_fi::for_simulation::wire::session::{Introduction, Previous};
 
 use crate::harness::net::Network;
 use crate::harness::parsers::encode;
@@ -462,4 +464,49 @@ mod little_endian {
         assert_eq!(answer[..64], [header, mac("acceptor")].concat());
         check_response(&answer[64..]);
     }
+}
+
+#[test]
+fn an_introduction() {
+    let introduction = Introduction {
+        id: [0x1d; 16],
+        name: "10.1.2.3:7000".parse().unwrap(),
+        ticket: [0x71; 16],
+        secret: [0x5e; 16],
+        serial: 9,
+        previous: Previous {
+            tag: 0x7a6,
+            received: 300,
+        },
+    };
+    let recorded = hex(
+        "1d1d1d1d1d1d1d1d1d1d1d1d1d1d1d1d 00000000000000000000ffff0a010203 1b58 \
+         71717171717171717171717171717171 5e5e5e5e5e5e5e5e5e5e5e5e5e5e5e5e \
+         0000000000000009 00000000000007a6 000000000000012c",
+    );
+    let mut bytes = Vec::new();
+    introduction.encode(&mut bytes);
+    assert_eq!(bytes, recorded);
+    assert_eq!(Introduction::decode(&recorded), Some(introduction));
+}
+
+/// Python's `hmac` has computed these from `docs/wire.md`.
+#[test]
+fn a_resumption() {
+    let [opener, acceptor] =
+        [Side::Opener, Side::Acceptor].map(|side| SessionKey::new([0x5e; 16], side));
+    assert_eq!(
+        opener.sign(9, 300, 0).encode(),
+        hex(
+            "f1c68780f98a67b3d51716bd1c5bb08e 0000000000000009 000000000000012c \
+             4ba876260cef003598cce10cf87710a2"
+        )
+    );
+    assert_eq!(
+        acceptor.sign(4, 20, 9).encode(),
+        hex(
+            "f1c68780f98a67b3d51716bd1c5bb08f 0000000000000004 0000000000000014 \
+             316da006c2bdf63b688c272a45d79faa"
+        )
+    );
 }

@@ -96,5 +96,8 @@ fn a_seed_always_gives_the_same_run() {
 
 #[test]
 fn an_engine_survives_a_stranger() {
-    for_each_seed(|seed| stranger::run(&Dice::Seeded(seed).bytes(1500)), drop);
+    simulate(
+        |seed| stranger::simulate(&Dice::Seeded(seed).bytes(1500)),
+        &["a resumption in Hostile weather"],
+    );
 }

@@ -10,8 +10,8 @@ use crate::mem::{Gather, Pool};
 /// Asking the kernel what is acknowledged costs about as much as copying this many bytes.
 const ASK_EVERY: usize = 4 << 10;
 /// The sizes of chunks. A peer with little in transit holds little memory.
-const SMALL: usize = 1 << 10;
-const LARGE: usize = 32 << 10;
+const SMALL: usize = 512;
+const LARGE: usize = 16 << 10;
 
 /// Offsets are those of the stream, which begins after the first handshake.
 #[derive(Default)]
@@ -72,7 +72,8 @@ impl Replay {
     /// Adds room for some of `len` more bytes. Without memory it skips them, and returns how many
     /// that is: sending goes on, and only a resumption that needs them fails.
     fn grow(&mut self, len: usize, pool: &mut Pool) -> usize {
-        let size = if len <= 8 * SMALL { SMALL } else { LARGE };
+        let is_little = self.chunks.is_empty() && len <= SMALL;
+        let size = if is_little { SMALL } else { LARGE };
         match (self.chunks.try_reserve(1), pool.take(size)) {
             (Ok(()), Ok(chunk)) => {
                 self.chunks.push_back(chunk);

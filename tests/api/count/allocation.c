@@ -5,7 +5,7 @@
 #define KEY 1
 #define ROUNDS 100
 /* Short frames take this long to go through all the buffers that keep unacknowledged bytes. */
-#define WARM_UP 500
+#define WARM_UP 1000
 
 struct load {
 	enum verb verb;
@@ -61,7 +61,7 @@ static void check_none(enum fi_ep_type type, const struct load *load)
 	/* An idle spell starts a thread, once. */
 	await_doorbell(a.txcq);
 	await_doorbell(b.rxcq);
-	/* A wider window takes the pools past what the counted rounds can need, but for those buffers. */
+	/* A wider window takes the pools past what the counted rounds can need; shorter writes use other buffers. */
 	for (int round = 0; round < (load->len > KIB ? ROUNDS : WARM_UP); round++)
 		run_round(&a, &b, load, (round % 200 < 100 ? 3 : 1) * load->window);
 	CHECK(counts_take().allocations > 0);

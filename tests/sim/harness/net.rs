@@ -279,7 +279,7 @@ impl Network {
         self.state().nat.is_some()
     }
 
-    /// How many requests to resume have been sent since the last call.
+    /// How many requests to resume have been accepted since the last call.
     pub fn take_resumptions(&self) -> usize {
         std::mem::take(&mut self.state().resumptions)
     }
@@ -523,11 +523,12 @@ impl Stream for Handle {
                 let start = end.outgoing.len();
                 from.append_to(0..from.len(), &mut end.outgoing);
                 let hello = Hello::decode(&end.outgoing[start..]).expect("one handshake message");
+                let is_resumed = hello.kind == Kind::Response && hello.payload.len() == 48;
                 end.greeting = match hello.kind {
                     Kind::Request | Kind::Resume => hello.has(Features::AUTH),
                     kind => end.accepted && kind != Kind::Response,
                 };
-                state.resumptions += usize::from(hello.kind == Kind::Resume);
+                state.resumptions += usize::from(is_resumed);
                 Ok(from.len())
             }
             _ if limit == 0 || end.blocked => {

@@ -3,6 +3,7 @@
 use tcp_fi::for_simulation::proto::{Credentials, Handshake, SharedKey};
 use tcp_fi::for_simulation::wire::frame::{Dialect, Header, MAX_HEADER_SIZE};
 use tcp_fi::for_simulation::wire::hello::{Extension, Hello, Kind, RdmData};
+use tcp_fi::for_simulation::wire::session::Resumption;
 
 pub fn dialects() -> [Dialect; 4] {
     [0, 1, 2, 3].map(|bits| Dialect {
@@ -54,6 +55,17 @@ pub fn handshake(input: &[u8]) {
         if let Ok(data) = RdmData::decode(&hello.payload) {
             assert_eq!(RdmData::decode(&data.encode()), Ok(data));
         }
+        if let Ok(resumption) = Resumption::decode(&hello.payload) {
+            assert!(hello.payload.starts_with(&resumption.encode()));
+        }
+        for hello in [Some(hello.clone()), hello.repeated_response()]
+            .iter()
+            .flatten()
+        {
+            let mut bytes = Vec::new();
+            hello.introduction().inspect(|all| all.encode(&mut bytes));
+            assert!(bytes.is_empty() || hello.payload[8..].starts_with(&bytes));
+        }
     }
 
     let (is_connector, has_key) = (choice & 2 != 0, choice & 1 != 0);
@@ -85,7 +97,8 @@ pub fn handshake(input: &[u8]) {
             Ok(None) => {}
             Ok(Some(hello)) => {
                 assert!(!has_key, "it got through without the key");
-                assert_eq!(hello.kind == Kind::Request, !is_connector);
+                let is_request = matches!(hello.kind, Kind::Request | Kind::Resume);
+                assert_eq!(is_request, !is_connector);
                 return assert_eq!(Some(hello), first);
             }
             Err(_) => return,
