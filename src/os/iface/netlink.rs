@@ -129,10 +129,24 @@ fn device(message: &[u8]) -> Option<(u32, Device)> {
     );
     let get = |kind| attribute(attributes, kind);
     let kind = get(libc::IFLA_LINKINFO).and_then(|info| attribute(info, libc::IFLA_INFO_KIND));
+    // The state of a link follows its carrier up to a second late, as in a container just started.
+    let state = get(libc::IFLA_OPERSTATE).and_then(|value| value.first());
+    let is_coming_up = flags & libc::IFF_LOWER_UP as u32 != 0
+        && state.is_some_and(|&state| {
+            matches!(
+                state.into(),
+                libc::IF_OPER_DOWN | libc::IF_OPER_LOWERLAYERDOWN
+            )
+        });
     let device = Device {
         name: text(get(libc::IFLA_IFNAME)?),
         kind: kind.map(text).unwrap_or_default(),
-        flags,
+        flags: flags
+            | if is_coming_up {
+                libc::IFF_RUNNING as u32
+            } else {
+                0
+            },
         has_link_layer: matches!(hardware, libc::ARPHRD_ETHER | libc::ARPHRD_INFINIBAND),
         master: get(libc::IFLA_MASTER).and_then(|value| parse_u32(value).ok()),
     };

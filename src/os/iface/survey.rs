@@ -80,7 +80,7 @@ impl fmt::Display for Merit {
         if self.speed != 0 {
             write!(f, ", {} Mbit/s", self.speed)?;
         }
-        if self.has_exit {
+        if self.has_exit && self.reach != Reach::LinkLocal {
             f.write_str(", with a route to other networks")?;
         }
         if self.is_fleeting {

@@ -503,6 +503,21 @@ TEST(ipv6_addresses_that_will_last_come_first)
 	CHECK_EQ(log_count("]: FI_TCP_IFACE"), 1);
 }
 
+/* If both ends have the same number, the kernel updates their states only once a second. */
+TEST(a_link_that_has_just_come_up)
+{
+	char wanted[16];
+
+	host_open();
+	shell("ip netns add b");
+	for (int n = 20; n < 24; n++) {
+		shell("n=%d; ip link add eth$n index $n type veth peer name eth$n index $n netns b && "
+		      "ip address add 10.0.$n.1/24 dev eth$n && ip link set eth$n up && ip -n b link set eth$n up", n);
+		snprintf(wanted, sizeof wanted, "10.0.%d.1 ", n);
+		expect_addresses_at(HERE, wanted, false);
+	}
+}
+
 TEST(a_sandbox_without_sysfs)
 {
 	host_open_with(cable, "eth0");
