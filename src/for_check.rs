@@ -17,7 +17,7 @@ pub mod host {
 }
 
 pub mod iface {
-    pub use crate::os::iface::{Choice, Interface, choose};
+    pub use crate::os::iface::{Choice, Interface, Links, choose};
 }
 
 pub mod sockaddr {

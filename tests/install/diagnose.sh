@@ -28,7 +28,7 @@ check_diagnose_fails_on_a_refused_setting() {
         '^cause +FI_TCP_TX_SIZE=0 is not .* FI_TCP_LINGER=5k is not' -- diagnose FI_TCP_TX_SIZE=0 FI_TCP_LINGER=5k
     says 1 '^cause +FI_TCP_PORT_LOW_RANGE=9000 is above FI_TCP_PORT_HIGH_RANGE=8000' -- \
         diagnose FI_TCP_PORT_LOW_RANGE=9000 FI_TCP_PORT_HIGH_RANGE=8000
-    says 1 '^cause +FI_TCP_IFACE=eth9 is not an interface' -- diagnose FI_TCP_IFACE=eth9
+    says 1 '^cause +FI_TCP_IFACE=eth9 matches no usable address.* lo 127.0.0.1' -- diagnose FI_TCP_IFACE=eth9
     says 1 '^cause +FI_TCP_PROV_NAME=a-b is not' -- diagnose FI_TCP_PROV_NAME=a-b
     says 1 '^cause +FI_TCP_NODELAY=maybe is not' -- diagnose FI_TCP_NODELAY=maybe -- --listen
 }
@@ -67,9 +67,9 @@ two_nodes() {
     export FI_PROVIDER_PATH=@$built
 }
 
-# listen [NAME=VALUE]...: starts the far side, on $address if that is set; its pid is $listener.
+# listen [NAME=VALUE]...: starts the far side, as $program and on $address if those are set; its pid is $listener.
 listen() {
-    ip netns exec far env "$@" "$built/fi_tcp_check" --listen ${address:+"$address"} >listener.log 2>&1 &
+    ip netns exec far env "$@" "${program:-$built/fi_tcp_check}" --listen ${address:+"$address"} >listener.log 2>&1 &
     listener=$!
     await_port 47600 ip netns exec far
 }

@@ -1,26 +1,33 @@
 //! Answers "is the provider working?", on one node or between two.
 
+mod address;
+mod control;
 mod fabric;
+mod measure;
+mod meeting;
 mod options;
+mod path;
+mod probe;
 mod remedy;
+mod report;
+mod session;
 mod transfer;
 
-use std::fmt::Display;
 use std::io::{self, Write};
-use std::net::{SocketAddr, TcpStream};
 use std::process::ExitCode;
 use std::thread;
+use std::time::{Duration, Instant};
 
-use tcp_fi::for_check::Errno;
-use tcp_fi::for_check::ext::{FI_TCP_PEER_AUTHENTICATED, FI_TCP_PEER_EXTENDED};
-use tcp_fi::for_check::iface;
-use tcp_fi::for_check::sys::FI_SOURCE;
-use tcp_fi::for_check::{AuthKey, PROVIDER_VERSION};
+use tcp_fi::for_check::iface::{self, Choice};
+use tcp_fi::for_check::{AuthKey, Errno, PROVIDER_VERSION};
 use tcp_fi::for_check::{Settings, VARIABLES};
 
-use fabric::{Endpoint, Library};
+use fabric::Library;
+use meeting::Meeting;
 use options::{Mode, Options};
 use remedy::{Explain, Failure};
+use report::show;
+use session::open_published;
 
 fn main() -> ExitCode {
     let options = match Options::parse() {
@@ -39,18 +46,13 @@ fn main() -> ExitCode {
             show("result", "ok");
             ExitCode::SUCCESS
         }
-        Err(Failure { cause, remedy }) => {
+        Err(Failure { cause, remedy, .. }) => {
             show("result", "FAILED");
             show("cause", cause);
             show("remedy", remedy);
             ExitCode::FAILURE
         }
     }
-}
-
-/// One line of the report. The exit status stands even if nobody reads it.
-fn show(label: &str, value: impl Display) {
-    let _ = writeln!(io::stdout(), "{label:<15} {value}");
 }
 
 fn version(version: u32) -> String {
@@ -67,17 +69,40 @@ fn run(options: &Options) -> Result<(), Failure> {
             library.path().display()
         ),
     );
-    check_provider(&library)?;
+    let (settings, choice) = check_provider(&library)?;
+    address::explain(&choice);
+    let meeting = Meeting {
+        library: &library,
+        settings: &settings,
+        options,
+    };
+    let is_ipv6 = choice
+        .survey
+        .offered
+        .first()
+        .is_some_and(|own| own.addr.is_ipv6());
+    let wildcard = if is_ipv6 { "::" } else { "0.0.0.0" };
     match &options.mode {
-        Mode::Local => check_loopback(&library, options),
-        Mode::Listen(host) => listen(&library, host.as_deref(), options),
-        Mode::Connect(host) => connect(&library, host, options),
+        Mode::Local => check_locally(&library, options.timeout),
+        Mode::Listen(host) => meeting.listen(host.as_deref().unwrap_or(wildcard)),
+        Mode::Connect(host) => meeting.connect(host),
     }
 }
 
-fn check_provider(library: &Library) -> Result<(), Failure> {
-    let entry = library.find(None, None, 0, false);
-    let entry = entry.map_err(|_| remedy::no_provider(library))?;
+fn check_provider(library: &Library) -> Result<(Settings, Choice), Failure> {
+    let Ok(entry) = library.find(None, None, 0, false) else {
+        // FI_TCP_IFACE may have left it nothing to offer.
+        let given = library
+            .silent_provider_file()
+            .map(|file| library.variables(&file));
+        if let Some(given) = given
+            .ok()
+            .filter(|given| given.iter().any(|pair| pair.0 == "iface"))
+        {
+            check_settings(&given)?;
+        }
+        return Err(remedy::no_provider(library));
+    };
     let file = library
         .provider_file(&entry)
         .explain("cannot open the fabric")?;
@@ -97,13 +122,10 @@ fn check_provider(library: &Library) -> Result<(), Failure> {
             "tcp;ofi_rxm is listed first; FI_PROVIDER=^ofi_rxm keeps programs off that layer";
         show("note", note);
     }
-    if let (Some(domain), Some(address)) = (&entry.info().domain.name, entry.info().src_addr) {
-        show("interface", format_args!("{domain}, {}", address.ip()));
-    }
     check_settings(&library.variables(&file))
 }
 
-fn check_settings(given: &[(&str, String)]) -> Result<(), Failure> {
+fn check_settings(given: &[(&str, String)]) -> Result<(Settings, Choice), Failure> {
     let text = |name: &str| {
         given
             .iter()
@@ -111,7 +133,7 @@ fn check_settings(given: &[(&str, String)]) -> Result<(), Failure> {
             .map(|pair| pair.1.clone())
     };
     let (settings, mut warnings) = Settings::read(text);
-    warnings.extend(iface::choose(settings.iface.as_deref()).err());
+    let choice = iface::choose(settings.iface.as_deref());
     for (index, variable) in VARIABLES.iter().enumerate() {
         let name = format!("FI_TCP_{}", variable.name.to_uppercase());
         let refused = warnings
@@ -129,93 +151,32 @@ fn check_settings(given: &[(&str, String)]) -> Result<(), Failure> {
             format_args!("{name:<29} {value}"),
         );
     }
-    if !warnings.is_empty() {
+    let choice = choice.map_err(|refusal| warnings.push(refusal));
+    let (Ok(choice), true) = (choice, warnings.is_empty()) else {
         return Err(remedy::refused_settings(&warnings));
-    }
+    };
     if let Some(path) = &settings.auth_key_file {
         AuthKey::load(path, &settings).map_err(|error| remedy::bad_key_file(path, &error))?;
     }
-    Ok(())
+    Ok((settings, choice))
 }
 
-fn open(library: &Library, host: Option<&str>, port: u16, flags: u64) -> Result<Endpoint, Failure> {
-    let entry = library.find(host, Some(port), flags, true);
-    let entry = entry.map_err(|_| remedy::unknown_host(host.unwrap_or("this node")))?;
-    if let Some(address) = entry.info().dest_addr {
-        let route = entry.info().src_addr.zip(entry.info().domain.name.as_ref());
-        let (source, domain) = route.ok_or_else(|| remedy::unreachable(address, "no route"))?;
-        show(
-            "route",
-            format_args!("to {address} from {} ({domain})", source.ip()),
-        );
-    }
-    Endpoint::open(library, entry).explain("cannot open an endpoint")
-}
-
-fn check_loopback(library: &Library, options: &Options) -> Result<(), Failure> {
-    let local = || open(library, Some("127.0.0.1"), 0, FI_SOURCE);
-    let (mut server, mut client) = (local()?, local()?);
-    let address = server.name();
-    let timeout = options.timeout;
+/// A transfer between two endpoints at the published address.
+fn check_locally(library: &Library, timeout: Duration) -> Result<(), Failure> {
+    let (mut server, mut client) = (open_published(library)?, open_published(library)?);
+    let (address, start) = (server.name(), Instant::now());
     let (sent, served) = thread::scope(|scope| {
-        let serving = scope.spawn(move || transfer::serve(&mut server, Some(timeout), timeout));
-        let sent = transfer::Client::greet(&mut client, address, timeout).and_then(|mut client| {
-            client.verify()?;
-            client.finish()
-        });
+        let gives_up = move || start.elapsed() > timeout;
+        let serving = scope.spawn(move || transfer::serve(&mut server, gives_up, timeout));
+        let sent = measure::lead(&mut client, address, timeout, false);
         (sent, serving.join().unwrap_or(Err(Errno::OTHER)))
     });
-    sent.and(served).explain("the loopback transfer failed")?;
-    show("loopback", "1 MiB came back unchanged");
+    let ip = address.ip();
+    sent.and(served)
+        .explain(&format!("the transfer to this node's own {ip} failed"))?;
+    show(
+        "loopback",
+        format_args!("1 MiB came back unchanged from {ip}"),
+    );
     Ok(())
-}
-
-fn listen(library: &Library, host: Option<&str>, options: &Options) -> Result<(), Failure> {
-    let mut endpoint = open(library, host, options.port, FI_SOURCE)?;
-    show(
-        "listening",
-        format_args!("on port {}", endpoint.name().port()),
-    );
-    let peer = transfer::serve(&mut endpoint, None, options.timeout);
-    show("served", peer.explain("the client did not finish")?);
-    Ok(())
-}
-
-fn connect(library: &Library, host: &str, options: &Options) -> Result<(), Failure> {
-    let mut endpoint = open(library, Some(host), options.port, 0)?;
-    let address: SocketAddr = endpoint.dest().ok_or_else(|| remedy::unknown_host(host))?;
-    // The provider would go on redialling for FI_TCP_CONNECT_TIMEOUT before it told the reason.
-    TcpStream::connect_timeout(&address, options.timeout)
-        .map_err(|error| remedy::unreachable(address, error))?;
-    show("reachable", "yes");
-
-    let failed = format!("the exchange with {address} failed");
-    let mut client =
-        transfer::Client::greet(&mut endpoint, address, options.timeout).explain(&failed)?;
-    let flags = client.peer_flags().explain("cannot read the statistics")?;
-    let either = |flag, yes, no| if flags & flag != 0 { yes } else { no };
-    show(
-        "authentication",
-        either(FI_TCP_PEER_AUTHENTICATED, "the keys match", "off"),
-    );
-    show(
-        "extensions",
-        either(
-            FI_TCP_PEER_EXTENDED,
-            "on",
-            "off (FI_TCP_EXTENSIONS=0 on either side)",
-        ),
-    );
-    client.verify().explain(&failed)?;
-    let latency = client.latency().explain(&failed)?.as_secs_f64();
-    show(
-        "latency",
-        format_args!("{:.1} us one way (8 B, median)", latency * 1e6),
-    );
-    let bandwidth = client.bandwidth().explain(&failed)?;
-    show(
-        "bandwidth",
-        format_args!("{:.1} MB/s (1 MiB messages)", bandwidth / 1e6),
-    );
-    client.finish().explain(&failed)
 }

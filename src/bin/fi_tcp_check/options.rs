@@ -7,7 +7,7 @@ use lexopt::prelude::*;
 pub const USAGE: &str = "\
 Usage: fi_tcp_check                      check this node
        fi_tcp_check --listen [ADDRESS]   wait for one check from another node
-       fi_tcp_check HOST                 check the path to a node that listens
+       fi_tcp_check HOST                 check both directions with a node that listens
 
   -p, --port PORT         the listener's port (default 47600)
   -t, --timeout SECONDS   how long to wait for each answer (default 10)

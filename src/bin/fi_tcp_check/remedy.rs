@@ -13,41 +13,62 @@ use crate::fabric::{self, Library};
 pub struct Failure {
     pub cause: String,
     pub remedy: String,
+    /// The keys differ.
+    pub is_denial: bool,
 }
 
-fn failure(cause: impl Display, remedy: impl Display) -> Failure {
+pub fn failure(cause: impl Display, remedy: impl Display) -> Failure {
     Failure {
         cause: cause.to_string(),
         remedy: remedy.to_string(),
+        is_denial: false,
     }
 }
 
 pub trait Explain<T> {
-    /// Gives an error of the provider its context and remedy.
+    /// Gives an error its context and remedy.
     fn explain(self, what: &str) -> Result<T, Failure>;
 }
 
 impl<T> Explain<T> for Result<T, Errno> {
     fn explain(self, what: &str) -> Result<T, Failure> {
-        self.map_err(|error| {
-            let remedy = match error {
-                Errno::ACCES => {
-                    "give both nodes the same key in FI_TCP_AUTH_KEY_FILE, or neither; \
-                     listen only on a port that this user may bind"
-                }
-                Errno::ADDRINUSE => "choose another port with --port",
-                Errno::ADDRNOTAVAIL => {
-                    "name an address of this node, bring the interface up, \
-                     or widen FI_TCP_PORT_LOW_RANGE and FI_TCP_PORT_HIGH_RANGE"
-                }
-                Errno::TIMEDOUT | Errno::CONNRESET | Errno::CONNREFUSED => {
-                    "make sure that the other side is a running fi_tcp_check, that no firewall \
-                     or MTU mismatch drops packets, or raise --timeout"
-                }
-                _ => "run again with FI_LOG_LEVEL=info to see the provider's log",
-            };
-            failure(format_args!("{what}: {error}"), remedy)
+        self.map_err(|error| Failure {
+            is_denial: error == Errno::ACCES,
+            ..failure(format_args!("{what}: {error}"), remedy_for(error))
         })
+    }
+}
+
+impl<T> Explain<T> for io::Result<T> {
+    fn explain(self, what: &str) -> Result<T, Failure> {
+        self.map_err(|error| failure(format_args!("{what}: {error}"), remedy_for(errno(&error))))
+    }
+}
+
+/// An error without a number is one of a connection.
+pub fn errno(error: &io::Error) -> Errno {
+    match error.kind() {
+        io::ErrorKind::TimedOut => Errno::TIMEDOUT,
+        _ => error.raw_os_error().map_or(Errno::CONNRESET, Errno),
+    }
+}
+
+fn remedy_for(error: Errno) -> &'static str {
+    match error {
+        Errno::ACCES => {
+            "give both nodes the same key in FI_TCP_AUTH_KEY_FILE, or neither; \
+             listen only on a port that this user may bind"
+        }
+        Errno::ADDRINUSE => "choose another port with --port",
+        Errno::ADDRNOTAVAIL => {
+            "name an address of this node, bring the interface up, \
+             or widen FI_TCP_PORT_LOW_RANGE and FI_TCP_PORT_HIGH_RANGE"
+        }
+        Errno::TIMEDOUT | Errno::CONNRESET | Errno::CONNREFUSED => {
+            "make sure that the other side is a running fi_tcp_check and read its report, \
+             that no firewall or MTU mismatch drops packets, or raise --timeout"
+        }
+        _ => "run again with FI_LOG_LEVEL=info to see the provider's log",
     }
 }
 

@@ -21,11 +21,13 @@ const LARGE: usize = 1 << 20;
 const WINDOW: usize = 8;
 /// How long each measurement lasts.
 const PERIOD: Duration = Duration::from_secs(1);
+const GLANCE: Duration = Duration::from_millis(50);
 
-/// Serves one client, and returns its address. `patience` limits the wait for it to show up.
+/// Serves one client, and returns its address. Until that shows up, `gives_up` can end the wait
+/// with `FI_ENOTCONN`.
 pub fn serve(
     endpoint: &mut Endpoint,
-    patience: Option<Duration>,
+    gives_up: impl Fn() -> bool,
     timeout: Duration,
 ) -> Result<SocketAddr> {
     for _ in 0..WINDOW {
@@ -33,10 +35,12 @@ pub fn serve(
     }
     let mut client = None;
     loop {
-        let Completion::Received { tag, len, buffer } =
-            endpoint.wait(client.map_or(patience, |_| Some(timeout)))?
-        else {
-            continue;
+        let (tag, len, buffer) = match endpoint.wait(client.map_or(GLANCE, |_| timeout)) {
+            Ok(Completion::Received { tag, len, buffer }) => (tag, len, buffer),
+            Ok(Completion::Sent(_)) => continue,
+            Err(Errno::TIMEDOUT) if client.is_none() && gives_up() => return Err(Errno::NOTCONN),
+            Err(Errno::TIMEDOUT) if client.is_none() => continue,
+            Err(error) => return Err(error),
         };
         match (tag, client) {
             (HELLO, None) => {
@@ -110,7 +114,7 @@ impl<'a> Client<'a> {
         }
         let (mut posted, mut completed) = (WINDOW, 0);
         while completed < posted {
-            if let Completion::Sent(buffer) = self.endpoint.wait(Some(self.timeout))? {
+            if let Completion::Sent(buffer) = self.endpoint.wait(self.timeout)? {
                 completed += 1;
                 if start.elapsed() < PERIOD {
                     self.endpoint.send(self.server, SINK, buffer)?;
@@ -125,7 +129,7 @@ impl<'a> Client<'a> {
 
     pub fn finish(self) -> Result<()> {
         self.endpoint.send(self.server, DONE, Vec::new())?;
-        self.endpoint.wait(Some(self.timeout)).map(drop)
+        self.endpoint.wait(self.timeout).map(drop)
     }
 
     /// Sends `data`, and returns the reply once the send has completed too.
@@ -134,9 +138,7 @@ impl<'a> Client<'a> {
         self.endpoint.send(self.server, tag, data.into())?;
         let mut reply = Vec::new();
         for _ in 0..2 {
-            if let Completion::Received { len, buffer, .. } =
-                self.endpoint.wait(Some(self.timeout))?
-            {
+            if let Completion::Received { len, buffer, .. } = self.endpoint.wait(self.timeout)? {
                 reply = buffer;
                 reply.truncate(len);
             }

@@ -47,7 +47,6 @@ impl Drop for Objects {
 
 pub struct Endpoint {
     name: SocketAddr,
-    dest: Option<SocketAddr>,
     ep: *mut fid_ep,
     av: *mut fid_av,
     cq: *mut fid_cq,
@@ -91,7 +90,6 @@ impl Endpoint {
             ))?;
             Ok(Self {
                 name: sockaddr::from_bytes(&name)?,
-                dest: entry.info().dest_addr,
                 ep,
                 av,
                 cq,
@@ -103,11 +101,6 @@ impl Endpoint {
 
     pub fn name(&self) -> SocketAddr {
         self.name
-    }
-
-    /// The destination that `fi_getinfo` resolved.
-    pub fn dest(&self) -> Option<SocketAddr> {
-        self.dest
     }
 
     pub fn insert(&mut self, address: SocketAddr) -> Result<fi_addr_t> {
@@ -159,7 +152,7 @@ impl Endpoint {
     }
 
     /// The next completion. It polls at first, as programs that care about latency do.
-    pub fn wait(&mut self, timeout: Option<Duration>) -> Result<Completion> {
+    pub fn wait(&mut self, timeout: Duration) -> Result<Completion> {
         const POLLING: Duration = Duration::from_micros(500);
         const NAP_MS: i32 = 50;
         let start = Instant::now();
@@ -170,7 +163,7 @@ impl Endpoint {
             loop {
                 let out = (&raw mut entry).cast();
                 let status = match start.elapsed() {
-                    waited if timeout.is_some_and(|t| waited > t) => return Err(Errno::TIMEDOUT),
+                    waited if waited > timeout => return Err(Errno::TIMEDOUT),
                     waited if waited < POLLING => ((*ops).read)(cq, out, 1),
                     _ => ((*ops).sread)(cq, out, 1, null(), NAP_MS),
                 };

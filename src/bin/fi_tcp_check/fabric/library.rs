@@ -164,23 +164,37 @@ impl Library {
 
     /// The caller closes it.
     pub(super) fn fabric(&self, entry: &Entry) -> Result<*mut fid_fabric> {
-        let mut fabric = ptr::null_mut();
         // SAFETY: the attributes are from `fi_getinfo`.
-        checked(unsafe {
-            (self.open_fabric)((*entry.raw).fabric_attr, &mut fabric, ptr::null_mut())
-        })?;
+        unsafe { self.open((*entry.raw).fabric_attr) }
+    }
+
+    /// # Safety
+    /// `attr` has its two names.
+    unsafe fn open(&self, attr: *mut fi_fabric_attr) -> Result<*mut fid_fabric> {
+        let mut fabric = ptr::null_mut();
+        // SAFETY: the caller's promise.
+        checked(unsafe { (self.open_fabric)(attr, &mut fabric, ptr::null_mut()) })?;
         Ok(fabric)
     }
 
     /// The file whose code serves `entry`.
     pub fn provider_file(&self, entry: &Entry) -> Result<PathBuf> {
-        let fabric = self.fabric(entry)?;
-        // SAFETY: the fabric is open until the last line.
-        unsafe {
-            let close = (*(*fabric).fid.ops).close;
-            checked(close(fabric.cast()))?;
-            Ok(file_of(close as *const c_void))
-        }
+        // SAFETY: the fabric has just been opened.
+        unsafe { close_and_locate(self.fabric(entry)?) }
+    }
+
+    /// The file of a provider that offers no entry.
+    pub fn silent_provider_file(&self) -> Result<PathBuf> {
+        let name = c_string(&self.provider);
+        let mut attr = fi_fabric_attr {
+            fabric: ptr::null_mut(),
+            name: name.as_ptr().cast_mut(),
+            prov_name: name.as_ptr().cast_mut(),
+            prov_version: 0,
+            api_version: self.version,
+        };
+        // SAFETY: the names outlive the fabric, which has just been opened.
+        unsafe { close_and_locate(self.open(&raw mut attr)?) }
     }
 
     /// The variables that are set for the provider in `file`, in the environment or in
@@ -213,6 +227,19 @@ fn symbol(library: &Path, name: &CStr) -> std::result::Result<*mut c_void, Strin
         let address = (!handle.is_null()).then(|| libc::dlsym(handle, name.as_ptr()));
         let address = address.filter(|address| !address.is_null());
         address.ok_or_else(|| read_string(libc::dlerror()).unwrap_or_default())
+    }
+}
+
+/// Closes a fabric, and returns the file of its provider.
+///
+/// # Safety
+/// `fabric` is open, and is not used again.
+unsafe fn close_and_locate(fabric: *mut fid_fabric) -> Result<PathBuf> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let close = (*(*fabric).fid.ops).close;
+        checked(close(fabric.cast()))?;
+        Ok(file_of(close as *const c_void))
     }
 }
 

@@ -6,7 +6,7 @@ mod endpoint;
 mod library;
 
 pub use endpoint::{Completion, Endpoint};
-pub use library::{Library, try_provider};
+pub use library::{Entry, Library, try_provider};
 
 use tcp_fi::for_check::{Errno, Result};
 
