@@ -512,7 +512,7 @@ TEST(a_link_that_has_just_come_up)
 	shell("ip netns add b");
 	for (int n = 20; n < 24; n++) {
 		shell("n=%d; ip link add eth$n index $n type veth peer name eth$n index $n netns b && "
-		      "ip address add 10.0.$n.1/24 dev eth$n && ip link set eth$n up && ip -n b link set eth$n up", n);
+		      "ip address add 10.0.$n.1/24 dev eth$n && ip -n b link set eth$n up && ip link set eth$n up", n);
 		snprintf(wanted, sizeof wanted, "10.0.%d.1 ", n);
 		expect_addresses_at(HERE, wanted, false);
 	}
