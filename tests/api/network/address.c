@@ -549,7 +549,8 @@ TEST(thousands_of_routes_and_addresses)
 	on_host("a", "ip route del default");
 	expect_first("10.0.0.1");
 	expect_selected("absent", "");
-	CHECK(log_count(" and 1992 more\n"));
+	/* With two of loopback, two link-local ones and that of eth0, less the twelve that it lists. */
+	CHECK(log_count(" and 1993 more\n"));
 }
 
 /* ---- FI_TCP_IFACE ---- */
