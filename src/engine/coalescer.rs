@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::connection::Buffers;
 use super::peer::Peer;
 use super::peers::Peers;
 use super::resources::Resources;
@@ -11,6 +12,9 @@ use crate::proto::{AssociationKey, ContextId, EndpointKey};
 /// After this long for each peer that is held, holding on would save little and keep receivers idle.
 const RIPE: Duration = Duration::from_micros(30);
 
+/// An application that has not called for this long may be on its way out.
+const AWAY: Duration = Duration::from_micros(100);
+
 #[derive(Default)]
 pub struct Coalescer {
     /// The peers whose output waits for more.
@@ -19,6 +23,8 @@ pub struct Coalescer {
     since: Time,
     /// When all that is held should leave, although the run goes on.
     ripe_at: Time,
+    /// The peer whose last write waits to be accounted for, and when that has ended.
+    deferred: Option<(AssociationKey, Time)>,
     /// The endpoint that has posted last, if there has been no turn since.
     posting: Option<EndpointKey>,
     /// Somebody will flush what is held, even if the application never calls again.
@@ -34,13 +40,17 @@ impl Coalescer {
     /// When the oldest hold began, if there is one.
     #[inline(always)]
     pub fn holding_since(&self) -> Option<Time> {
-        (!self.held.is_empty()).then_some(self.since)
+        let deferred = self.deferred.map(|(_, since)| since);
+        match self.held.is_empty() {
+            true => deferred,
+            false => Some(self.since.min(deferred.unwrap_or(Time::MAX))),
+        }
     }
 
     /// Whether [`Self::end_run`] has nothing to do.
     #[inline(always)]
     pub fn is_idle(&self) -> bool {
-        self.posting.is_none() && self.held.is_empty()
+        self.posting.is_none() && self.held.is_empty() && self.deferred.is_none()
     }
 
     /// Comes before a post through `context` at `now`.
@@ -79,10 +89,8 @@ impl Coalescer {
         };
         self.posting = Some(endpoint);
         let burst = peer.burst_mut();
-        if burst.add((len, more), res.endpoints[endpoint].pace(), now)
-            && burst.held_bytes() < res.settings.staging_sbuf_size
-            && self.may_hold
-        {
+        let follows = burst.add((len, more), res.endpoints[endpoint].pace(), now) && self.may_hold;
+        if follows && burst.held_bytes() < res.settings.staging_sbuf_size {
             if !burst.set_listed(true) {
                 if self.held.is_empty() {
                     (self.since, self.ripe_at) = (now, now);
@@ -94,7 +102,14 @@ impl Coalescer {
             if self.held.pop_if(|key| *key == peer.key()).is_some() {
                 peer.burst_mut().set_listed(false);
             }
-            peer.flush(res);
+            let is_free = self.deferred.is_none_or(|(key, _)| key == peer.key());
+            peer.flush_now(
+                follows && is_free && res.settings.staging_sbuf_size > 0,
+                res,
+            );
+            if is_free {
+                self.deferred = peer.has_deferred().then(|| (peer.key(), res.reactor.now()));
+            }
             self.resume(res);
         }
     }
@@ -121,9 +136,26 @@ impl Coalescer {
         if let Some(endpoint) = self.posting.take() {
             res.endpoints[endpoint].pace().end_run(now);
         }
-        if !self.held.is_empty() {
+        if !self.held.is_empty() || self.deferred.is_some() {
             self.flush(Some(now), peers, res);
         }
+    }
+
+    /// Accounts for the deferred write, if there is one, and returns its peer.
+    pub fn catch_up(
+        &mut self,
+        now: Time,
+        peers: &mut Peers,
+        res: &mut Resources,
+    ) -> Option<AssociationKey> {
+        let (key, since) = self.deferred.take()?;
+        let buffers = if now < since + AWAY {
+            Buffers::Lent
+        } else {
+            Buffers::InDoubt
+        };
+        peers.get_mut(key)?.catch_up(buffers, res);
+        Some(key)
     }
 
     pub fn forget(&mut self, endpoint: EndpointKey) {
@@ -132,6 +164,18 @@ impl Coalescer {
 
     /// Writes what is held, oldest first. If the run has `ended`, the last holds were for nothing.
     fn flush(&mut self, ended: Option<Time>, peers: &mut Peers, res: &mut Resources) {
+        // The write of what is held gives the deferred one the time to be acknowledged.
+        let is_fresh = |&(key, since): &(AssociationKey, Time)| {
+            ended.is_none_or(|now| now < since + AWAY) && self.held.contains(&key)
+        };
+        if self
+            .deferred
+            .take_if(|deferred| is_fresh(deferred))
+            .is_none()
+            && let Some(key) = ended.and_then(|now| self.catch_up(now, peers, res))
+        {
+            peers.with(key, |peer| peer.flush(res));
+        }
         for key in self.held.drain(..) {
             peers.with(key, |peer| {
                 let (endpoint, burst) = (peer.endpoint(), peer.burst_mut());

@@ -478,6 +478,10 @@ impl Engine {
     /// Cancels a transmit of the context `index` that has not started, and returns whether there was one.
     pub fn cancel_transmit(&mut self, endpoint: EndpointKey, index: u8, context: usize) -> bool {
         let res = &mut self.res;
+        // What has been written must not look as if it had not.
+        if let Some(key) = (self.coalescer).catch_up(res.reactor.now(), &mut self.peers, res) {
+            self.peers.with(key, |peer| peer.flush(res));
+        }
         let is_own = |key| {
             self.peers
                 .get(key)

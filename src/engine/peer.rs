@@ -6,7 +6,7 @@ use std::io;
 use std::time::Duration;
 
 use super::burst::Burst;
-use super::connection::{ConnRequest, Connection, Stop};
+use super::connection::{Buffers, ConnRequest, Connection, Stop};
 use super::dialer::Dialer;
 use super::endpoint::CmEvent;
 use super::link::{Link, News};
@@ -174,6 +174,7 @@ impl Peer {
         let (association, written) = (&self.association, self.association.sender().log().written());
         let is_busy = |connection: &Connection| {
             association.has_output()
+                || self.has_deferred()
                 || self.link.to_repeat() > 0
                 || !connection.is_delivered()
                 || connection.would_reset(association.sender().c_peer_may_answer())
@@ -297,6 +298,7 @@ impl Peer {
 
     /// Reads and writes what it can.
     pub fn service(&mut self, res: &mut Resources) {
+        self.catch_up(Buffers::Lent, res);
         self.service_inline(res);
     }
 
@@ -379,7 +381,7 @@ impl Peer {
             .is_some_and(|key| !res.endpoints[key].is_rdm());
         if fault == Fault::Closed && self.link.to_repeat() > 0 {
             // A peer that drains reads on, and the kernel delivers this after we have closed.
-            self.write(res);
+            self.write(false, res);
         }
         match is_msg && fault.errno() == Errno::CONNRESET {
             true => res.reactor.close_after_poll(self.key, fault),
@@ -392,17 +394,36 @@ impl Peer {
     pub fn flush(&mut self, res: &mut Resources) {
         // Among the urgent peers are those that close, and those that have bytes to repeat.
         if self.association.has_output()
+            || self.has_deferred()
             || self.is_urgent
             || self.needs_recheck()
             || self.association.sender().is_urgent()
         {
-            self.flush_now(res);
+            self.flush_now(false, res);
         }
     }
 
-    fn flush_now(&mut self, res: &mut Resources) {
+    /// Whether a write has yet to be accounted for. That must come before all but posts and writes.
+    #[inline(always)]
+    pub fn has_deferred(&self) -> bool {
+        self.association.sender().log().has_deferred()
+    }
+
+    /// Does that. [`Self::flush`] should follow.
+    #[inline(always)]
+    pub fn catch_up(&mut self, buffers: Buffers, res: &mut Resources) {
+        if self.has_deferred()
+            && let Some((connection, Some(replay))) = self.link.output()
+        {
+            let (association, events) = (&mut self.association, &mut res.endpoints);
+            connection.catch_up(association, replay, (0, buffers), &mut res.pools, events);
+        }
+    }
+
+    /// Writes what it can. If more `follows`, that may leave a write deferred.
+    pub fn flush_now(&mut self, follows: bool, res: &mut Resources) {
         if self.dialer().is_none() {
-            self.write(res);
+            self.write(follows, res);
             if self.is_closing() {
                 self.finish_if_done(res);
             }
@@ -415,7 +436,7 @@ impl Peer {
     }
 
     #[inline(always)]
-    fn write(&mut self, res: &mut Resources) {
+    fn write(&mut self, follows: bool, res: &mut Resources) {
         self.burst.on_flush();
         let association = &mut self.association;
         let has_output = association.has_output() || self.link.to_repeat() > 0;
@@ -425,10 +446,21 @@ impl Peer {
         let mut has_more = false;
         if has_output && connection.can_write() {
             let was_paused = association.is_paused(&res.pools);
-            let stop = connection.write(association, replay, &mut res.pools, &mut res.endpoints);
+            let stop = connection.write(
+                association,
+                (replay, follows),
+                &mut res.pools,
+                &mut res.endpoints,
+            );
             has_more = stop == Stop::Yield || (was_paused && !association.is_paused(&res.pools));
             self.link.on_write(res);
         }
+        if !follows && self.has_deferred() {
+            self.catch_up(Buffers::Lent, res);
+            // A fence may have waited for it.
+            has_more |= self.association.has_output();
+        }
+        let association = &mut self.association;
         let sender = association.sender_mut();
         if let withheld @ 1.. = sender.queues().withheld().len() {
             let at_risk = match self.link.connection() {
@@ -711,6 +743,10 @@ impl Peer {
     /// The one way to close. Unless that leaves it closed, later turns and timers finish the job.
     pub fn close(&mut self, reason: Close<'_>, res: &mut Resources) {
         match reason {
+            Close::Released(ReleaseCause::Exit) => self.catch_up(Buffers::Gone, res),
+            _ => self.catch_up(Buffers::Lent, res),
+        }
+        match reason {
             _ if self.is_closed() => {}
             Close::AddressRemoved => {
                 self.deactivate(None, res);
@@ -764,7 +800,7 @@ impl Peer {
         if self.linger_until.is_none() {
             self.set_linger(Some(res.reactor.now() + res.settings.linger), res);
         }
-        self.flush_now(res);
+        self.flush_now(false, res);
     }
 
     fn release(&mut self, cause: ReleaseCause, res: &mut Resources) {
@@ -824,7 +860,7 @@ impl Peer {
                 &mut res.endpoints,
             );
             if self.dialer().is_none() {
-                self.write(res);
+                self.write(false, res);
             }
         }
         let sender = self.association.sender();

@@ -1,5 +1,6 @@
 //! The two sides of one vectored system call.
 
+use std::io;
 use std::marker::PhantomData;
 use std::ops::Range;
 use std::ptr;
@@ -53,7 +54,23 @@ impl<'a> Gather<'a> {
         &self.pieces
     }
 
-    /// Copies a part that the kernel has read, and that is therefore mapped.
+    /// Whether the application has unmapped none of it.
+    pub fn is_mapped(&self) -> bool {
+        // SAFETY: the call has no preconditions.
+        let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+        self.pieces.iter().all(|piece| {
+            let offset = piece.iov_base.addr() % page;
+            let (base, len) = (
+                piece.iov_base.wrapping_byte_sub(offset),
+                piece.iov_len + offset,
+            );
+            // SAFETY: with this flag it only looks the pages up.
+            let status = unsafe { libc::msync(base, len, libc::MS_ASYNC) };
+            status == 0 || io::Error::last_os_error().raw_os_error() != Some(libc::ENOMEM)
+        })
+    }
+
+    /// Copies a part that is mapped, as is one that the kernel has just read.
     #[inline]
     pub fn append_to(&self, range: Range<usize>, bytes: &mut Vec<u8>) {
         let (mut skip, mut left) = (range.start, range.len());

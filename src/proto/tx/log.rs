@@ -162,6 +162,8 @@ impl IdleLogs {
 #[derive(Default)]
 pub struct SendLog {
     frames: Option<Box<Frames>>,
+    /// Frames that one write has taken whole, and that have not been accounted for.
+    deferred: Option<Box<Frames>>,
     dialect: Dialect,
     /// The serial of the next frame to be appended.
     serial: u8,
@@ -324,6 +326,31 @@ impl SendLog {
             }
         }
         into.push_bytes(&frames.bytes[start..end]);
+    }
+
+    /// Sets the frames aside if a write of `count` bytes has taken them all, and none is a reply.
+    pub fn defer(&mut self, count: usize) -> bool {
+        let is_whole = |frames: &mut Box<Frames>| frames.len == count && frames.replies == 0;
+        self.deferred = self.frames.take_if(is_whole);
+        self.has_deferred()
+    }
+
+    #[inline(always)]
+    pub fn has_deferred(&self) -> bool {
+        self.deferred.is_some()
+    }
+
+    /// Puts those frames in the place of the others, or back.
+    pub fn swap_deferred(&mut self) {
+        std::mem::swap(&mut self.frames, &mut self.deferred);
+    }
+
+    /// The bytes of its frames, and whether the application's memory has some of them.
+    pub fn contents(&self) -> (usize, bool) {
+        self.frames.as_ref().map_or((0, false), |frames| {
+            let mut payloads = frames.payloads.iter();
+            (frames.len, payloads.any(|(_, body)| body.is_borrowed()))
+        })
     }
 
     /// Calls `visit` with the header of each frame that a write of `count` bytes has started.

@@ -5,6 +5,7 @@
 
 use std::collections::VecDeque;
 
+use crate::error::Result;
 use crate::mem::{Gather, Pool};
 
 /// Asking the kernel what is acknowledged costs about as much as copying this many bytes.
@@ -41,12 +42,13 @@ impl Replay {
         (self.end - self.pending as u64).saturating_sub(unacked as u64)
     }
 
-    /// Keeps the first `count` bytes of a write, but for those that are acknowledged already.
+    /// Keeps the first `count` bytes of a write, but for those that are acknowledged already. It asks
+    /// whether it `may_read` them, if there are any.
     #[inline(always)]
     pub fn record(
         &mut self,
         (gather, count): (&Gather<'_>, usize),
-        unacked: impl FnOnce() -> usize,
+        (unacked, may_read): (impl FnOnce() -> usize, impl FnOnce() -> bool),
         pool: &mut Pool,
     ) {
         let mut from = 0;
@@ -57,34 +59,34 @@ impl Replay {
             self.end += from as u64;
             self.release(acked, pool);
         }
+        if from < count && !may_read() {
+            return self.skip(count - from, pool);
+        }
         while from < count {
-            match self.chunks.back_mut() {
-                Some(chunk) if chunk.len() < chunk.capacity() => {
-                    let len = (count - from).min(chunk.capacity() - chunk.len());
-                    gather.append_to(from..from + len, chunk);
-                    (from, self.end) = (from + len, self.end + len as u64);
-                }
-                _ => from += self.grow(count - from, pool),
+            let has_room = |chunk: &&mut Vec<u8>| chunk.len() < chunk.capacity();
+            if let Some(chunk) = self.chunks.back_mut().filter(has_room) {
+                let len = (count - from).min(chunk.capacity() - chunk.len());
+                gather.append_to(from..from + len, chunk);
+                (from, self.end) = (from + len, self.end + len as u64);
+            } else if self.grow(count - from, pool).is_err() {
+                return self.skip(count - from, pool);
             }
         }
     }
 
-    /// Adds room for some of `len` more bytes. Without memory it skips them, and returns how many
-    /// that is: sending goes on, and only a resumption that needs them fails.
-    fn grow(&mut self, len: usize, pool: &mut Pool) -> usize {
+    /// Adds room for some of `len` more bytes.
+    fn grow(&mut self, len: usize, pool: &mut Pool) -> Result<()> {
         let is_little = self.chunks.is_empty() && len <= SMALL;
-        let size = if is_little { SMALL } else { LARGE };
-        match (self.chunks.try_reserve(1), pool.take(size)) {
-            (Ok(()), Ok(chunk)) => {
-                self.chunks.push_back(chunk);
-                0
-            }
-            _ => {
-                self.end += len as u64;
-                self.release(self.end, pool);
-                len
-            }
-        }
+        self.chunks.try_reserve(1)?;
+        let chunk = pool.take(if is_little { SMALL } else { LARGE })?;
+        self.chunks.push_back(chunk);
+        Ok(())
+    }
+
+    /// Does without `len` bytes, and all before. Only a resumption that needs them fails.
+    fn skip(&mut self, len: usize, pool: &mut Pool) {
+        self.end += len as u64;
+        self.release(self.end, pool);
     }
 
     /// The peer has the stream up to `acked`.
@@ -157,7 +159,7 @@ mod tests {
                 for piece in [front, back, b"not written"] {
                     gather.push_bytes(piece);
                 }
-                replay.record((&gather, len), || stream.len() - acked, &mut pool);
+                replay.record((&gather, len), (|| stream.len() - acked, || true), &mut pool);
                 let kept: usize = replay.chunks.iter().map(Vec::len).sum();
                 assert!(replay.unasked > 0 || kept <= stream.len() - acked + LARGE);
             }

@@ -472,6 +472,25 @@ impl Sender {
         }
     }
 
+    /// Puts off [`Self::handle_sent`] for a write of `count` bytes, if it can. Until that is made up
+    /// for, only posts and writes may follow.
+    pub fn defer(&mut self, count: usize) -> bool {
+        !self.loans.has_unreported() && self.log.defer(count)
+    }
+
+    /// Whether a deferred write must be accounted for before the next. Its completions could
+    /// otherwise have to copy a payload of that.
+    #[inline(always)]
+    pub fn must_catch_up(&self) -> bool {
+        self.log.has_deferred() && self.loans.has_unreported()
+    }
+
+    /// Makes the deferred write the one to account for, and then goes back to the present one.
+    pub fn swap_deferred(&mut self) {
+        self.log.swap_deferred();
+        self.lends |= self.log.contents().1;
+    }
+
     /// The last byte of a request's frame has been written.
     #[inline(always)]
     fn on_written(&mut self, key: RequestKey, tx: &mut TxPool, events: &mut impl Events) {
