@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::connection::Buffers;
 use super::peer::Peer;
 use super::peers::Peers;
+use super::recorder::Buffers;
 use super::resources::Resources;
 use crate::net::Time;
 use crate::proto::{AssociationKey, ContextId, EndpointKey};
@@ -23,7 +23,7 @@ pub struct Coalescer {
     since: Time,
     /// When all that is held should leave, although the run goes on.
     ripe_at: Time,
-    /// The peer whose last write waits to be accounted for, and when that has ended.
+    /// The peer whose last writes wait to be accounted for, and when they have ended.
     deferred: Option<(AssociationKey, Time)>,
     /// The endpoint that has posted last, if there has been no turn since.
     posting: Option<EndpointKey>,
@@ -141,7 +141,7 @@ impl Coalescer {
         }
     }
 
-    /// Accounts for the deferred write, if there is one, and returns its peer.
+    /// Accounts for the deferred writes, if there are any, and returns their peer.
     pub fn catch_up(
         &mut self,
         now: Time,
@@ -164,7 +164,7 @@ impl Coalescer {
 
     /// Writes what is held, oldest first. If the run has `ended`, the last holds were for nothing.
     fn flush(&mut self, ended: Option<Time>, peers: &mut Peers, res: &mut Resources) {
-        // The write of what is held gives the deferred one the time to be acknowledged.
+        // The write of what is held gives the deferred ones the time to be acknowledged.
         let is_fresh = |&(key, since): &(AssociationKey, Time)| {
             ended.is_none_or(|now| now < since + AWAY) && self.held.contains(&key)
         };

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 
 use super::keys::Token;
 use super::reactor::Reactor;
+use super::recorder::{Buffers, Recorder};
 use crate::error::Errno;
 use crate::mem::{Gather, Scatter, Target};
 use crate::net::{Event, Registration, Stream, Time, Transit};
@@ -16,19 +17,6 @@ use crate::wire::hello::{Extension, Features, HEADER_SIZE, Hello, Kind, MAX_PAYL
 const TURN_WRITE: usize = 8 << 20;
 /// The same for reading. It is less because acks and credit leave only afterwards.
 const TURN_READ: u64 = 512 << 10;
-
-/// A shorter write is cheaper to copy than to defer.
-const DEFER_FROM: usize = 8 << 10;
-
-/// What is known about the buffers of a deferred write.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Buffers {
-    Lent,
-    /// The application has been away, perhaps to free everything before it exits.
-    InDoubt,
-    /// It exits.
-    Gone,
-}
 
 /// Why reading or writing has stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -187,6 +175,10 @@ impl Connection {
             None => State::Handshaking(Box::new(handshake), reactor.now()),
         };
         Self::new(stream, state)
+    }
+
+    pub fn is_connecting(&self) -> bool {
+        matches!(self.state, State::Connecting(_))
     }
 
     /// When the peer's host took the connection, if the handshake is under way.
@@ -352,10 +344,7 @@ impl Connection {
     }
 
     /// Writes what `replay` has to repeat, and then what `association` has to send, which `replay`
-    /// keeps. If that fails, the next read reports it.
-    ///
-    /// A write is mostly acknowledged by the end of the next, and then needs no copy. So if more
-    /// `follows`, the last one may be left to that or to [`Self::catch_up`].
+    /// keeps. If more `follows`, that may be deferred. If a write fails, the next read reports it.
     #[inline]
     pub fn write(
         &mut self,
@@ -373,7 +362,12 @@ impl Connection {
             .as_deref_mut()
             .filter(|_| association.sender().must_catch_up())
         {
-            self.catch_up(association, replay, (0, Buffers::Lent), pools, events);
+            Recorder::new(&*self.stream, replay).catch_up(
+                association,
+                Buffers::Lent,
+                pools,
+                events,
+            );
         }
         let mut allowance = TURN_WRITE;
         loop {
@@ -392,63 +386,17 @@ impl Connection {
             allowance = allowance.saturating_sub(count.max(1));
             match &mut replay {
                 None => association.handle_sent(count, pools, events),
-                Some(replay) => {
-                    if association.sender().log().has_deferred() {
-                        self.catch_up(association, replay, (count, Buffers::Lent), pools, events);
-                    }
-                    if !(follows && count >= DEFER_FROM && association.sender_mut().defer(count)) {
-                        self.account(
-                            association,
-                            replay,
-                            (count, 0, Buffers::Lent),
-                            pools,
-                            events,
-                        );
-                    }
-                }
+                Some(replay) => Recorder::new(&*self.stream, replay).on_write(
+                    association,
+                    (count, follows),
+                    pools,
+                    events,
+                ),
             }
             if !association.has_output() {
                 return Stop::Idle;
             }
         }
-    }
-
-    /// Accounts for the deferred write, behind which `later` bytes have been written.
-    pub fn catch_up(
-        &self,
-        association: &mut Association,
-        replay: &mut Replay,
-        (later, buffers): (usize, Buffers),
-        pools: &mut Pools,
-        events: &mut impl Events,
-    ) {
-        association.sender_mut().swap_deferred();
-        let (count, is_lent) = association.sender().log().contents();
-        let buffers = if is_lent { buffers } else { Buffers::Lent };
-        self.account(association, replay, (count, later, buffers), pools, events);
-        association.sender_mut().swap_deferred();
-    }
-
-    /// Keeps what is unacknowledged of the first `count` bytes of the log, and then completes them.
-    #[inline(always)]
-    fn account(
-        &self,
-        association: &mut Association,
-        replay: &mut Replay,
-        (count, later, buffers): (usize, usize, Buffers),
-        pools: &mut Pools,
-        events: &mut impl Events,
-    ) {
-        let mut gather = Gather::default();
-        association.sender().log().gather(false, &mut gather);
-        let unacked = || self.stream.unacked().saturating_sub(later);
-        let may_read = || match buffers {
-            Buffers::InDoubt => gather.is_mapped(),
-            _ => buffers == Buffers::Lent,
-        };
-        replay.record((&gather, count), (unacked, may_read), &mut pools.tx.buffers);
-        drop(gather);
-        association.handle_sent(count, pools, events);
     }
 
     #[cold]

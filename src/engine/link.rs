@@ -225,7 +225,7 @@ impl Link {
 
     fn watch_liveness(&mut self, time: Time, res: &mut Resources) {
         let pause = res.settings.keepalive_timeout.map(|limit| limit / 8);
-        let pause = match self.is_resumable() {
+        let pause = match self.session.is_some() {
             true => Some(pause.unwrap_or(LOOKS.0).min(LOOKS.0)),
             false => pause.map(|pause| pause.min(LOOKS.1)),
         };
@@ -363,8 +363,12 @@ impl Link {
             Ok(connection) => {
                 let next = dialer.look(res.reactor.now());
                 self.connections.push(connection);
-                self.set_timer(LinkTimer::Connect, Some(next), res);
-                self.advance(association, res)
+                let news = self.advance(association, res);
+                // A near host has taken the connection already, which spares setting the alarm.
+                if self.connection().is_some_and(Connection::is_connecting) {
+                    self.set_timer(LinkTimer::Connect, Some(next), res);
+                }
+                news
             }
             Err(error) => self.on_attempt_failed(error.into(), association, res),
         }

@@ -6,11 +6,12 @@ use std::io;
 use std::time::Duration;
 
 use super::burst::Burst;
-use super::connection::{Buffers, ConnRequest, Connection, Stop};
+use super::connection::{ConnRequest, Connection, Stop};
 use super::dialer::Dialer;
 use super::endpoint::CmEvent;
 use super::link::{Link, News};
 use super::peer_table::PeerTable;
+use super::recorder::{Buffers, Recorder};
 use super::resources::{Resources, Task};
 use super::session::Session;
 use super::timer::{PeerTimer, Timer};
@@ -406,7 +407,7 @@ impl Peer {
     /// Whether a write has yet to be accounted for. That must come before all but posts and writes.
     #[inline(always)]
     pub fn has_deferred(&self) -> bool {
-        self.association.sender().log().has_deferred()
+        self.association.sender().log().deferred() > 0
     }
 
     /// Does that. [`Self::flush`] should follow.
@@ -416,7 +417,12 @@ impl Peer {
             && let Some((connection, Some(replay))) = self.link.output()
         {
             let (association, events) = (&mut self.association, &mut res.endpoints);
-            connection.catch_up(association, replay, (0, buffers), &mut res.pools, events);
+            Recorder::new(connection.stream(), replay).catch_up(
+                association,
+                buffers,
+                &mut res.pools,
+                events,
+            );
         }
     }
 

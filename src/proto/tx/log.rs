@@ -6,6 +6,8 @@
 
 use std::collections::VecDeque;
 
+use arrayvec::ArrayVec;
+
 use super::body::Body;
 use crate::error::Errno;
 use crate::mem::{Gather, Pool, heap};
@@ -22,6 +24,8 @@ const WRITE_BYTES: usize = 128 << 10;
 /// this in the stream as in memory. So the header of a long one is padded.
 const ALIGNMENT: usize = 32;
 const ALIGNED_FROM: usize = 8 << 10;
+/// The most writes that are accounted for together.
+pub const MAX_DEFERRED: usize = 8;
 /// How many empty logs are kept for reuse, and how much memory they may hold.
 const MAX_IDLE_LOGS: usize = 256;
 const MAX_IDLE_BYTES: usize = 16 << 20;
@@ -162,8 +166,8 @@ impl IdleLogs {
 #[derive(Default)]
 pub struct SendLog {
     frames: Option<Box<Frames>>,
-    /// Frames that one write has taken whole, and that have not been accounted for.
-    deferred: Option<Box<Frames>>,
+    /// The frames of the writes that have not been accounted for, oldest first.
+    deferred: ArrayVec<Option<Box<Frames>>, MAX_DEFERRED>,
     dialect: Dialect,
     /// The serial of the next frame to be appended.
     serial: u8,
@@ -330,27 +334,43 @@ impl SendLog {
 
     /// Sets the frames aside if a write of `count` bytes has taken them all, and none is a reply.
     pub fn defer(&mut self, count: usize) -> bool {
-        let is_whole = |frames: &mut Box<Frames>| frames.len == count && frames.replies == 0;
-        self.deferred = self.frames.take_if(is_whole);
-        self.has_deferred()
+        let is_whole =
+            (self.frames.as_ref()).is_some_and(|all| all.len == count && all.replies == 0);
+        if is_whole {
+            self.deferred.push(self.frames.take());
+        }
+        is_whole
     }
 
+    /// How many writes have been set aside.
     #[inline(always)]
-    pub fn has_deferred(&self) -> bool {
-        self.deferred.is_some()
+    pub fn deferred(&self) -> usize {
+        self.deferred.len()
     }
 
-    /// Puts those frames in the place of the others, or back.
-    pub fn swap_deferred(&mut self) {
-        std::mem::swap(&mut self.frames, &mut self.deferred);
+    pub fn deferred_bytes(&self) -> usize {
+        self.deferred
+            .iter()
+            .flatten()
+            .map(|frames| frames.len)
+            .sum()
     }
 
-    /// The bytes of its frames, and whether the application's memory has some of them.
-    pub fn contents(&self) -> (usize, bool) {
-        self.frames.as_ref().map_or((0, false), |frames| {
-            let mut payloads = frames.payloads.iter();
-            (frames.len, payloads.any(|(_, body)| body.is_borrowed()))
-        })
+    /// Puts the oldest of those in the place of its frames, and returns its length. Once that has
+    /// been accounted for, [`Self::end_deferred`] brings them back.
+    pub fn begin_deferred(&mut self) -> usize {
+        std::mem::swap(&mut self.frames, &mut self.deferred[0]);
+        self.frames.as_ref().map_or(0, |frames| frames.len)
+    }
+
+    pub fn end_deferred(&mut self) {
+        self.frames = self.deferred.remove(0);
+    }
+
+    /// Whether a payload is in the application's memory.
+    pub fn is_lent(&self) -> bool {
+        let mut payloads = self.frames.iter().flat_map(|frames| &frames.payloads);
+        payloads.any(|(_, body)| body.is_borrowed())
     }
 
     /// Calls `visit` with the header of each frame that a write of `count` bytes has started.

@@ -4,6 +4,7 @@
 //! acknowledged, even after a reset. So nothing is sent to confirm a byte.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use crate::error::Result;
 use crate::mem::{Gather, Pool};
@@ -42,26 +43,29 @@ impl Replay {
         (self.end - self.pending as u64).saturating_sub(unacked as u64)
     }
 
-    /// Keeps the first `count` bytes of a write, but for those that are acknowledged already. It asks
-    /// whether it `may_read` them, if there are any.
+    /// A write has taken `count` bytes. Returns the part of them that may not be acknowledged yet,
+    /// which the caller must [keep](Self::keep) or [skip](Self::skip).
     #[inline(always)]
-    pub fn record(
+    pub fn on_write(
         &mut self,
-        (gather, count): (&Gather<'_>, usize),
-        (unacked, may_read): (impl FnOnce() -> usize, impl FnOnce() -> bool),
+        count: usize,
+        unacked: impl FnOnce() -> usize,
         pool: &mut Pool,
-    ) {
-        let mut from = 0;
+    ) -> Range<usize> {
         self.unasked += count;
-        if self.unasked >= ASK_EVERY {
-            let acked = (self.end + count as u64).saturating_sub(unacked() as u64);
-            from = acked.saturating_sub(self.end) as usize;
-            self.end += from as u64;
-            self.release(acked, pool);
+        if self.unasked < ASK_EVERY {
+            return 0..count;
         }
-        if from < count && !may_read() {
-            return self.skip(count - from, pool);
-        }
+        let acked = (self.end + count as u64).saturating_sub(unacked() as u64);
+        let from = acked.saturating_sub(self.end);
+        self.end += from;
+        self.release(acked, pool);
+        from as usize..count
+    }
+
+    #[inline(always)]
+    pub fn keep(&mut self, gather: &Gather<'_>, part: Range<usize>, pool: &mut Pool) {
+        let (mut from, count) = (part.start, part.end);
         while from < count {
             let has_room = |chunk: &&mut Vec<u8>| chunk.len() < chunk.capacity();
             if let Some(chunk) = self.chunks.back_mut().filter(has_room) {
@@ -84,7 +88,7 @@ impl Replay {
     }
 
     /// Does without `len` bytes, and all before. Only a resumption that needs them fails.
-    fn skip(&mut self, len: usize, pool: &mut Pool) {
+    pub fn skip(&mut self, len: usize, pool: &mut Pool) {
         self.end += len as u64;
         self.release(self.end, pool);
     }
@@ -159,7 +163,8 @@ mod tests {
                 for piece in [front, back, b"not written"] {
                     gather.push_bytes(piece);
                 }
-                replay.record((&gather, len), (|| stream.len() - acked, || true), &mut pool);
+                let part = replay.on_write(len, || stream.len() - acked, &mut pool);
+                replay.keep(&gather, part, &mut pool);
                 let kept: usize = replay.chunks.iter().map(Vec::len).sum();
                 assert!(replay.unasked > 0 || kept <= stream.len() - acked + LARGE);
             }

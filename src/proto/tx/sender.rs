@@ -478,17 +478,21 @@ impl Sender {
         !self.loans.has_unreported() && self.log.defer(count)
     }
 
-    /// Whether a deferred write must be accounted for before the next. Its completions could
+    /// Whether the deferred writes must be accounted for before the next. Their completions could
     /// otherwise have to copy a payload of that.
     #[inline(always)]
     pub fn must_catch_up(&self) -> bool {
-        self.log.has_deferred() && self.loans.has_unreported()
+        self.log.deferred() > 0 && self.loans.has_unreported()
     }
 
-    /// Makes the deferred write the one to account for, and then goes back to the present one.
-    pub fn swap_deferred(&mut self) {
-        self.log.swap_deferred();
-        self.lends |= self.log.contents().1;
+    /// Makes the oldest deferred write the one to account for, and returns its length.
+    pub fn begin_deferred(&mut self) -> usize {
+        self.log.begin_deferred()
+    }
+
+    pub fn end_deferred(&mut self) {
+        self.log.end_deferred();
+        self.lends |= self.log.is_lent();
     }
 
     /// The last byte of a request's frame has been written.

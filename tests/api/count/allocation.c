@@ -4,8 +4,6 @@
 
 #define KEY 1
 #define ROUNDS 100
-/* Short frames take this long to go through all the buffers that keep unacknowledged bytes. */
-#define WARM_UP 1000
 
 struct load {
 	enum verb verb;
@@ -52,18 +50,35 @@ static void run_round(struct node *a, struct node *b, const struct load *load, i
 	tag += count;
 }
 
+/* How much is unacknowledged, and so copied, depends on TCP's timers. This is as much as can be. */
+static void write_unread(struct node *from, struct node *to)
+{
+	node_mr(to, in, sizeof in, KEY + 1);
+	ping(from, to);
+	to->paused = true;
+	for (int i = 0; i < 3; i++)
+		post(from, WRITE, out, sizeof out, .key = KEY + 1);
+	drive_ms(20);
+	to->paused = false;
+	for (int i = 0; i < 3; i++)
+		expect(from->txcq, out);
+	settle(from, to);
+}
+
 static void check_none(enum fi_ep_type type, const struct load *load)
 {
 	struct node a, b;
 
 	open_counted(&a, &b, type);
 	node_mr(&b, in, sizeof in, KEY);
+	write_unread(&a, &b);
+	write_unread(&b, &a);
 	/* An idle spell starts a thread, once. */
 	await_doorbell(a.txcq);
 	await_doorbell(b.rxcq);
 	/* A wider window takes the pools past what the counted rounds can need; shorter writes use other buffers. */
-	for (int round = 0; round < (load->len > KIB ? ROUNDS : WARM_UP); round++)
-		run_round(&a, &b, load, (round % 200 < 100 ? 3 : 1) * load->window);
+	for (int round = 0; round < 2 * ROUNDS; round++)
+		run_round(&a, &b, load, (round < ROUNDS ? 3 : 1) * load->window);
 	CHECK(counts_take().allocations > 0);
 	for (int round = 0; round < ROUNDS; round++)
 		run_round(&a, &b, load, load->window);

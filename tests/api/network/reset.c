@@ -1,6 +1,7 @@
 /* Firewalls that reset or forget a connection. The case is on host a, and its peer on host b. */
 #include <poll.h>
 
+#include "network.h"
 #include "plain.h"
 #include "rank.h"
 #include "usage.h"
@@ -9,6 +10,13 @@
 #define B "10.2.0.2"
 #define FORWARD(rules) "table inet t { chain f { type filter hook forward priority 0; " rules "; }; }"
 #define RESET_ALL FORWARD("meta l4proto tcp reject with tcp reset")
+
+/* The next packet of a is the one that draws the reset. */
+static void start_resetting(void)
+{
+	await_acks();
+	firewall("r", RESET_ALL);
+}
 
 static void open_b(struct node *node, struct peer *parent)
 {
@@ -258,7 +266,7 @@ TEST(a_sender_that_closes_during_a_reset_still_delivers)
 	send_number(&node, 0);
 	peer_barrier(&peer);
 	send_number(&node, 1);
-	firewall("r", RESET_ALL);
+	start_resetting();
 	send_number(&node, 2);
 	POST(fi_tinject(node.ep, &(uint64_t){ 3 }, 8, node.peer, 0));
 	CLOSE(node.ep);
@@ -328,7 +336,7 @@ TEST(a_peer_that_refuses_for_two_seconds_is_dead)
 	int64_t start;
 
 	open_idle(&node, &peer, PROVIDER_SAME);
-	firewall("r", RESET_ALL);
+	start_resetting();
 	start = now_ms();
 	send_number(&node, 1);
 	drive_ms(100);
@@ -397,7 +405,7 @@ TEST(a_restarted_peer_gets_nothing_old)
 	struct node node;
 
 	open_idle(&node, &peer, PROVIDER_SAME);
-	firewall("r", RESET_ALL);
+	start_resetting();
 	send_number(&node, 1);
 	drive_ms(20);
 	post(&node, TSEND, &old, sizeof old);
@@ -437,7 +445,7 @@ static void gap_with(enum provider provider)
 	open_a(&node, &peer);
 	send_number(&node, 1);
 	peer_barrier(&peer);
-	firewall("r", RESET_ALL);
+	start_resetting();
 	send_number(&node, 2);
 	expect_err(node.txcq, NULL, FI_ECONNRESET);
 	on_host("b", "ss -K -t state established >/dev/null");

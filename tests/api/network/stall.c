@@ -38,6 +38,8 @@ TEST(a_program_that_makes_no_call_is_reported)
 {
 	struct node a, b;
 
+	/* Whoever asks for the report wants it. */
+	setenv("FI_TCP_QUIET", "1", 1);
 	open_stalled(&a, &b, FI_WAIT_NONE);
 	a.paused = b.paused = true;
 	UNTIL(count_alerts("") == 4);

@@ -1,0 +1,116 @@
+//! Completes the writes of a session, once what the peer's host has not acknowledged is copied.
+//!
+//! A write is mostly acknowledged by the end of the next, and then needs no copy. So within a burst
+//! writes are *deferred*, and several share one question to the kernel.
+
+use crate::mem::Gather;
+use crate::net::Stream;
+use crate::proto::{Association, Events, MAX_DEFERRED, Pools, Replay};
+
+/// A shorter write is cheaper to copy than to defer.
+const DEFER_FROM: usize = 4 << 10;
+
+/// What is known about the application's buffers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Buffers {
+    Lent,
+    /// It has been away, perhaps to free everything before it exits.
+    InDoubt,
+    /// It exits.
+    Gone,
+}
+
+/// It lasts for no longer than until the next write.
+pub struct Recorder<'a> {
+    stream: &'a dyn Stream,
+    replay: &'a mut Replay,
+    /// The kernel's answer, once it has been asked.
+    unacked: Option<usize>,
+}
+
+impl<'a> Recorder<'a> {
+    #[inline(always)]
+    pub fn new(stream: &'a dyn Stream, replay: &'a mut Replay) -> Self {
+        Self {
+            stream,
+            replay,
+            unacked: None,
+        }
+    }
+
+    /// A write has taken `count` bytes, and perhaps more `follows`.
+    #[inline(always)]
+    pub fn on_write(
+        mut self,
+        association: &mut Association,
+        (count, follows): (usize, bool),
+        pools: &mut Pools,
+        events: &mut impl Events,
+    ) {
+        let is_deferred = follows && count >= DEFER_FROM && association.sender_mut().defer(count);
+        let deferred = association.sender().log().deferred();
+        if !is_deferred {
+            if deferred > 0 {
+                self.record_oldest(association, (deferred, count, Buffers::Lent), pools, events);
+            }
+            self.record(association, (count, 0, Buffers::Lent), pools, events);
+        } else if deferred == MAX_DEFERRED {
+            self.record_oldest(association, (deferred - 2, 0, Buffers::Lent), pools, events);
+        }
+    }
+
+    /// Completes all deferred writes.
+    pub fn catch_up(
+        mut self,
+        association: &mut Association,
+        buffers: Buffers,
+        pools: &mut Pools,
+        events: &mut impl Events,
+    ) {
+        let deferred = association.sender().log().deferred();
+        self.record_oldest(association, (deferred, 0, buffers), pools, events);
+    }
+
+    /// Completes so many deferred `writes`. Behind the newest of all, `later` bytes have been written.
+    fn record_oldest(
+        &mut self,
+        association: &mut Association,
+        (writes, mut later, buffers): (usize, usize, Buffers),
+        pools: &mut Pools,
+        events: &mut impl Events,
+    ) {
+        later += association.sender().log().deferred_bytes();
+        for _ in 0..writes {
+            let count = association.sender_mut().begin_deferred();
+            later -= count;
+            self.record(association, (count, later, buffers), pools, events);
+            association.sender_mut().end_deferred();
+        }
+    }
+
+    /// Completes the first `count` bytes of the send log.
+    #[inline(always)]
+    fn record(
+        &mut self,
+        association: &mut Association,
+        (count, later, buffers): (usize, usize, Buffers),
+        pools: &mut Pools,
+        events: &mut impl Events,
+    ) {
+        let mut ask = || *self.unacked.get_or_insert_with(|| self.stream.unacked());
+        let (log, pool) = (association.sender().log(), &mut pools.tx.buffers);
+        let part = (self.replay).on_write(count, || ask().saturating_sub(later), pool);
+        if !part.is_empty() {
+            let mut gather = Gather::default();
+            log.gather(false, &mut gather);
+            let may_read = buffers == Buffers::Lent
+                || !log.is_lent()
+                || (buffers == Buffers::InDoubt && gather.is_mapped());
+            match may_read {
+                true => self.replay.keep(&gather, part, pool),
+                false => self.replay.skip(part.len(), pool),
+            }
+        }
+        association.handle_sent(count, pools, events);
+    }
+}
