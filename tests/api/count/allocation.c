@@ -71,11 +71,13 @@ static void check_none(enum fi_ep_type type, const struct load *load)
 
 	open_counted(&a, &b, type);
 	node_mr(&b, in, sizeof in, KEY);
-	write_unread(&a, &b);
-	write_unread(&b, &a);
 	/* An idle spell starts a thread, once. */
 	await_doorbell(a.txcq);
 	await_doorbell(b.rxcq);
+	if (type == FI_EP_RDM) {
+		write_unread(&a, &b);
+		write_unread(&b, &a);
+	}
 	/* A wider window takes the pools past what the counted rounds can need; shorter writes use other buffers. */
 	for (int round = 0; round < 2 * ROUNDS; round++)
 		run_round(&a, &b, load, (round < ROUNDS ? 3 : 1) * load->window);
