@@ -373,6 +373,7 @@ TEST(resuming_without_moving_data_ends_at_the_keepalive_time)
 TEST(idle_resets_do_not_add_up_to_the_keepalive_time)
 {
 	struct node a, b;
+	char byte;
 
 	setenv("FI_TCP_KEEPALIVE_TIMEOUT", "500", 1);
 	pair_open(&a, &b, OPTS());
@@ -382,8 +383,8 @@ TEST(idle_resets_do_not_add_up_to_the_keepalive_time)
 		drive_ms(200);
 		shell("ss -K -t state established >/dev/null");
 	}
-	post(&b, TRECV, &(char){ 0 }, 1, .context = CTX(1));
-	expect(b.rxcq, CTX(1));
+	post(&b, TRECV, &byte, 1);
+	expect(b.rxcq, &byte);
 	expect(a.txcq, &a);
 	pair_close(&a, &b);
 }
