@@ -74,13 +74,16 @@ static void check_none(enum fi_ep_type type, const struct load *load)
 	/* An idle spell starts a thread, once. */
 	await_doorbell(a.txcq);
 	await_doorbell(b.rxcq);
+	/* A wider window takes every pool past what the counted rounds can need. */
+	for (int round = 0; round < ROUNDS; round++)
+		run_round(&a, &b, load, 3 * load->window);
 	if (type == FI_EP_RDM) {
 		write_unread(&a, &b);
 		write_unread(&b, &a);
+		/* Shorter writes are copied into smaller buffers. */
+		for (int round = 0; round < ROUNDS; round++)
+			run_round(&a, &b, load, load->window);
 	}
-	/* A wider window takes the pools past what the counted rounds can need; shorter writes use other buffers. */
-	for (int round = 0; round < 2 * ROUNDS; round++)
-		run_round(&a, &b, load, (round < ROUNDS ? 3 : 1) * load->window);
 	CHECK(counts_take().allocations > 0);
 	for (int round = 0; round < ROUNDS; round++)
 		run_round(&a, &b, load, load->window);
