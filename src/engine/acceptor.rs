@@ -3,7 +3,7 @@
 use super::connection::ConnRequest;
 use super::dialer::{Reach, Route};
 use super::log;
-use super::peer::Close;
+use super::peer::{Close, Peer};
 use super::peer_table::PeerTable;
 use super::peers::Peers;
 use super::rdm::Rdm;
@@ -15,7 +15,7 @@ use crate::proto::{
     AssociationKey, Claim, EndpointKey, Fault, Names, SessionKey, Side, Verdict, arbitrate,
 };
 use crate::wire::hello::{Features, Kind, RdmData};
-use crate::wire::session::{Introduction, Resumption};
+use crate::wire::session::{Introduction, Resumption, Token};
 
 /// What a request leads to.
 enum Place {
@@ -69,6 +69,8 @@ impl<'a> Acceptor<'a> {
         };
         session.key().verify(&theirs, 0)?;
         let claim = (theirs.serial, theirs.received);
+        // Our own attempt may have been answered, and have bytes that our kernel has acknowledged.
+        (self.peers).with(key, |peer| peer.read_now(self.res));
         (self.peers).with(key, |peer| peer.resume(request, claim, self.res));
         Ok(())
     }
@@ -151,6 +153,16 @@ impl<'a> Acceptor<'a> {
         let candidates = claim.names.candidates(|name| av.find(name).is_some());
         let names = [self.dialled_as(claim)?].into_iter().chain(candidates);
         for name in names.flatten() {
+            // What it has sent before we removed its address must arrive first.
+            let draining = self.table()?.draining(name);
+            if let Some(link) = draining
+                .and_then(|key| self.peers.get_mut(key))
+                .map(Peer::link_mut)
+                && (link.identity()).is_some_and(|known| known.incarnation == claim.incarnation)
+            {
+                link.probe(self.res);
+                break;
+            }
             // Its holder may have ended, or been answered, without our having looked.
             if let Some(key) = self.table()?.active(name) {
                 let tasks = self.res.tasks.len();
@@ -162,7 +174,7 @@ impl<'a> Acceptor<'a> {
             let Some((key, verdict)) = self.judge(name, claim, request)? else {
                 return Ok(Place::New(name, false));
             };
-            let Some(link) = self.peers.get_mut(key).map(|peer| peer.link_mut()) else {
+            let Some(link) = self.peers.get_mut(key).map(Peer::link_mut) else {
                 break;
             };
             let is_alive = match verdict {
@@ -172,7 +184,7 @@ impl<'a> Acceptor<'a> {
                     link.probe(self.res);
                     None
                 }
-                Verdict::Contest => link.is_alive(self.res),
+                Verdict::Contest => link.is_alive(claim.names.source.ip(), self.res),
                 Verdict::Taken => Some(true),
                 Verdict::Replace => Some(false),
             };
@@ -198,7 +210,7 @@ impl<'a> Acceptor<'a> {
             let host = peer.link().session().map(Session::host);
             peer.is_active() && host == Some(claim.names.source.ip())
         });
-        Ok(peer.map(|peer| peer.addr()))
+        Ok(peer.map(Peer::addr))
     }
 
     /// The active peer with this `name`, if there is one, and the verdict on the request.
@@ -237,12 +249,12 @@ impl<'a> Acceptor<'a> {
             options,
             reach,
         };
-        Some(Session::new(
-            key,
-            table.introduction(name)?,
-            route,
-            names.source.ip(),
-        ))
+        let mut own = table.introduction(name)?;
+        // With the ticket, whoever merely claims the name could pose as us to its real holder.
+        if name.ip() != names.source.ip() {
+            own.ticket = Token::default();
+        }
+        Some(Session::new(key, own, route, names.source.ip()))
     }
 
     fn accept(

@@ -75,6 +75,9 @@ impl<'a> ConnectionManager<'a> {
                     Task::Answer(endpoint, request) => {
                         Acceptor::new(self.peers, self.res, endpoint).answer(request)
                     }
+                    Task::Mourn(endpoint, addr, error) => {
+                        Rdm::new(self.peers, self.res).mourn(endpoint, addr, error)
+                    }
                     Task::Succeed(key) => _ = Rdm::new(self.peers, self.res).succeed(key),
                     Task::Recognise(key) => _ = Rdm::new(self.peers, self.res).recognise(key),
                 }

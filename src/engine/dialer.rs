@@ -166,15 +166,18 @@ impl Dialer {
         }
     }
 
-    /// Says so if the peer has been out of reach for long, and returns when to look again.
-    pub fn look(&mut self, now: Time) -> Time {
-        let overdue = self.since + log::UNREACHABLE;
-        if now >= overdue && !std::mem::replace(&mut self.has_alerted, true) {
-            log::unreachable(self.route.to.into(), self.last_fault);
-        }
+    /// When the present attempt times out, or has taken long enough for an alert.
+    pub fn next_look(&self) -> Time {
+        let overdue = (self.since + log::UNREACHABLE).max(self.started + LAST_PAUSE);
         match self.has_alerted {
             true => self.attempt_deadline(),
             false => self.attempt_deadline().min(overdue),
+        }
+    }
+
+    pub fn alert_if_overdue(&mut self, now: Time) {
+        if now >= self.since + log::UNREACHABLE && !std::mem::replace(&mut self.has_alerted, true) {
+            log::unreachable(self.route.to.into(), self.last_fault);
         }
     }
 
@@ -234,6 +237,11 @@ impl Dialer {
         if since.is_some() && fault.is_reset() {
             self.unanswered = Some(now);
         }
+        self.last_fault = Some(fault);
+        // A peer that answers is within reach.
+        if !matches!(fault, Fault::Dropped | Fault::Forgotten) {
+            self.alert_if_overdue(now);
+        }
         match self.purpose {
             Purpose::Resume => self.check_resumable(fault, now)?,
             _ => self.check_reachable(fault, since.is_some(), now, has_work)?,
@@ -242,8 +250,6 @@ impl Dialer {
             "an attempt to connect to {} has failed: {fault}",
             self.route.to
         );
-        self.last_fault = Some(fault);
-        self.look(now);
         let pause = match self.purpose {
             Purpose::Resume => self.resume_pause(now).max(FIRST_PAUSE),
             _ => self.pause,

@@ -284,10 +284,11 @@ impl Engine {
         }
     }
 
-    /// Passes on the memory that the last call has freed: to peers that were stalled or starved,
-    /// and after a large backlog to the system.
+    /// Does the tasks that the last call has left, and passes on the memory that it has freed: to
+    /// peers that were stalled or starved, and after a large backlog to the system.
     #[inline(always)]
     pub fn settle(&mut self) {
+        self.run_tasks();
         self.reconcile_budget();
         if !self.res.pools.rx.waiters.is_empty() || self.account.is_watching() {
             self.resume_waiters();

@@ -1,6 +1,7 @@
 //! What carries an association: its connection, and the means to get the first one and the next.
 
 use std::io;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use smallvec::SmallVec;
@@ -30,7 +31,7 @@ const MAX_SALVAGE: usize = 16 << 20;
 pub enum News {
     /// The peer has accepted our first request with this response, and has proved this key.
     Opened(Hello, Option<SharedKey>),
-    /// A new connection carries the session. Without `true`, the peer lacks bytes that are not here.
+    /// A new connection carries the session. It is false if the peer lacks bytes that are not here.
     Resumed(bool),
     /// A MSG peer has refused.
     Rejected(Hello),
@@ -206,7 +207,8 @@ impl Link {
                 if now >= dialer.attempt_deadline() {
                     return self.on_attempt_failed(Errno::TIMEDOUT.into(), association, res);
                 }
-                let next = dialer.look(now);
+                dialer.alert_if_overdue(now);
+                let next = dialer.next_look();
                 self.set_timer(timer, Some(next), res);
             }
             LinkTimer::Liveness => return self.check_liveness(association, res),
@@ -276,18 +278,25 @@ impl Link {
         }
     }
 
-    /// Whether the peer is still there. `None` means that it is being asked.
-    pub fn is_alive(&mut self, res: &mut Resources) -> Option<bool> {
+    /// Whether the peer is still there, although a connection from `host` claims its name. `None`
+    /// means that it is being asked.
+    pub fn is_alive(&mut self, host: IpAddr, res: &mut Resources) -> Option<bool> {
         let now = res.reactor.now();
         if let Some(dialer) = self.dialer() {
-            return (now >= dialer.since() + REFUSAL_LIMIT).then_some(false);
+            // A peer that restarts comes from where it came before, if we have seen that.
+            let is_elsewhere = (self.session()).is_some_and(|session| {
+                session.route().reach != Reach::Sure && session.host() != host
+            });
+            return (is_elsewhere || now >= dialer.since() + REFUSAL_LIMIT).then_some(is_elsewhere);
         }
         self.probe(res);
         let asked = (now + PROBE_TIME).saturating_sub(self.deadline(LinkTimer::Probe)?);
-        match self.connection()?.stream().silence() {
+        let stream = self.connection()?.stream();
+        match stream.silence() {
             // The kernel's clock ticks, so an answer from just before may seem to be from after.
             Some(silence) if silence + Duration::from_millis(10) < asked => Some(true),
-            _ => (asked >= REFUSAL_LIMIT).then_some(false),
+            // The kernel sends no probe while data waits for a peer that does not read.
+            _ => (asked >= REFUSAL_LIMIT).then(|| stream.transit() == Transit::Moving),
         }
     }
 }
@@ -361,7 +370,7 @@ impl Link {
         });
         match started {
             Ok(connection) => {
-                let next = dialer.look(res.reactor.now());
+                let next = dialer.next_look();
                 self.connections.push(connection);
                 let news = self.advance(association, res);
                 // A near host has taken the connection already, which spares setting the alarm.
@@ -527,9 +536,14 @@ impl Link {
         let began = now.saturating_sub(silence);
         let earlier = session.break_off(connection.stream().unacked(), began);
         let since = earlier.unwrap_or(began);
-        let deadline = (res.settings.keepalive_timeout).map_or(Time::MAX, |limit| since + limit);
+        // A connection that has timed out leaves the time for a few attempts.
+        let grace = |limit: Duration| earlier.map_or(now + REFUSAL_LIMIT.min(limit / 4), |_| since);
+        let limit = res.settings.keepalive_timeout;
+        let deadline = limit.map_or(Time::MAX, |limit| (since + limit).max(grace(limit)));
         let mut dialer = Dialer::resuming(session.route().clone(), cause, (since, deadline));
-        dialer.look(now);
+        if earlier.is_some() {
+            dialer.alert_if_overdue(now);
+        }
         let next = now + earlier.map_or(Duration::ZERO, |_| dialer.resume_pause(now));
         self.drop_connections(res);
         self.prepare_dial(dialer);

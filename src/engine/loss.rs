@@ -46,16 +46,17 @@ pub fn account(association: &Association, link: &mut Link, fault: Fault, res: &m
     }
 }
 
-/// A session has ended. The next with the same peer compares what each side has got.
-pub fn remember(association: &Association, link: &Link, res: &mut Resources) {
-    let (sender, parser) = (association.sender(), association.parser());
+/// A session ends, with so many bytes `received`. The next with the same peer compares what each side has got.
+pub fn remember(association: &Association, (link, received): (&Link, u64), res: &mut Resources) {
+    let (sender, peer) = (association.sender(), association.receiver().peer());
     if let Some(session) = link.session().filter(|session| session.peer().is_some())
         && let Some(table) = sender.endpoint().and_then(|key| res.endpoints[key].table())
+        && table.active(peer).is_none()
     {
         let ending = Ending {
             previous: Previous {
                 tag: session.key().tag(),
-                received: parser.received() - parser.carried() as u64,
+                received,
             },
             needed: match session.has_reported() {
                 true => 0,
@@ -63,7 +64,7 @@ pub fn remember(association: &Association, link: &Link, res: &mut Resources) {
             },
             context: sender.last_context(),
         };
-        table.add_ending(association.receiver().peer(), ending);
+        table.add_ending(peer, ending);
     }
 }
 
@@ -88,13 +89,11 @@ fn report(association: &Association, index: u8, fault: Fault, res: &mut Resource
     }
 }
 
-/// For `FI_TCP_FAIL_ON_PEER_LOSS`, unless another association has taken the peer's place.
+/// Fails the receives that are directed at `peer`, if `FI_TCP_FAIL_ON_PEER_LOSS` asks for that.
 pub fn fail_receives((endpoint, peer): (EndpointKey, Addr), error: Errno, res: &mut Resources) {
-    let owner = &mut res.endpoints[endpoint];
-    if res.settings.fail_on_peer_loss && owner.table().is_some_and(|all| all.active(peer).is_none())
-    {
-        let queues: Vec<_> = owner.bindings().rx.iter().map(|rx| rx.queue).collect();
-        for queue in queues {
+    if res.settings.fail_on_peer_loss {
+        let contexts = res.endpoints[endpoint].bindings().rx.iter();
+        for queue in contexts.map(|rx| rx.queue).collect::<Vec<_>>() {
             (res.pools.rx.matcher).fail_directed((queue, peer), error, &mut res.endpoints);
         }
     }

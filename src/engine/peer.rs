@@ -299,7 +299,7 @@ impl Peer {
 
     /// Reads and writes what it can.
     pub fn service(&mut self, res: &mut Resources) {
-        self.catch_up(Buffers::Lent, res);
+        self.catch_up(Buffers::InDoubt, res);
         self.service_inline(res);
     }
 
@@ -350,6 +350,7 @@ impl Peer {
             Some(_) if self.has_leftovers(res) => self.flush(res),
             Some(fault) => self.close(Close::Fault(fault), res),
             None => {
+                self.flush(res);
                 let news = self.link.advance(&self.association, res);
                 self.on_news(news, res);
             }
@@ -433,10 +434,10 @@ impl Peer {
             if self.is_closing() {
                 self.finish_if_done(res);
             }
-            if !self.is_closed() && self.needs_recheck() && self.recheck_at.is_none() {
-                self.waiting_since = res.reactor.now();
-                self.set_recheck(Some(self.waiting_since + RECHECK_PAUSES.0), res);
-            }
+        }
+        if !self.is_closed() && self.needs_recheck() && self.recheck_at.is_none() {
+            self.waiting_since = res.reactor.now();
+            self.set_recheck(Some(self.waiting_since + RECHECK_PAUSES.0), res);
         }
         self.update_urgency(res);
     }
@@ -580,9 +581,7 @@ impl Peer {
             Some(News::Rejected(rejection)) => self.close(Close::Rejected(&rejection.payload), res),
             Some(News::Failed(Fault::Forgotten)) if self.is_active() => {
                 res.tasks.push(Task::Succeed(self.key));
-                // Tasks are done after a peer has been served.
                 self.link.pause(res);
-                self.make_ready(res);
             }
             Some(News::Failed(fault)) if self.link.is_resuming() => {
                 self.close(Close::PeerGone(fault), res)
@@ -607,7 +606,6 @@ impl Peer {
         }
         if (response.introduction()).is_some_and(|peer| Addr::from(peer.name) != self.addr()) {
             res.tasks.push(Task::Recognise(self.key));
-            self.make_ready(res);
         }
         self.open(response, identity, key, res);
     }
@@ -750,7 +748,7 @@ impl Peer {
     pub fn close(&mut self, reason: Close<'_>, res: &mut Resources) {
         match reason {
             Close::Released(ReleaseCause::Exit) => self.catch_up(Buffers::Gone, res),
-            _ => self.catch_up(Buffers::Lent, res),
+            _ => self.catch_up(Buffers::InDoubt, res),
         }
         match reason {
             _ if self.is_closed() => {}
@@ -785,6 +783,10 @@ impl Peer {
         self.deactivate(Some(fault.errno()), res);
         (self.association).stop_sending(fault.errno(), &mut res.pools, &mut res.endpoints);
         self.account_for(fault, res);
+        // A successor may open before it has been read to its end.
+        let unread = (self.connection()).map_or(0, |connection| connection.stream().unread());
+        let received = self.association.parser().received() + unread as u64;
+        loss::remember(&self.association, (&self.link, received), res);
         self.link.stop_sending(&mut res.pools.tx.buffers);
         if was_paused && !self.association.is_paused(&res.pools) {
             self.make_ready(res);
@@ -907,9 +909,12 @@ impl Peer {
         self.leave_endpoint(res);
         match self.endpoint() {
             Some(key) if res.endpoints[key].is_rdm() => {
-                loss::remember(&self.association, &self.link, res);
-                if !self.is_closing() && error != Errno::CANCELED {
-                    loss::fail_receives((key, self.addr()), error, res);
+                let parser = self.association.parser();
+                let received = parser.received() - parser.carried() as u64;
+                loss::remember(&self.association, (&self.link, received), res);
+                if res.settings.fail_on_peer_loss && !self.is_closing() && error != Errno::CANCELED
+                {
+                    res.tasks.push(Task::Mourn(key, self.addr(), error));
                 }
             }
             Some(key) if is_open => res.disconnect(key, CmEvent::Shutdown),

@@ -107,6 +107,15 @@ impl<'a> Rdm<'a> {
         }
     }
 
+    /// Fails the receives from `addr`, unless another association may yet bring their messages.
+    pub fn mourn(&mut self, endpoint: EndpointKey, addr: Addr, error: Errno) {
+        let others = self.res.endpoints[endpoint].peers();
+        if !(others.iter()).any(|&key| self.peers.get(key).is_some_and(|peer| peer.addr() == addr))
+        {
+            loss::fail_receives((endpoint, addr), error, self.res);
+        }
+    }
+
     /// Ends a peer whose other end is no more. The transmits that may have been posted after that had
     /// come back go to a new peer, as they would if the end had been noticed at once.
     pub fn succeed(&mut self, key: AssociationKey) -> Option<()> {
@@ -118,7 +127,6 @@ impl<'a> Rdm<'a> {
             peer.deactivate(Some(Errno::CONNRESET), self.res);
             let sender = peer.association().sender();
             if !sender.pending_after(serial, &self.res.pools.tx).is_empty() {
-                loss::fail_receives((endpoint, addr), Errno::CONNRESET, self.res);
                 let purpose = (Purpose::Transmit, self.res.settings.connect_timeout);
                 heir = self.add_dialling(endpoint, addr.into(), purpose).ok();
             }

@@ -6,6 +6,8 @@ use super::connection::ConnRequest;
 use super::endpoint::CmEvent;
 use super::endpoints::Endpoints;
 use super::reactor::Reactor;
+use crate::addr::Addr;
+use crate::error::Errno;
 use crate::proto::{AssociationKey, EndpointKey, Pools};
 use crate::settings::Settings;
 
@@ -31,6 +33,8 @@ pub enum Task {
     Succeed(AssociationKey),
     /// A peer that we have dialled has said who it is. Find it among those that have dialled us.
     Recognise(AssociationKey),
+    /// An association with this address has been lost, and receives should fail with it.
+    Mourn(EndpointKey, Addr, Errno),
 }
 
 impl Resources {

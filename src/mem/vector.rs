@@ -42,7 +42,7 @@ impl<'a> Gather<'a> {
         }
     }
 
-    /// The kernel reads it first. If an exiting program has unmapped it, that is an error and no crash.
+    /// The kernel reads it first, so one that an exiting program has unmapped fails the write.
     #[inline]
     pub fn push_source(&mut self, source: &'a Source) {
         self.pieces.extend(source.0.all().iter().copied());

@@ -24,7 +24,7 @@ pub struct Introduction {
     pub id: Token,
     /// Where the sender listens, as it sees itself.
     pub name: SocketAddr,
-    /// The same whenever this endpoint means the same address, and known to nobody else.
+    /// The same whenever this endpoint means the same address, and shown only there. Else zero.
     pub ticket: Token,
     /// In a request: the secret of the session. Zero in a response.
     pub secret: Token,

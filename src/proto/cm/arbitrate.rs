@@ -76,12 +76,11 @@ fn between_introduced(
     (theirs, names): (&Introduction, Names),
 ) -> Verdict {
     let is_same = known.id == theirs.id;
-    if is_same && known.ticket == theirs.ticket {
-        // An older request has crossed ours, and its sender has dropped it since.
-        match theirs.serial > known.serial {
-            true => Verdict::Replace,
-            false => Verdict::Reject,
-        }
+    if is_same && theirs.serial <= known.serial {
+        // It has crossed ours, and its sender has dropped it since.
+        Verdict::Reject
+    } else if is_same && known.ticket == theirs.ticket && known.ticket != Token::default() {
+        Verdict::Replace
     } else if is_same && (names.is_direct() || names.source.ip() == host) {
         // It knows us by two addresses.
         Verdict::InboundOnly
@@ -146,9 +145,10 @@ mod tests {
         }
 
         #[test]
-        fn an_id_and_a_name_displace_nobody(id: Token, ticket: Token, serial: u64, host in 2..4u8) {
+        fn an_id_and_a_name_displace_nobody(id: Token, ticket: Token, serial in 2..u64::MAX, host in 2..4u8, withheld: bool) {
             let [name, source] = [1, host].map(|host| SocketAddr::from(([10, 0, 0, host], 7)));
-            let known = introduction(id, name);
+            let (own, ticket) = if withheld { Default::default() } else { (id, ticket) };
+            let known = Introduction { ticket: own, ..introduction(id, name) };
             let theirs = Introduction { ticket, serial, ..known };
             let existing = Existing::Introduced(1, &known, [10, 0, 0, 2].into());
             let verdict = arbitrate(existing, claim((name, source), Some((&theirs, ticket))), name.into(), false);

@@ -320,6 +320,54 @@ TEST(two_clients_with_the_same_address_and_port)
 	two_clients(B);
 }
 
+/* The first client computes behind a full socket, so its kernel is not probed. */
+static void busy_client(struct peer *parent)
+{
+	char *region = zeroed(16 * MIB);
+	union address name;
+	struct node node;
+
+	rank_open(&node, "b", B);
+	node_mr(&node, region, 16 * MIB, KEY);
+	node.peer = rank_insert(&node, A);
+	name = node_name(&node);
+	post(&node, SEND, &name, sizeof name);
+	expect(node.txcq, &name);
+	node.paused = true;
+	peer_await(parent);
+	node.paused = false;
+	finish(&node, parent);
+	free(region);
+}
+
+TEST(a_client_that_does_not_read_keeps_its_name)
+{
+	char *buf = zeroed(16 * MIB);
+	struct peer first, second;
+	struct node node;
+
+	routed_open();
+	add_host("inner", "r", 3);
+	add_host("c", "inner", 2);
+	firewall("inner", SOURCE_NAT("oifname eth0 masquerade"));
+	firewall("r", HOME_ROUTER);
+	host_become("a");
+	node_open(&node, OPTS(.host = A, .port = RANK_PORT, .caps = FI_SOURCE_ERR));
+	first = peer_start(busy_client);
+	node.peer = learn_from_the_error(&node);
+	post(&node, WRITE, buf, 16 * MIB, .key = KEY, .flags = FI_DELIVERY_COMPLETE);
+	/* Probes of the closed window are then more than two seconds apart. */
+	drive_ms(3600);
+	second = peer_start(client, .arg = 2, .env = { "TEST_HOST=c", "TEST_IP=" B });
+	serve(&node, learn_from_the_error(&node), 2);
+	peer_signal(&first);
+	expect(node.txcq, buf);
+	peer_barrier(&first);
+	peer_finish(&first);
+	finish(&node, &second);
+	free(buf);
+}
+
 /* ---- A stranger who knows a peer's id and name ---- */
 
 struct introduced {

@@ -1,5 +1,6 @@
 /* Firewalls that reset or forget a connection. The case is on host a, and its peer on host b. */
 #include <poll.h>
+#include <sys/mman.h>
 
 #include "network.h"
 #include "plain.h"
@@ -481,7 +482,7 @@ TEST(a_connected_endpoint_does_not_resume)
 /* ---- A proxy, which acknowledges in the peer's place ---- */
 
 static struct {
-	int listener, near, far;
+	int listener, near, far, stale;
 	union address target;
 } proxy;
 
@@ -498,7 +499,8 @@ static void pass_on(int from, int to)
 static bool relay(void)
 {
 	if (poll(&(struct pollfd){ .fd = proxy.listener, .events = POLLIN }, 1, 0) == 1) {
-		close(proxy.near), close(proxy.far);
+		close(proxy.near), close(proxy.stale);
+		proxy.stale = proxy.far;
 		proxy.near = plain_accept(proxy.listener);
 		proxy.far = plain_connect(&proxy.target);
 	}
@@ -507,7 +509,8 @@ static bool relay(void)
 	return false;
 }
 
-static void swallow(bool resets)
+/* With `far_stays`, the receiver does not see the end. */
+static void swallow(bool resets, bool far_stays)
 {
 	uint64_t numbers[] = { 1, 3 }, got, lost[1024] = { 2 };
 	struct completion done;
@@ -517,7 +520,7 @@ static void swallow(bool resets)
 
 	node_open(&a, OPTS());
 	node_open(&b, OPTS());
-	proxy = (typeof(proxy)){ plain_listen(&front), -1, -1, node_name(&b) };
+	proxy = (typeof(proxy)){ plain_listen(&front), -1, -1, -1, node_name(&b) };
 	a.peer = node_insert(&a, &front);
 	for (int i = 0; i < 2; i++) {
 		post(&a, TSEND, &numbers[i], 8);
@@ -532,7 +535,7 @@ static void swallow(bool resets)
 		while (recv(proxy.near, lost, sizeof lost, MSG_DONTWAIT) > 0)
 			;
 		drive_ms(1200);
-		for (int *fd = &proxy.near; fd <= &proxy.far; fd++) {
+		for (int *fd = &proxy.near; fd <= (far_stays ? &proxy.near : &proxy.far); fd++) {
 			OK(setsockopt(*fd, SOL_SOCKET, SO_LINGER, &(struct linger){ resets, 0 }, sizeof(struct linger)));
 			close(*fd);
 			*fd = -1;
@@ -548,15 +551,53 @@ static void swallow(bool resets)
 	}
 	CHECK_EQ(gaps, 1);
 	pair_close(&a, &b);
-	close(proxy.listener), close(proxy.near), close(proxy.far);
+	close(proxy.listener), close(proxy.near), close(proxy.far), close(proxy.stale);
 }
 
 TEST(a_proxy_swallows_bytes_and_resets)
 {
-	swallow(true);
+	swallow(true, false);
 }
 
 TEST(a_proxy_swallows_bytes_and_closes_in_good_order)
 {
-	swallow(false);
+	swallow(false, false);
+}
+
+TEST(a_proxy_swallows_bytes_and_closes_one_side)
+{
+	swallow(false, true);
+}
+
+/* ---- Writes whose copy is put off ---- */
+
+/* The receiver's window is closed, so nothing is acknowledged when the buffer goes. */
+static void unmap_after_a_burst(bool closes)
+{
+	char *buf = mmap(NULL, MIB, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	struct node a, b;
+
+	setenv("FI_TCP_LINGER", "0", 1);
+	shell("echo 4096 4096 4096 >/proc/sys/net/ipv4/tcp_rmem");
+	pair_open(&a, &b, OPTS());
+	ping(&a, &b);
+	b.paused = true;
+	drive();
+	post(&a, SEND, buf, 128 * KIB, .flags = FI_MORE);
+	OK(munmap(buf, MIB));
+	if (!closes) {
+		sleep_ms(20);
+		expect(a.txcq, buf);
+	}
+	pair_close(&a, &b);
+}
+
+TEST(a_written_buffer_is_unmapped_before_the_thread_looks)
+{
+	unmap_after_a_burst(false);
+}
+
+TEST(a_written_buffer_is_unmapped_before_the_close)
+{
+	unmap_after_a_burst(true);
 }
