@@ -1,9 +1,12 @@
 """Traffic that mpi4py's own tests lack: large, deep and contended. For any number of ranks from 2.
 
-Usage: load.py [messages] [unexpected] [one-sided]
+Usage: load.py [messages] [unexpected] [one-sided] [death]
 """
 
+import os
+import signal
 import sys
+import time
 from typing import TypeAlias
 
 import numpy as np
@@ -126,9 +129,18 @@ def one_sided() -> None:
     atomics()
 
 
+def death() -> None:
+    """Rank 1 dies after a pause, while rank 0 waits for it."""
+    WORLD.Barrier()
+    if RANK == 1:
+        time.sleep(3)
+        os.kill(os.getpid(), signal.SIGKILL)
+    WORLD.Recv(zeros(1), 1, 42)
+
+
 if __name__ == "__main__":
     for part in sys.argv[1:]:
-        {"messages": messages, "unexpected": unexpected, "one-sided": one_sided}[part]()
+        {"messages": messages, "unexpected": unexpected, "one-sided": one_sided, "death": death}[part]()
     WORLD.Barrier()
     if RANK == 0:
         print(f"verified on {SIZE} ranks")

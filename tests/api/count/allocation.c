@@ -63,6 +63,9 @@ static void write_unread(struct node *from, struct node *to)
 	for (int i = 0; i < 3; i++)
 		expect(from->txcq, out);
 	settle(from, to);
+	/* The next long write gives the copies back to the pool. */
+	post(from, WRITE, out, 4 * KIB, .key = KEY + 1, .flags = FI_DELIVERY_COMPLETE);
+	expect(from->txcq, out);
 }
 
 static void check_none(enum fi_ep_type type, const struct load *load)
