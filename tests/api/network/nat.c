@@ -73,8 +73,9 @@ static void greet_through(const char *rules, const char *name_of_a, const char *
 
 	routed_open();
 	firewall("r", rules);
-	/* A slow link makes the first sends cross. */
-	on_host("r", "for end in to-a to-b; do tc qdisc add dev $end root tbf rate 30kbit burst 220 latency 2s; done");
+	/* A slow link makes the first sends cross, if nothing else delays one of them. */
+	on_host("r", "echo 1 >/proc/sys/net/ipv6/conf/all/disable_ipv6; "
+		     "for end in to-a to-b; do tc qdisc add dev $end root tbf rate 30kbit burst 220 latency 2s; done");
 	setenv("TEST_NAME_OF_A", name_of_a, 1);
 	peer = peer_start(greet_from_b);
 	rank_open(&node, "a", A);
