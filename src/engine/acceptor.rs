@@ -93,7 +93,7 @@ impl<'a> Acceptor<'a> {
         let claim = Claim {
             names: self.names(&request, (theirs.port, introduction), is_self)?,
             incarnation: theirs.incarnation,
-            introduced: introduction.as_ref().zip(identity.map(|own| own.id)),
+            introduced: introduction.as_ref().zip(identity.map(|own| own.id())),
         };
         let place = match is_self {
             true => Place::New(claim.names.claimed, true),

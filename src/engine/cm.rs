@@ -200,7 +200,9 @@ impl ConnectionManager<'_> {
         let identity = drawn.ok().map(|()| Identity::new(random));
         // It only has to differ from the last one at this address, which a process id need not.
         let incarnation = identity
-            .map_or(std::process::id(), |own| u128::from_be_bytes(own.id) as u32)
+            .map_or(std::process::id(), |own| {
+                u128::from_be_bytes(own.id()) as u32
+            })
             .max(1);
         let identity = (
             incarnation,

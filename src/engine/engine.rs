@@ -126,6 +126,13 @@ impl Engine {
         }
     }
 
+    /// Notices a reset that has caught completed sends, although the application takes no turn.
+    pub fn watch_transit(&mut self, now: Time) {
+        let mut is_in_transit = false;
+        (self.peers).for_each(|peer| is_in_transit |= peer.watch_transit(now, &mut self.res));
+        self.res.reactor.set_in_transit(is_in_transit);
+    }
+
     /// Reports a program that has stalled, if that is wanted, and returns when to look again.
     pub fn watch_for_stall(&mut self) -> Option<Time> {
         self.stall.look(&self.peers, &mut self.res)

@@ -199,7 +199,7 @@ impl Link {
         association: &Association,
         res: &mut Resources,
     ) -> Option<News> {
-        self.deadlines[timer as usize] = None;
+        self.set_timer(timer, None, res);
         match timer {
             LinkTimer::Redial => return self.dial(association, res),
             LinkTimer::Connect => {
@@ -223,6 +223,17 @@ impl Link {
         if self.deadline(LinkTimer::Liveness).is_none() {
             self.watch_liveness(res.reactor.turned(), res);
         }
+        if self.session.is_some() {
+            res.reactor.set_in_transit(true);
+        }
+    }
+
+    /// When it looks next at the bytes that it may have to send again, if there are any.
+    pub fn next_look(&self) -> Option<Time> {
+        let has_copies = self
+            .session()
+            .is_some_and(|session| !session.replay().is_empty());
+        self.deadline(LinkTimer::Liveness).filter(|_| has_copies)
     }
 
     fn watch_liveness(&mut self, time: Time, res: &mut Resources) {

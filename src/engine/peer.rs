@@ -14,7 +14,7 @@ use super::peer_table::PeerTable;
 use super::recorder::{Buffers, Recorder};
 use super::resources::{Resources, Task};
 use super::session::Session;
-use super::timer::{PeerTimer, Timer};
+use super::timer::{LinkTimer, PeerTimer, Timer};
 use super::{log, loss};
 use crate::addr::Addr;
 use crate::error::Errno;
@@ -520,6 +520,18 @@ impl Peer {
             PeerTimer::Linger => self.close(Close::LingerExpired, res),
             PeerTimer::Recheck => self.recheck(res),
         }
+    }
+
+    /// Looks after its unacknowledged bytes outside a turn, and returns whether it still has some.
+    /// It reads nothing unless the connection has failed.
+    pub fn watch_transit(&mut self, now: Time, res: &mut Resources) -> bool {
+        if self.link.next_look().is_some_and(|time| time <= now) && !self.has_deferred() {
+            match (self.connection()).is_some_and(|all| all.stream().silence().is_none()) {
+                true => self.read_now(res),
+                false => self.on_timer(PeerTimer::Link(LinkTimer::Liveness), res),
+            }
+        }
+        self.link.next_look().is_some()
     }
 
     #[inline(always)]

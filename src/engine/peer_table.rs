@@ -102,7 +102,7 @@ impl PeerTable {
     /// What it says about itself to `peer`, still without a secret and a serial.
     pub fn introduction(&self, peer: Addr) -> Option<Introduction> {
         self.identity.map(|identity| Introduction {
-            id: identity.id,
+            id: identity.id(),
             name: self.name,
             ticket: identity.ticket(peer),
             secret: Token::default(),

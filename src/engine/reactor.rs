@@ -48,6 +48,8 @@ pub struct Reactor {
     empty_polls: u64,
     /// The number of peers that must make progress even if the application makes no call.
     urgent: usize,
+    /// A session may have bytes that are not acknowledged.
+    is_in_transit: bool,
     turns: u64,
     /// When the last turn began, and the last one that polled.
     turned: Time,
@@ -67,6 +69,7 @@ impl Reactor {
             event_at: Time::ZERO,
             empty_polls: 0,
             urgent: 0,
+            is_in_transit: false,
             turns: 0,
             turned: Time::ZERO,
             polled: Time::ZERO,
@@ -137,6 +140,15 @@ impl Reactor {
     pub fn set_urgent(&mut self, flag: &mut bool, urgent: bool) {
         self.urgent =
             self.urgent + usize::from(urgent) - usize::from(std::mem::replace(flag, urgent));
+    }
+
+    #[inline(always)]
+    pub fn is_in_transit(&self) -> bool {
+        self.is_in_transit
+    }
+
+    pub fn set_in_transit(&mut self, is_in_transit: bool) {
+        self.is_in_transit = is_in_transit;
     }
 
     pub fn wake_sleepers(&mut self) {

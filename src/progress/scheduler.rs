@@ -1,7 +1,7 @@
 //! Shares an engine between the application and its progress thread.
 //!
 //! The thread does what cannot wait for the application's next call: it flushes held frames,
-//! finishes connections, injects, rendezvous and lingering, and under automatic progress serves
+//! finishes and resumes connections, injects, rendezvous and lingering, and under automatic progress serves
 //! peers. Sharing the sockets with an application that polls would only slow both down, so the
 //! thread waits for an alarm, which an active application keeps putting off.
 
@@ -25,6 +25,9 @@ const HOLD: Duration = Duration::from_micros(100);
 const ACTIVE: Duration = Duration::from_micros(100);
 /// Once automatic progress has found the application absent, it serves for this long before it asks again.
 const LEASE: Duration = Duration::from_millis(10);
+
+/// How often the thread looks whether completed sends have arrived.
+const TRANSIT_TICK: Duration = Duration::from_millis(500);
 
 /// The threads around an engine.
 pub trait Threads {
@@ -61,6 +64,8 @@ pub struct Scheduler {
     turns: u64,
     /// When it last found the application absent.
     absent: Time,
+    /// When it looks at bytes in transit next, if it knows of any.
+    transit_at: Option<Time>,
 }
 
 impl Scheduler {
@@ -73,6 +78,7 @@ impl Scheduler {
             serving_since: None,
             turns: 0,
             absent: Time::ZERO,
+            transit_at: None,
         }
     }
 
@@ -114,6 +120,9 @@ impl Scheduler {
             self.set_alarm(since + TICK, threads);
             self.engine.resume_run();
         }
+        if self.transit_at.is_none() && self.engine.reactor().is_in_transit() && has_thread {
+            self.announce_transit(threads);
+        }
         if self.engine.reactor().has_work() && self.is_watched(threads) {
             self.engine.wake_sleepers();
         }
@@ -148,6 +157,17 @@ impl Scheduler {
         match reactor.has_urgent() && self.serving_since.is_none() {
             true => Some(reactor.turned().min(held.unwrap_or(Time::MAX))),
             false => held,
+        }
+    }
+
+    #[cold]
+    fn announce_transit(&mut self, threads: &mut impl Threads) {
+        let now = self.engine.reactor().now();
+        self.transit_at = Some(now + TRANSIT_TICK);
+        // Any look will do, since the thread then times its own sleep.
+        if self.covered.is_none() {
+            self.set_alarm(now + TICK, threads);
+            self.engine.resume_run();
         }
     }
 
@@ -188,6 +208,9 @@ impl Scheduler {
         if (engine.coalescer().holding_since()).is_some_and(|since| now >= since + HOLD) {
             engine.end_run(now);
         }
+        if self.transit_at.take_if(|time| *time <= now).is_some() {
+            engine.watch_transit(now);
+        }
         let is_recent =
             threads.has_sleepers() || now.saturating_sub(engine.reactor().turned()) < ACTIVE;
         let is_active = is_contended || (self.turns != engine.reactor().turns() && is_recent);
@@ -219,8 +242,17 @@ impl Scheduler {
             None if self.is_auto => Some(((now - self.absent) / 8).clamp(TICK, LONGEST_TICK)),
             _ => None,
         };
-        let stall = (self.engine.watch_for_stall()).map(|time| time.saturating_sub(now));
-        let (timeout, on_events) = (timeout.into_iter().chain(stall).min(), serving.is_some());
+        if self.engine.reactor().is_in_transit() {
+            self.transit_at.get_or_insert(now + TRANSIT_TICK);
+        }
+        let looks = [self.transit_at, self.engine.watch_for_stall()]
+            .into_iter()
+            .flatten();
+        let timeout = looks
+            .map(|time| time.saturating_sub(now))
+            .chain(timeout)
+            .min();
+        let on_events = serving.is_some();
         Some(Sleep { timeout, on_events })
     }
 }

@@ -24,13 +24,17 @@ fn derive(secret: &Token, parts: &[&[u8]]) -> Token {
 /// Who an RDM endpoint is, for as long as it is open.
 #[derive(Clone, Copy)]
 pub struct Identity {
-    pub id: Token,
+    id: Token,
     secret: Token,
 }
 
 impl Identity {
     pub fn new([id, secret]: [Token; 2]) -> Self {
         Self { id, secret }
+    }
+
+    pub fn id(&self) -> Token {
+        self.id
     }
 
     /// What the endpoint shows to whoever it knows as `peer`.

@@ -277,6 +277,25 @@ TEST(a_sender_that_closes_during_a_reset_still_delivers)
 	peer_finish(&peer);
 }
 
+TEST(a_sender_that_makes_no_further_call_still_delivers)
+{
+	struct peer peer;
+	struct node node;
+
+	routed_open();
+	peer = peer_start(read_late, .arg = 1);
+	open_a(&node, &peer);
+	send_number(&node, 0);
+	peer_barrier(&peer);
+	start_resetting();
+	send_number(&node, 1);
+	node.paused = true;
+	firewall("r", "");
+	peer_signal(&peer);
+	peer_finish(&peer);
+	node_close(&node);
+}
+
 /* Its input is paused at an inject for which it has no room, and more waits in its socket. */
 TEST(a_stalled_receiver_keeps_what_its_kernel_has_acknowledged)
 {
