@@ -5,10 +5,12 @@
 
 use crate::mem::Gather;
 use crate::net::Stream;
-use crate::proto::{Association, Events, MAX_DEFERRED, Pools, Replay};
+use crate::proto::{Association, Events, Pools, Replay};
 
 /// A shorter write is cheaper to copy than to defer.
 const DEFER_FROM: usize = 4 << 10;
+/// The most writes that wait. The last two then go on waiting for their acknowledgements.
+const MAX_DEFERRED: usize = 8;
 
 /// What is known about the application's buffers.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -6,8 +6,6 @@
 
 use std::collections::VecDeque;
 
-use arrayvec::ArrayVec;
-
 use super::body::Body;
 use crate::error::Errno;
 use crate::mem::{Gather, Pool, heap};
@@ -24,8 +22,6 @@ const WRITE_BYTES: usize = 128 << 10;
 /// this in the stream as in memory. So the header of a long one is padded.
 const ALIGNMENT: usize = 32;
 const ALIGNED_FROM: usize = 8 << 10;
-/// The most writes that are accounted for together.
-pub const MAX_DEFERRED: usize = 8;
 /// How many empty logs are kept for reuse, and how much memory they may hold.
 const MAX_IDLE_LOGS: usize = 256;
 const MAX_IDLE_BYTES: usize = 16 << 20;
@@ -167,7 +163,7 @@ impl IdleLogs {
 pub struct SendLog {
     frames: Option<Box<Frames>>,
     /// The frames of the writes that have not been accounted for, oldest first.
-    deferred: ArrayVec<Option<Box<Frames>>, MAX_DEFERRED>,
+    deferred: Vec<Option<Box<Frames>>>,
     dialect: Dialect,
     /// The serial of the next frame to be appended.
     serial: u8,

@@ -12,7 +12,7 @@ use crate::mem::{Gather, Pool};
 /// Asking the kernel what is acknowledged costs about as much as copying this many bytes.
 const ASK_EVERY: usize = 4 << 10;
 /// The sizes of chunks. A peer with little in transit holds little memory.
-const SMALL: usize = 512;
+const SMALL: usize = 128;
 const LARGE: usize = 16 << 10;
 
 /// Offsets are those of the stream, which begins after the first handshake.
@@ -80,8 +80,11 @@ impl Replay {
 
     /// Adds room for some of `len` more bytes.
     fn grow(&mut self, len: usize, pool: &mut Pool) -> Result<()> {
-        let is_little = self.chunks.is_empty() && len <= SMALL;
-        self.chunks.try_reserve(1)?;
+        let is_little = (self.end - self.start) as usize + len <= 8 * SMALL;
+        match self.chunks.capacity() {
+            0 => self.chunks.try_reserve_exact(1)?,
+            _ => self.chunks.try_reserve(1)?,
+        }
         let chunk = pool.take(if is_little { SMALL } else { LARGE })?;
         self.chunks.push_back(chunk);
         Ok(())
