@@ -1,12 +1,13 @@
 """Traffic that mpi4py's own tests lack: large, deep and contended. For any number of ranks from 2.
 
-Usage: load.py [messages] [unexpected] [one-sided] [death]
+Usage: load.py [messages] [unexpected] [one-sided] [death] [calm]
 """
 
 import os
 import signal
 import sys
 import time
+from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
@@ -138,9 +139,17 @@ def death() -> None:
     WORLD.Recv(zeros(1), 1, 42)
 
 
+def calm() -> None:
+    """Has the resets stopped. Nobody can confirm a last message whose receiver closes during one."""
+    Path("over").touch()
+    while not Path("calm").exists():
+        time.sleep(0.01)
+
+
 if __name__ == "__main__":
+    parts = {"messages": messages, "unexpected": unexpected, "one-sided": one_sided, "death": death, "calm": calm}
     for part in sys.argv[1:]:
-        {"messages": messages, "unexpected": unexpected, "one-sided": one_sided, "death": death}[part]()
+        parts[part]()
     WORLD.Barrier()
     if RANK == 0:
         print(f"verified on {SIZE} ranks")
