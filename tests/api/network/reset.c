@@ -88,8 +88,8 @@ static void stream(struct node *node, struct peer *other, size_t len, bool (*is_
 		CHECK_AT_MOST(heap_bytes() - before, 32 * MIB);
 		/* Neither side starts the next round before the other has checked this one. */
 		last = is_over && is_over();
-		send_number(node, last);
 		post_on(node->ep, node->peer, TRECV, in, 8);
+		send_number(node, last);
 		expect(node->rxcq, in);
 		last |= *(uint64_t *)in;
 	}
