@@ -23,7 +23,7 @@ jobs:
       - name: fabtests under AddressSanitizer and LeakSanitizer
         run: fabtests/run --asan --logs leak-check
       - name: Planted bugs are caught
-        run: fabtests/selftest plant
+        run: fabtests/selftest --long 'plants|planted_(leak|use)'
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
         with:

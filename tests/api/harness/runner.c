@@ -82,6 +82,9 @@ static int supervise(const struct test *test)
 
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	OK(mount("proc", "/proc", "proc", 0, NULL));
+	/* The verbs provider of libfabric 1.17 reads all of this as it loads, which outlasts most cases. */
+	if (!access("/proc/kallsyms", F_OK))
+		OK(mount("/dev/null", "/proc/kallsyms", NULL, MS_BIND, NULL));
 	CHECK((pid = fork()) >= 0);
 	if (!pid) {
 		struct baseline start = baseline_take();
