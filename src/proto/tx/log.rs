@@ -87,6 +87,14 @@ struct Frames {
 }
 
 impl Frames {
+    /// It has room for two frames. Otherwise a log that is seldom used would grow long after the others.
+    #[cold]
+    fn with_room() -> Box<Self> {
+        let mut frames = Box::<Self>::default();
+        frames.grow(2);
+        frames
+    }
+
     /// The offsets in `bytes` and in `payloads` at which an entry begins.
     fn locate(&self, index: usize) -> (usize, usize) {
         let add = |(bytes, payloads), entry: &Entry| {
@@ -104,18 +112,16 @@ impl Frames {
         (self.bytes.capacity() - self.bytes.len() >= MAX_HEADER_SIZE + INLINE_LIMIT
             && self.entries.len() < self.entries.capacity()
             && self.payloads.len() < self.payloads.capacity())
-            || self.grow()
+            || self.grow(1)
     }
 
     #[cold]
-    fn grow(&mut self) -> bool {
+    fn grow(&mut self, count: usize) -> bool {
+        let bytes = count * (MAX_HEADER_SIZE + INLINE_LIMIT);
         let has_grown = heap::check().is_ok()
-            && self
-                .bytes
-                .try_reserve(MAX_HEADER_SIZE + INLINE_LIMIT)
-                .is_ok()
-            && self.entries.try_reserve(1).is_ok()
-            && self.payloads.try_reserve(1).is_ok();
+            && self.bytes.try_reserve(bytes).is_ok()
+            && self.entries.try_reserve(count).is_ok()
+            && self.payloads.try_reserve(count).is_ok();
         // An empty log takes a frame even without memory, from the allocator's reserve, so sending never stops.
         has_grown || self.entries.is_empty()
     }
@@ -141,9 +147,9 @@ pub struct IdleLogs {
 impl IdleLogs {
     #[inline(always)]
     fn take(&mut self) -> Box<Frames> {
-        let frames = self.idle.pop().unwrap_or_default();
-        self.bytes -= frames.bytes.capacity();
-        frames
+        let frames = self.idle.pop();
+        self.bytes -= frames.as_ref().map_or(0, |frames| frames.bytes.capacity());
+        frames.unwrap_or_else(Frames::with_room)
     }
 
     #[inline(always)]
