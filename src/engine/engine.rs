@@ -14,6 +14,7 @@ use super::peer::{Close, Peer};
 use super::peers::Peers;
 use super::rdm::Rdm;
 use super::reactor::{Reactor, Readiness};
+use super::reclaimer::{LONG, Reclaimer};
 use super::report::EndpointReport;
 use super::resources::Resources;
 use super::stall::StallWatch;
@@ -63,6 +64,7 @@ impl Engine {
             res: Resources {
                 reactor,
                 pools: Pools::new(&settings),
+                reclaimer: Reclaimer::default(),
                 endpoints: Endpoints::new(regions),
                 read_ahead: Vec::new(),
                 tasks: Vec::new(),
@@ -381,10 +383,30 @@ impl Engine {
             },
         );
         coalescer.flush_if_ripe(now, &mut self.peers, res);
+        if len >= LONG {
+            self.reclaim_copies();
+        }
         if may_wait {
             self.await_decision(key, index, len);
         }
         posted.unwrap_or(Err(Errno::NOTCONN))
+    }
+
+    /// Frees the copies of earlier peers, up to the first whose host is behind.
+    fn reclaim_copies(&mut self) {
+        let res = &mut self.res;
+        while let Some(slot) = res.reclaimer.next() {
+            let key = self.peers.key_of(slot);
+            let peer = key.and_then(|key| self.peers.get_mut(key));
+            // Deferred bytes are in the kernel's count, but not yet in the stream of copies.
+            if let Some(peer) = peer.filter(|peer| !peer.has_deferred())
+                && let left @ LONG.. = peer.link_mut().free_copies(res)
+            {
+                res.reclaimer.add(slot, left);
+                break;
+            }
+        }
+        self.coalescer.resume(res);
     }
 
     /// Whether the peer has yet to answer a rendezvous of the transmit context `index`.

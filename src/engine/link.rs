@@ -223,9 +223,21 @@ impl Link {
         if self.deadline(LinkTimer::Liveness).is_none() {
             self.watch_liveness(res.reactor.turned(), res);
         }
-        if self.session.is_some() {
+        if let Some(session) = &self.session {
             res.reactor.set_in_transit(true);
+            res.reclaimer.add(self.slot, session.replay().len());
         }
+    }
+
+    /// Frees the copies that the peer's host has acknowledged, and returns how many bytes remain.
+    pub fn free_copies(&mut self, res: &mut Resources) -> usize {
+        let is_dialling = self.dialer.is_some();
+        let Some((connection, Some(replay))) = self.output().filter(|_| !is_dialling) else {
+            return 0;
+        };
+        let acked = replay.acked(connection.stream().unacked());
+        replay.release(acked, &mut res.pools.tx.buffers);
+        replay.len()
     }
 
     /// When it looks next at the bytes that it may have to send again, if there are any.
@@ -247,13 +259,8 @@ impl Link {
 
     /// Keepalive probes cover only connections that have nothing in transit.
     fn check_liveness(&mut self, association: &Association, res: &mut Resources) -> Option<News> {
-        let (stream, now) = (self.connections.first()?.stream(), res.reactor.now());
-        let (transit, mut has_copies) = (stream.transit(), false);
-        if let Some(session) = self.session.as_mut().filter(|_| self.dialer.is_none()) {
-            let replay = session.replay_mut();
-            replay.release(replay.acked(stream.unacked()), &mut res.pools.tx.buffers);
-            has_copies = !replay.is_empty();
-        }
+        let (transit, now) = (self.connection()?.stream().transit(), res.reactor.now());
+        let has_copies = self.free_copies(res) > 0;
         if transit != Transit::Delivered || has_copies {
             self.watch_liveness(now, res);
         }

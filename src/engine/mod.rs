@@ -26,6 +26,7 @@ mod peers;
 mod predictor;
 mod rdm;
 mod reactor;
+mod reclaimer;
 mod recorder;
 mod report;
 mod resources;

@@ -6,6 +6,7 @@ use super::connection::ConnRequest;
 use super::endpoint::CmEvent;
 use super::endpoints::Endpoints;
 use super::reactor::Reactor;
+use super::reclaimer::Reclaimer;
 use crate::addr::Addr;
 use crate::error::Errno;
 use crate::proto::{AssociationKey, EndpointKey, Pools};
@@ -15,6 +16,7 @@ pub struct Resources {
     pub settings: Arc<Settings>,
     pub reactor: Reactor,
     pub pools: Pools,
+    pub reclaimer: Reclaimer,
     pub endpoints: Endpoints,
     /// The buffer for the frames behind the payload that is being read. It is made on first use.
     pub read_ahead: Vec<u8>,

@@ -34,6 +34,11 @@ impl Replay {
     }
 
     #[inline(always)]
+    pub fn len(&self) -> usize {
+        (self.end - self.start) as usize
+    }
+
+    #[inline(always)]
     pub fn pending(&self) -> usize {
         self.pending
     }
@@ -80,7 +85,7 @@ impl Replay {
 
     /// Adds room for some of `len` more bytes.
     fn grow(&mut self, len: usize, pool: &mut Pool) -> Result<()> {
-        let is_little = (self.end - self.start) as usize + len <= 8 * SMALL;
+        let is_little = self.len() + len <= 8 * SMALL;
         match self.chunks.capacity() {
             0 => self.chunks.try_reserve_exact(1)?,
             _ => self.chunks.try_reserve(1)?,
@@ -129,7 +134,7 @@ impl Replay {
 
     /// Adds the next write of what is pending.
     pub fn gather<'a>(&'a self, into: &mut Gather<'a>) {
-        let mut skip = (self.end - self.start) as usize - self.pending;
+        let mut skip = self.len() - self.pending;
         for chunk in &self.chunks {
             if into.has_room() {
                 into.push_bytes(&chunk[skip.min(chunk.len())..]);

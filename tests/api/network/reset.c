@@ -327,6 +327,39 @@ TEST(a_stalled_receiver_keeps_what_its_kernel_has_acknowledged)
 	free(sent), free(got);
 }
 
+/* A target reads only once the post has returned, so most of its write is copied. */
+TEST(copies_do_not_pile_up_as_a_sender_goes_from_peer_to_peer)
+{
+	enum { TARGETS = 32 };
+	const size_t len = MIB;
+	char *sent = patterned(len, 1), *got = zeroed(len);
+	static struct node a, targets[TARGETS];
+	fi_addr_t addresses[TARGETS];
+	int64_t before;
+
+	node_open(&a, OPTS());
+	for (int i = 0; i < TARGETS; i++) {
+		node_open(&targets[i], OPTS());
+		node_mr(&targets[i], got, len, KEY);
+		union address name = node_name(&targets[i]);
+		a.peer = addresses[i] = node_insert(&a, &name);
+		post(&a, WRITE, sent, 8, .key = KEY, .flags = FI_DELIVERY_COMPLETE);
+		expect(a.txcq, sent);
+	}
+	before = heap_bytes();
+	for (int i = 0; i < TARGETS; i++) {
+		a.peer = addresses[i];
+		post(&a, WRITE, sent, len, .key = KEY, .flags = FI_DELIVERY_COMPLETE);
+		expect(a.txcq, sent);
+	}
+	CHECK_AT_MOST(heap_bytes() - before, 6 * len);
+	CHECK(!memcmp(got, sent, len));
+	node_close(&a);
+	for (int i = 0; i < TARGETS; i++)
+		node_close(&targets[i]);
+	free(sent), free(got);
+}
+
 /* ---- When it cannot go on ---- */
 
 static void idle(struct peer *parent)
