@@ -184,7 +184,9 @@ impl<'a> Acceptor<'a> {
                     link.probe(self.res);
                     None
                 }
-                Verdict::Contest => link.is_alive(claim.names.source.ip(), self.res),
+                Verdict::Contest => {
+                    link.is_alive(claim.incarnation, claim.names.source.ip(), self.res)
+                }
                 Verdict::Taken => Some(true),
                 Verdict::Replace => Some(false),
             };

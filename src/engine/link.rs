@@ -7,6 +7,7 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use super::connection::{ConnRequest, Connection};
+use super::contest::Contest;
 use super::dialer::{Dialer, Progress, REFUSAL_LIMIT, Reach};
 use super::keys::Token;
 use super::resources::{Resources, Task};
@@ -52,6 +53,8 @@ pub struct Link {
     identity: Option<RdmData>,
     session: Option<Box<Session>>,
     suspicion: Option<Box<Suspicion>>,
+    /// It ends with the probing.
+    contest: Option<Box<Contest>>,
     /// The serial of the newest transmit when the present attempt began, and the last that failed.
     posted: (u64, u64),
     deadlines: [Option<Time>; LinkTimer::ALL.len()],
@@ -67,6 +70,7 @@ impl Link {
             identity: None,
             session: None,
             suspicion: None,
+            contest: None,
             posted: (0, 0),
             deadlines: Default::default(),
         }
@@ -190,7 +194,7 @@ impl Link {
         for timer in LinkTimer::ALL {
             self.set_timer(timer, None, res);
         }
-        self.suspicion = None;
+        (self.suspicion, self.contest) = (None, None);
     }
 
     pub fn on_timer(
@@ -212,7 +216,10 @@ impl Link {
                 self.set_timer(timer, Some(next), res);
             }
             LinkTimer::Liveness => return self.check_liveness(association, res),
-            LinkTimer::Probe => self.connections.first_mut()?.set_probing(false),
+            LinkTimer::Probe => {
+                self.contest = None;
+                self.connections.first_mut()?.set_probing(false);
+            }
         }
         None
     }
@@ -296,9 +303,14 @@ impl Link {
         }
     }
 
-    /// Whether the peer is still there, although a connection from `host` claims its name. `None`
-    /// means that it is being asked.
-    pub fn is_alive(&mut self, host: IpAddr, res: &mut Resources) -> Option<bool> {
+    /// Whether the peer is still there, although this `incarnation` claims its name from `host`.
+    /// `None` means that it is being asked.
+    pub fn is_alive(
+        &mut self,
+        incarnation: u32,
+        host: IpAddr,
+        res: &mut Resources,
+    ) -> Option<bool> {
         let now = res.reactor.now();
         if let Some(dialer) = self.dialer() {
             // A peer that restarts comes from where it came before, if we have seen that.
@@ -308,9 +320,14 @@ impl Link {
             return (is_elsewhere || now >= dialer.since() + REFUSAL_LIMIT).then_some(is_elsewhere);
         }
         self.probe(res);
-        let asked = (now + PROBE_TIME).saturating_sub(self.deadline(LinkTimer::Probe)?);
-        let stream = self.connection()?.stream();
-        match stream.silence() {
+        let asked = (self.contest.get_or_insert_default()).asked(incarnation, now)?;
+        if asked.is_zero() {
+            self.set_timer(LinkTimer::Probe, Some(now + PROBE_TIME), res);
+        }
+        let connection = self.connection()?;
+        let stream = connection.stream();
+        // The kernel of a process that has gone may still answer.
+        match stream.silence().filter(|_| !connection.is_hung_up()) {
             // The kernel's clock ticks, so an answer from just before may seem to be from after.
             Some(silence) if silence + Duration::from_millis(10) < asked => Some(true),
             // The kernel sends no probe while data waits for a peer that does not read.

@@ -7,6 +7,7 @@ mod burst;
 mod cm;
 mod coalescer;
 mod connection;
+mod contest;
 mod dialer;
 mod endpoint;
 mod endpoints;

@@ -240,6 +240,14 @@ TEST(a_client_is_reached_over_its_own_connection_also_after_a_reset)
 	finish(&node, &peer);
 }
 
+static void kill_unannounced(struct peer *peer)
+{
+	firewall("b", CHAIN("output", "filter", "0", "tcp flags & (fin | rst) != 0 drop"));
+	peer_kill(peer);
+	on_host("b", "ss -K -t >/dev/null");
+	firewall("b", "");
+}
+
 TEST(a_client_comes_back_unannounced)
 {
 	struct peer peer;
@@ -250,10 +258,7 @@ TEST(a_client_comes_back_unannounced)
 	rank_open(&node, "a", A);
 	peer = peer_start(client, .arg = 7, ON_B);
 	learn_from_the_request(&node);
-	firewall("b", CHAIN("output", "filter", "0", "tcp flags & (fin | rst) != 0 drop"));
-	peer_kill(&peer);
-	on_host("b", "ss -K -t >/dev/null");
-	firewall("b", "");
+	kill_unannounced(&peer);
 	peer = peer_start(client, .arg = 8, ON_B);
 	serve(&node, learn_from_the_request(&node), 8);
 	finish(&node, &peer);
@@ -310,15 +315,45 @@ TEST(two_clients_on_the_same_port)
 	two_clients("10.3.0.2");
 }
 
-/* As two containers on two Docker hosts have. */
-TEST(two_clients_with_the_same_address_and_port)
+/* Hosts b and c have the same address, as two containers on two Docker hosts have. */
+static void open_twin_hosts(void)
 {
 	routed_open();
 	add_host("inner", "r", 3);
 	add_host("c", "inner", 2);
 	firewall("inner", SOURCE_NAT("oifname eth0 masquerade"));
 	firewall("r", HOME_ROUTER);
+}
+
+TEST(two_clients_with_the_same_address_and_port)
+{
+	open_twin_hosts();
 	two_clients(B);
+}
+
+/* That the first has answered a probe for the second says nothing about it later. */
+TEST(a_client_comes_back_just_after_it_has_been_probed)
+{
+	struct peer first, second;
+	union address name;
+	struct node node;
+	fi_addr_t address;
+
+	open_twin_hosts();
+	host_become("a");
+	node_open(&node, OPTS(.host = A, .port = RANK_PORT, .caps = FI_SOURCE_ERR));
+	first = peer_start(client, .arg = 1, ON_B);
+	address = learn_from_the_error(&node);
+	second = peer_start(client, .arg = 2, .env = { "TEST_HOST=c", "TEST_IP=" B });
+	serve(&node, learn_from_the_error(&node), 2);
+	kill_unannounced(&first);
+	first = peer_start(client, .arg = 3, ON_B);
+	post(&node, RECV, &name, sizeof name);
+	CHECK_EQ(expect(node.rxcq, &name).source, address);
+	serve(&node, address, 3);
+	peer_barrier(&second);
+	peer_finish(&second);
+	finish(&node, &first);
 }
 
 /* The first client computes behind a full socket, so its kernel is not probed. */
@@ -347,11 +382,7 @@ TEST(a_client_that_does_not_read_keeps_its_name)
 	struct peer first, second;
 	struct node node;
 
-	routed_open();
-	add_host("inner", "r", 3);
-	add_host("c", "inner", 2);
-	firewall("inner", SOURCE_NAT("oifname eth0 masquerade"));
-	firewall("r", HOME_ROUTER);
+	open_twin_hosts();
 	host_become("a");
 	node_open(&node, OPTS(.host = A, .port = RANK_PORT, .caps = FI_SOURCE_ERR));
 	first = peer_start(busy_client);
