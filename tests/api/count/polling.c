@@ -119,6 +119,8 @@ TEST(closing_the_ring_interrupts_no_call_of_the_application)
 TEST(idle_reads_in_quick_succession_share_a_poll)
 {
 	setenv("FI_TCP_IO_URING", "0", 1);
+	/* A timer that rings ends the idle spell, and a wait for the thread's lock is a system call. */
+	timers_stretch();
 	open_counted(&a, &b, FI_EP_RDM);
 	calls_of_spaced_reads(b.rxcq, 200);
 	clock_freeze();
