@@ -28,6 +28,7 @@ mod settings;
 mod slab;
 mod sys;
 mod table;
+mod time;
 mod wire;
 
 #[doc(hidden)]

@@ -10,8 +10,7 @@ use std::time::Duration;
 
 use crate::mem::{Gather, Scatter};
 
-/// Time since some fixed moment.
-pub type Time = Duration;
+pub use crate::time::Time;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Event {

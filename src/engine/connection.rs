@@ -344,12 +344,12 @@ impl Connection {
     }
 
     /// Writes what `replay` has to repeat, and then what `association` has to send, which `replay`
-    /// keeps. If more `follows`, that may be deferred. If a write fails, the next read reports it.
+    /// keeps. That `may_defer` its accounting. If a write fails, the next read reports it.
     #[inline]
     pub fn write(
         &mut self,
         association: &mut Association,
-        (mut replay, follows): (Option<&mut Replay>, bool),
+        (mut replay, may_defer): (Option<&mut Replay>, bool),
         pools: &mut Pools,
         events: &mut impl Events,
     ) -> Stop {
@@ -358,23 +358,20 @@ impl Connection {
         {
             return self.on_write_error(error);
         }
-        if let Some(replay) = replay
-            .as_deref_mut()
-            .filter(|_| association.sender().must_catch_up())
-        {
-            Recorder::new(&*self.stream, replay).catch_up(
-                association,
-                Buffers::Lent,
-                pools,
-                events,
-            );
+        if association.sender().must_catch_up() {
+            self.catch_up(association, replay.as_deref_mut(), pools, events);
         }
         let mut allowance = TURN_WRITE;
         loop {
             let mut gather = Gather::default();
             association.poll_transmit(&mut gather, pools, events);
             if gather.is_empty() {
-                return Stop::Idle;
+                drop(gather);
+                // A fence may be waiting for a deferred write.
+                match self.catch_up(association, replay.as_deref_mut(), pools, events) {
+                    true => continue,
+                    false => return Stop::Idle,
+                }
             } else if allowance == 0 {
                 return Stop::Yield;
             }
@@ -388,7 +385,7 @@ impl Connection {
                 None => association.handle_sent(count, pools, events),
                 Some(replay) => Recorder::new(&*self.stream, replay).on_write(
                     association,
-                    (count, follows),
+                    (count, may_defer),
                     pools,
                     events,
                 ),
@@ -397,6 +394,19 @@ impl Connection {
                 return Stop::Idle;
             }
         }
+    }
+
+    /// Accounts for the deferred writes, and returns whether there were any.
+    fn catch_up(
+        &self,
+        association: &mut Association,
+        replay: Option<&mut Replay>,
+        pools: &mut Pools,
+        events: &mut impl Events,
+    ) -> bool {
+        let replay = replay.filter(|_| association.sender().log().deferred() > 0);
+        let recorder = replay.map(|replay| Recorder::new(&*self.stream, replay));
+        (recorder.map(|all| all.catch_up(association, Buffers::Lent, pools, events))).is_some()
     }
 
     #[cold]

@@ -18,7 +18,7 @@ impl Contest {
     pub fn asked(&mut self, incarnation: u32, now: Time) -> Option<Duration> {
         let known = self.0.iter().find(|(other, _)| *other == incarnation);
         if let Some(&(_, since)) = known {
-            return Some(now.saturating_sub(since));
+            return Some(now - since);
         }
         (self.0.len() < MAX_CLAIMANTS).then(|| {
             self.0.push((incarnation, now));

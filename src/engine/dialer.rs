@@ -218,9 +218,9 @@ impl Dialer {
     /// Does not count the time `since` the peer's host took an attempt: it is there, and only its
     /// application has not polled.
     pub fn excuse(&mut self, since: Option<Time>, now: Time) {
-        let wait = since.map_or(Duration::ZERO, |since| now.saturating_sub(since));
+        let wait = since.map_or(Duration::ZERO, |since| now - since);
         if self.purpose != Purpose::Resume || wait > LAST_PAUSE {
-            (self.since, self.deadline) = (self.since + wait, self.deadline.saturating_add(wait));
+            (self.since, self.deadline) = (self.since + wait, self.deadline + wait);
         }
     }
 
@@ -260,7 +260,7 @@ impl Dialer {
 
     /// It grows with the outage, also if that has outlasted connections which have moved nothing.
     pub fn resume_pause(&self, now: Time) -> Duration {
-        (now.saturating_sub(self.since) / 8).min(LAST_PAUSE)
+        ((now - self.since) / 8).min(LAST_PAUSE)
     }
 
     fn check_reachable(

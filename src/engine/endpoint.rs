@@ -72,6 +72,8 @@ pub struct Endpoint {
     unexpected: usize,
     /// The last sender that was looked up, the address vector's generation then, and the result.
     last_source: Option<(Addr, u64, Option<u64>)>,
+    /// The same for the last directed receive: its index, the generation and the address.
+    last_directed: Option<(u64, u64, Addr)>,
     pace: Pace,
 }
 
@@ -84,6 +86,7 @@ impl Endpoint {
             has_posted: false,
             unexpected: 0,
             last_source: None,
+            last_directed: None,
             pace: Pace::default(),
         }
     }
@@ -178,6 +181,20 @@ impl Endpoint {
         };
         if let Some(observer) = &self.bindings.observer {
             observer.changed(arrived, self.unexpected);
+        }
+    }
+
+    /// The address at `index`. A run of receives from one peer takes the table's lock once.
+    #[inline(always)]
+    pub fn look_up_source(&mut self, av: &AvTable, index: u64) -> Option<Addr> {
+        let generation = av.generation();
+        match self.last_directed {
+            Some((last, then, addr)) if (last, then) == (index, generation) => Some(addr),
+            _ => {
+                let addr = av.get(index)?.addr.into();
+                self.last_directed = Some((index, generation, addr));
+                Some(addr)
+            }
         }
     }
 

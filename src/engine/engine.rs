@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::cm::ConnectionManager;
-use super::coalescer::Coalescer;
+use super::coalescer::{Coalescer, Post};
 use super::endpoint::EndpointBindings;
 use super::endpoints::Endpoints;
 use super::keys::Token;
@@ -23,12 +23,13 @@ use crate::error::{Errno, Result};
 use crate::mem::heap;
 use crate::net::{Event, Net, Time};
 use crate::proto::{
-    AssociationKey, ContextId, EndpointKey, Pools, Receive, ReleaseCause, RxQueueKey,
-    RxQueueOptions, Transmit, post_receive,
+    AssociationKey, ContextId, EndpointKey, Events, INLINE_LIMIT, Pools, Receive, ReleaseCause,
+    RxQueueKey, RxQueueOptions, Transmit, post_receive,
 };
 use crate::queue::RxBinding;
 use crate::settings::Settings;
 use crate::sys::{FI_INJECT, FI_MORE, FI_PEEK};
+use crate::table::av::AvTable;
 use crate::table::mr::{MrTable, RegionId};
 
 /// A post that offers a payload waits for the answer for one microsecond per this many bytes, which
@@ -357,10 +358,18 @@ impl Engine {
             None => self.find_room(endpoint, dest, is_stale, has_room)?,
         };
         let (len, index) = (transmit.body.len(), transmit.tx_context);
+        let context = ContextId { endpoint, index };
+        let post = Post {
+            len,
+            more: transmit.report.flags & FI_MORE != 0,
+            is_unreported: len > INLINE_LIMIT
+                && transmit.report.flags & FI_INJECT == 0
+                && !self.res.endpoints.has_entry(context, &transmit.report),
+        };
         let may_wait = len >= WAIT_FROM && !self.is_undecided(key, index);
         let (res, coalescer) = (&mut self.res, &mut self.coalescer);
         if hinted.is_none() {
-            coalescer.begin_post(ContextId { endpoint, index }, now, &mut self.peers, res);
+            coalescer.begin_post(context, now, &mut self.peers, res);
         }
         let posted = self.peers.with(
             key,
@@ -374,7 +383,7 @@ impl Engine {
                 if peer.dialer().is_some() {
                     peer.on_early_post(now, res);
                 } else {
-                    coalescer.send_or_hold(peer, (len, flags & FI_MORE != 0), now, res);
+                    coalescer.send_or_hold(peer, post, now, res);
                     if must_flush {
                         peer.flush(res);
                     }
@@ -383,7 +392,7 @@ impl Engine {
             },
         );
         coalescer.flush_if_ripe(now, &mut self.peers, res);
-        if len >= LONG {
+        if len >= LONG && self.res.reclaimer.has_next() {
             self.reclaim_copies();
         }
         if may_wait {
@@ -455,6 +464,25 @@ impl Engine {
         Err(Errno::AGAIN)
     }
 
+    /// Directs a receive at the `source` with this index, if it has one. An endpoint that it is posted
+    /// `through` must always name the same address vector.
+    #[inline(always)]
+    pub fn direct(
+        &mut self,
+        receive: &mut Receive,
+        through: Option<EndpointKey>,
+        source: Option<(&AvTable, u64)>,
+    ) -> Result<()> {
+        if let Some((av, index)) = source {
+            let addr = match through {
+                Some(endpoint) => self.res.endpoints[endpoint].look_up_source(av, index),
+                None => av.get(index).map(|entry| entry.addr.into()),
+            };
+            receive.pattern.label.source = Some(addr.ok_or(Errno::INVAL)?);
+        }
+        Ok(())
+    }
+
     /// If it is posted `through` an endpoint, closing that takes it back even from a shared queue.
     #[inline(always)]
     pub fn receive(
@@ -501,7 +529,7 @@ impl Engine {
             coalescer.begin_post(ContextId { endpoint, index: 0 }, now, &mut self.peers, res);
         }
         self.peers.with(key, |peer| {
-            coalescer.send_or_hold(peer, (0, false), now, res)
+            coalescer.send_or_hold(peer, Post::default(), now, res)
         });
     }
 
@@ -509,9 +537,7 @@ impl Engine {
     pub fn cancel_transmit(&mut self, endpoint: EndpointKey, index: u8, context: usize) -> bool {
         let res = &mut self.res;
         // What has been written must not look as if it had not.
-        if let Some(key) = (self.coalescer).catch_up(res.reactor.now(), &mut self.peers, res) {
-            self.peers.with(key, |peer| peer.flush(res));
-        }
+        (self.coalescer).catch_up(res.reactor.now(), &mut self.peers, res);
         let is_own = |key| {
             self.peers
                 .get(key)
@@ -636,6 +662,7 @@ impl Engine {
     pub fn close_tx(&mut self, endpoint: EndpointKey, index: u8) {
         self.bindings(endpoint).tx[usize::from(index)] = Default::default();
         let res = &mut self.res;
+        (self.coalescer).catch_up(res.reactor.now(), &mut self.peers, res);
         for key in res.endpoints[endpoint].peers() {
             self.peers.with(key, |peer| {
                 peer.flush(res);

@@ -568,7 +568,7 @@ impl Link {
             return Err(cause);
         };
         let (now, salvaged) = (res.reactor.now(), connection.salvage(association));
-        let began = now.saturating_sub(silence);
+        let began = now - silence;
         let earlier = session.break_off(connection.stream().unacked(), began);
         let since = earlier.unwrap_or(began);
         // A connection that has timed out leaves the time for a few attempts.

@@ -8,6 +8,7 @@ mod cm;
 mod coalescer;
 mod connection;
 mod contest;
+mod deferrals;
 mod dialer;
 mod endpoint;
 mod endpoints;
@@ -36,6 +37,7 @@ mod stall;
 mod suspicion;
 mod timer;
 
+pub use self::coalescer::Leeway;
 pub use self::connection::ConnRequest;
 pub use self::endpoint::{CmEvent, EndpointBindings, Observer, Options, RxContext};
 pub use self::engine::Engine;

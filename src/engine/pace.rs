@@ -59,11 +59,16 @@ fn cost(delay: Duration) -> u8 {
 }
 
 impl Pace {
-    /// Whether a post at `now` finds that a run has ended without a turn: by a pause, or by a read
-    /// that has taken the transmit CQ's last entry, of which there have been `drains`.
+    /// Returns whether a read has taken the transmit CQ's last entry since the last post. There have
+    /// been `drains` such reads.
     #[inline(always)]
-    pub fn has_lapsed(&mut self, drains: usize, now: Time) -> bool {
-        let is_drained = std::mem::replace(&mut self.drains, drains) != drains;
+    pub fn note_drains(&mut self, drains: usize) -> bool {
+        std::mem::replace(&mut self.drains, drains) != drains
+    }
+
+    /// Whether a post at `now` finds that a run has ended without a turn: by a pause, or by such a read.
+    #[inline(always)]
+    pub fn has_lapsed(&self, is_drained: bool, now: Time) -> bool {
         (self.returned).is_some_and(|returned| is_drained || now > returned + PAUSE)
     }
 
@@ -104,7 +109,7 @@ impl Pace {
     #[inline]
     pub fn end_run(&mut self, now: Time) {
         if let Some(returned) = self.returned.take() {
-            self.charge(self.place, now.saturating_sub(returned));
+            self.charge(self.place, now - returned);
         }
     }
 

@@ -424,13 +424,14 @@ impl Peer {
                 &mut res.pools,
                 events,
             );
+            self.link.on_write(res);
         }
     }
 
-    /// Writes what it can. If more `follows`, that may leave a write deferred.
-    pub fn flush_now(&mut self, follows: bool, res: &mut Resources) {
+    /// Writes what it can. If it `may_defer` writes, the caller sees to [`Self::catch_up`].
+    pub fn flush_now(&mut self, may_defer: bool, res: &mut Resources) {
         if self.dialer().is_none() {
-            self.write(follows, res);
+            self.write(may_defer, res);
             if self.is_closing() {
                 self.finish_if_done(res);
             }
@@ -443,7 +444,7 @@ impl Peer {
     }
 
     #[inline(always)]
-    fn write(&mut self, follows: bool, res: &mut Resources) {
+    fn write(&mut self, may_defer: bool, res: &mut Resources) {
         self.burst.on_flush();
         let association = &mut self.association;
         let has_output = association.has_output() || self.link.to_repeat() > 0;
@@ -453,16 +454,18 @@ impl Peer {
         let mut has_more = false;
         if has_output && connection.can_write() {
             let was_paused = association.is_paused(&res.pools);
+            // Each write of a backlog gives the one before it the time to be acknowledged.
+            let may_defer = may_defer || association.sender().queues().has_backlog();
             let stop = connection.write(
                 association,
-                (replay, follows),
+                (replay, may_defer),
                 &mut res.pools,
                 &mut res.endpoints,
             );
             has_more = stop == Stop::Yield || (was_paused && !association.is_paused(&res.pools));
             self.link.on_write(res);
         }
-        if !follows && self.has_deferred() {
+        if !may_defer && self.has_deferred() {
             self.catch_up(Buffers::Lent, res);
             // A fence may have waited for it.
             has_more |= self.association.has_output();
@@ -531,7 +534,7 @@ impl Peer {
                 false => self.on_timer(PeerTimer::Link(LinkTimer::Liveness), res),
             }
         }
-        self.link.next_look().is_some()
+        self.link.next_look().is_some() || self.has_deferred()
     }
 
     #[inline(always)]
@@ -550,7 +553,7 @@ impl Peer {
                 .receiver_mut()
                 .answer_again(&mut res.pools.rx);
             let (now, (shortest, longest)) = (res.reactor.now(), RECHECK_PAUSES);
-            let pause = (now.saturating_sub(self.waiting_since) / 8).clamp(shortest, longest);
+            let pause = ((now - self.waiting_since) / 8).clamp(shortest, longest);
             self.set_recheck(Some(now + pause), res);
             self.service(res);
         }
@@ -560,7 +563,7 @@ impl Peer {
     /// time if this peer's data was already on its way then.
     pub fn count_wait(&mut self, start: Time, waited: Duration, res: &mut Resources) {
         if self.burst.last_post() < start {
-            let deadline = self.linger_until.map(|time| time.saturating_sub(waited));
+            let deadline = self.linger_until.map(|time| time - waited);
             self.set_linger(deadline, res);
         }
     }

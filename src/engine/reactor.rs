@@ -245,9 +245,9 @@ impl Reactor {
         }
         let interval = match is_guessing {
             true => POLL_INTERVAL,
-            false if self.empty_polls >= IDLE_POLLS => (self.polled.saturating_sub(self.event_at)
-                / 1000)
-                .clamp(IDLE_INTERVALS.0, IDLE_INTERVALS.1),
+            false if self.empty_polls >= IDLE_POLLS => {
+                ((self.polled - self.event_at) / 1000).clamp(IDLE_INTERVALS.0, IDLE_INTERVALS.1)
+            }
             false => return true,
         };
         self.turned >= self.polled + interval || self.turns > self.polled_turn + MAX_UNPOLLED

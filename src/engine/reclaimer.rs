@@ -28,8 +28,13 @@ impl Reclaimer {
         }
     }
 
+    #[inline(always)]
+    pub fn has_next(&self) -> bool {
+        self.peers.len() > FRESH
+    }
+
     /// Takes the next peer to ask.
     pub fn next(&mut self) -> Option<AssociationSlot> {
-        (self.peers.len() > FRESH).then(|| self.peers.remove(0))
+        self.has_next().then(|| self.peers.remove(0))
     }
 }

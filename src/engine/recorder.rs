@@ -1,14 +1,12 @@
 //! Completes the writes of a session, once what the peer's host has not acknowledged is copied.
 //!
-//! A write is mostly acknowledged by the end of the next, and then needs no copy. So within a burst
-//! writes are *deferred*, and several share one question to the kernel.
+//! A write is mostly acknowledged by the end of the next, and then needs no copy. So writes
+//! of long payloads are *deferred*, and several share one question to the kernel.
 
 use crate::mem::Gather;
 use crate::net::Stream;
 use crate::proto::{Association, Events, Pools, Replay};
 
-/// A shorter write is cheaper to copy than to defer.
-const DEFER_FROM: usize = 4 << 10;
 /// The most writes that wait. The last two then go on waiting for their acknowledgements.
 const MAX_DEFERRED: usize = 8;
 
@@ -40,16 +38,16 @@ impl<'a> Recorder<'a> {
         }
     }
 
-    /// A write has taken `count` bytes, and perhaps more `follows`.
+    /// A write has taken `count` bytes, and perhaps it `may_defer` them.
     #[inline(always)]
     pub fn on_write(
         mut self,
         association: &mut Association,
-        (count, follows): (usize, bool),
+        (count, may_defer): (usize, bool),
         pools: &mut Pools,
         events: &mut impl Events,
     ) {
-        let is_deferred = follows && count >= DEFER_FROM && association.sender_mut().defer(count);
+        let is_deferred = may_defer && association.sender_mut().defer(count);
         let deferred = association.sender().log().deferred();
         if !is_deferred {
             if deferred > 0 {
@@ -100,9 +98,18 @@ impl<'a> Recorder<'a> {
         events: &mut impl Events,
     ) {
         let mut ask = || *self.unacked.get_or_insert_with(|| self.stream.unacked());
-        let (log, pool) = (association.sender().log(), &mut pools.tx.buffers);
-        let part = (self.replay).on_write(count, || ask().saturating_sub(later), pool);
-        if !part.is_empty() {
+        // A trace is read from the log's buffer.
+        let is_adoptable =
+            association.sender().log().is_filled_with(count) && !pools.tx.settings.trace_msg;
+        let (unacked, pool) = (|| ask().saturating_sub(later), &mut pools.tx.buffers);
+        let part = self.replay.on_write((count, !is_adoptable), unacked, pool);
+        if is_adoptable
+            && part.len() == count
+            && let Some(bytes) = association.sender_mut().take_buffer(pool)
+        {
+            self.replay.adopt(bytes, pool);
+        } else if !part.is_empty() {
+            let log = association.sender().log();
             let mut gather = Gather::default();
             log.gather(false, &mut gather);
             let may_read = buffers == Buffers::Lent

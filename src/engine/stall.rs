@@ -53,9 +53,9 @@ impl StallWatch {
         });
         let work = bytes.fold(res.pools.tx.requests.serial(), u64::wrapping_add);
         if self.work.replace(work) != Some(work) {
-            PROGRESS.fetch_max(now.as_nanos() as u64, Ordering::Relaxed);
+            PROGRESS.fetch_max(now.as_nanos(), Ordering::Relaxed);
         }
-        let progress = Duration::from_nanos(PROGRESS.load(Ordering::Relaxed));
+        let progress = Time::from_nanos(PROGRESS.load(Ordering::Relaxed));
         if now >= progress + limit && self.reported != Some(progress) {
             for endpoint in res.endpoints.keys() {
                 if report(endpoint, now - progress, peers, res) {
@@ -113,7 +113,7 @@ fn report(key: EndpointKey, time: Duration, peers: &Peers, res: &mut Resources) 
         0 => "has never been polled".into(),
         _ => format!(
             "was last polled {:.1?} ago",
-            res.reactor.now().saturating_sub(res.reactor.turned())
+            res.reactor.now() - res.reactor.turned()
         ),
     };
     tracing::error!(

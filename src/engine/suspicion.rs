@@ -31,8 +31,8 @@ impl Suspicion {
     /// The host has not been heard from for `silence`, which may have begun with an idle time.
     /// Returns for how long packets have gone unanswered, if that is too long to wait for TCP.
     pub fn look(&mut self, peer: Addr, silence: Duration, now: Time) -> Option<Duration> {
-        self.since = self.since.max(now.saturating_sub(silence));
-        let time = now.saturating_sub(self.since);
+        self.since = self.since.max(now - silence);
+        let time = now - self.since;
         if time >= log::UNREACHABLE && !std::mem::replace(&mut self.has_alerted, true) {
             log::unreachable(peer, None);
         }

@@ -35,15 +35,32 @@ impl Pool {
 
     /// An empty buffer with room for `len` bytes.
     #[inline]
-    pub fn take(&mut self, mut len: usize) -> Result<Vec<u8>> {
-        if (1..=LARGEST).contains(&len) {
-            let (index, capacity) = class(len);
-            if let Some(bytes) = self.classes[index].pop() {
-                self.idle -= capacity;
-                return Ok(bytes);
-            }
-            len = capacity;
-        }
+    pub fn take(&mut self, len: usize) -> Result<Vec<u8>> {
+        self.reuse(len).map_or_else(|| Self::allocate(len), Ok)
+    }
+
+    /// The same, for a caller that must not meet page faults later.
+    pub fn take_resident(&mut self, len: usize) -> Result<Vec<u8>> {
+        self.reuse(len).map_or_else(
+            || {
+                let mut bytes = Self::allocate(len)?;
+                // Zeros would let the compiler ask for untouched pages.
+                bytes.resize(len, 1);
+                bytes.clear();
+                Ok(bytes)
+            },
+            Ok,
+        )
+    }
+
+    #[inline]
+    fn reuse(&mut self, len: usize) -> Option<Vec<u8>> {
+        let (index, capacity) = (1..=LARGEST).contains(&len).then(|| class(len))?;
+        self.classes[index].pop().inspect(|_| self.idle -= capacity)
+    }
+
+    fn allocate(len: usize) -> Result<Vec<u8>> {
+        let len = if len == 0 { 0 } else { Self::capacity_for(len) };
         let mut bytes = Vec::new();
         bytes.try_reserve_exact(len)?;
         // The reserve is for allocations that cannot fail.

@@ -85,6 +85,7 @@ impl Trigger {
         if let Some(cntr) = completion {
             domain.placement().attach_to_all(cntr.waitable().object())?;
         }
+        let first = (!domain.triggers().is_used()).then(|| self.cntr.clone());
         domain.triggers().add(Work {
             counter: self.cntr.counter().clone(),
             threshold: self.threshold,
@@ -96,6 +97,10 @@ impl Trigger {
                 drop(self);
             }),
         });
+        // Until now, engines could leave completions to their next turn.
+        if let Some(cntr) = first {
+            let _ = cntr.waitable().object().progress_all();
+        }
         Ok(())
     }
 

@@ -47,7 +47,7 @@ impl Net for Poller {
         let mut now = timespec(Duration::ZERO);
         // SAFETY: the call writes one `timespec`. `Instant` would cost twice as much.
         unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &raw mut now) };
-        Duration::new(now.tv_sec as u64, now.tv_nsec as u32)
+        Time::from_nanos(now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64)
     }
 
     fn dial(
@@ -100,7 +100,7 @@ impl Net for Poller {
     }
 
     fn wake_at(&self, time: Time) {
-        self.timer.set(time.saturating_sub(self.now()));
+        self.timer.set(time - self.now());
     }
 
     fn random(&self, bytes: &mut [u8]) -> io::Result<()> {

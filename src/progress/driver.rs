@@ -90,10 +90,17 @@ impl Threads for OsThreads<'_> {
         self.0.origin.is_here()
     }
 
+    #[inline(always)]
+    fn has_triggers(&self) -> bool {
+        self.0.triggers.is_used()
+    }
+
+    #[inline(always)]
     fn has_sleepers(&self) -> bool {
         self.0.sleepers.load(Ordering::Relaxed) > 0
     }
 
+    #[inline(always)]
     fn is_exported(&self) -> bool {
         self.0.is_exported.load(Ordering::Relaxed)
     }

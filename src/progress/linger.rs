@@ -48,7 +48,7 @@ pub fn linger<T: Copy>(
         }
     }
     has_slept.then(|| Series {
-        start: start + now.saturating_sub(end),
+        start: start + (now - end),
         end: engines[0].1.reactor().now(),
     })
 }

@@ -7,7 +7,7 @@
 
 use std::time::Duration;
 
-use crate::engine::{Engine, Readiness};
+use crate::engine::{Engine, Leeway, Readiness};
 use crate::error::Result;
 use crate::lock::Once;
 use crate::net::Time;
@@ -37,6 +37,8 @@ pub trait Threads {
     fn has_sleepers(&self) -> bool;
     /// Whether the application has a descriptor on which it may sleep at any time.
     fn is_exported(&self) -> bool;
+    /// Whether work may be waiting for a counter.
+    fn has_triggers(&self) -> bool;
     /// Makes the progress thread call [`Scheduler::look_in`] after `delay`, in place of any earlier
     /// request, and starts it if need be.
     fn wake_after(&mut self, delay: Duration) -> Result<()>;
@@ -109,8 +111,14 @@ impl Scheduler {
         threads: &mut impl Threads,
         work: impl FnOnce(&mut Engine) -> T,
     ) -> T {
-        let (engine, has_thread) = (&mut self.engine, self.has_thread && threads.is_owner());
-        engine.coalescer().set_may_hold(has_thread);
+        let has_thread = self.has_thread && threads.is_owner();
+        let leeway = match has_thread {
+            false => Leeway::None,
+            true if self.is_watched(threads) || threads.has_triggers() => Leeway::UntilAlarm,
+            true => Leeway::UntilTurn,
+        };
+        let engine = &mut self.engine;
+        engine.coalescer().set_leeway(leeway);
         let result = work(engine);
         engine.settle();
         if let Some(since) = self.needs_thread_since()
@@ -143,6 +151,7 @@ impl Scheduler {
     }
 
     /// Whether any thread may be asleep on the engine's events.
+    #[inline(always)]
     fn is_watched(&self, threads: &impl Threads) -> bool {
         self.serving_since.is_some() || threads.has_sleepers() || threads.is_exported()
     }
@@ -174,8 +183,8 @@ impl Scheduler {
     #[cold]
     fn set_alarm(&mut self, time: Time, threads: &mut impl Threads) {
         let now = self.engine.reactor().now();
-        match threads.wake_after(time.saturating_sub(now)) {
-            Ok(()) => self.covered = Some(time.saturating_sub(MARGIN)),
+        match threads.wake_after(time - now) {
+            Ok(()) => self.covered = Some(time - MARGIN),
             Err(error) => {
                 static WARN: Once = Once::new();
                 WARN.call_once(|| {
@@ -205,14 +214,15 @@ impl Scheduler {
         let engine = &mut self.engine;
         let now = engine.reactor().now();
         self.covered = None;
-        if (engine.coalescer().holding_since()).is_some_and(|since| now >= since + HOLD) {
+        let coalescer = engine.coalescer();
+        let since = coalescer.holding_since().or(coalescer.deferred_since());
+        if since.is_some_and(|since| now >= since + HOLD) {
             engine.end_run(now);
         }
         if self.transit_at.take_if(|time| *time <= now).is_some() {
             engine.watch_transit(now);
         }
-        let is_recent =
-            threads.has_sleepers() || now.saturating_sub(engine.reactor().turned()) < ACTIVE;
+        let is_recent = threads.has_sleepers() || now - engine.reactor().turned() < ACTIVE;
         let is_active = is_contended || (self.turns != engine.reactor().turns() && is_recent);
         let is_on_duty = |engine: &Engine| self.is_auto || engine.reactor().has_urgent();
         let leased = self
@@ -248,10 +258,7 @@ impl Scheduler {
         let looks = [self.transit_at, self.engine.watch_for_stall()]
             .into_iter()
             .flatten();
-        let timeout = looks
-            .map(|time| time.saturating_sub(now))
-            .chain(timeout)
-            .min();
+        let timeout = looks.map(|time| time - now).chain(timeout).min();
         let on_events = serving.is_some();
         Some(Sleep { timeout, on_events })
     }

@@ -33,4 +33,4 @@ pub use self::pools::Pools;
 pub use self::rx::{
     Receive, Receiver, Receivers, RxQueueOptions, post_receive, recv_flags, rename_source,
 };
-pub use self::tx::{Body, Operation, ReleaseCause, Replay, Transmit};
+pub use self::tx::{Body, INLINE_LIMIT, Operation, ReleaseCause, Replay, Transmit};

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, TryLockError};
 
 use super::counter::Counter;
@@ -59,6 +60,7 @@ pub struct Triggers {
     /// Stays locked while work runs, which keeps it in order and lets a close wait for it.
     table: Mutex<Table>,
     due: Arc<Due>,
+    is_used: AtomicBool,
 }
 
 impl Triggers {
@@ -67,7 +69,14 @@ impl Triggers {
         Counter::new(counts_bytes, signal, self.due.clone())
     }
 
+    /// Whether work has ever been added.
+    #[inline(always)]
+    pub fn is_used(&self) -> bool {
+        self.is_used.load(Ordering::Relaxed)
+    }
+
     pub fn add(&self, work: Work) {
+        self.is_used.store(true, Ordering::Relaxed);
         let mut table = lock(&self.table);
         let counter = table.insert(work);
         table.run_for(counter);

@@ -23,6 +23,7 @@ const LAYERS: &[&str] = &[
     "mem",
     "settings",
     "addr",
+    "time",
     "list",
     "slab",
     "lock",

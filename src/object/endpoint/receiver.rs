@@ -67,18 +67,17 @@ impl Receiver {
         self.check_room()?;
         // A claim takes the message that a peek has reserved, whatever its source.
         let is_claim = receive.report.flags & (FI_CLAIM | FI_PEEK) == FI_CLAIM;
-        if let Some(av) = self
-            .av
-            .get()
-            .filter(|_| source != FI_ADDR_UNSPEC && !is_claim)
-        {
-            receive.pattern.label.source = Some(av.lookup(source)?.into());
-        }
+        let av = (self.av.get()).filter(|_| source != FI_ADDR_UNSPEC && !is_claim);
+        let source = av.map(|av| (&**av.table(), av.split(source).0));
         match trigger {
-            None => self
-                .driver
-                .with(|engine| engine.receive(self.queue, self.endpoint, receive)),
-            Some(trigger) => self.defer(receive.take(), trigger),
+            None => self.driver.with(|engine| {
+                engine.direct(receive, self.endpoint, source)?;
+                engine.receive(self.queue, self.endpoint, receive)
+            }),
+            Some(trigger) => {
+                (self.driver).with(|engine| engine.direct(receive, self.endpoint, source))?;
+                self.defer(receive.take(), trigger)
+            }
         }
     }
 

@@ -245,8 +245,7 @@ impl WaitObject {
                 due = due.min(sibling.help(source.driver(), engines.len() as u32, now)?);
             }
         }
-        self.help_due
-            .store(due.as_nanos() as u64, Ordering::Relaxed);
+        self.help_due.store(due.as_nanos(), Ordering::Relaxed);
         Ok(())
     }
 

@@ -14,8 +14,9 @@ use crate::proto::keys::RequestKey;
 use crate::table::mr::RegionId;
 use crate::wire::frame::{Dialect, Frame, Header, MAX_HEADER_SIZE};
 
-/// Up to here, copying a payload is cheaper than another piece for the kernel to walk.
-pub const INLINE_LIMIT: usize = 1024;
+/// Up to here a payload is copied. The kernel then has one piece to walk, and a session can keep the
+/// log's buffer in place of a copy of its own.
+pub const INLINE_LIMIT: usize = (4 << 10) - 1;
 /// The log takes no more requests once it has this many bytes, and no more replies either.
 const WRITE_BYTES: usize = 128 << 10;
 /// The kernel copies up to twice as fast if a payload lies at the same offset from a multiple of
@@ -117,9 +118,14 @@ impl Frames {
 
     #[cold]
     fn grow(&mut self, count: usize) -> bool {
-        let bytes = count * (MAX_HEADER_SIZE + INLINE_LIMIT);
+        // The buffer may end up in the pool, which keeps only its own sizes.
+        let needed = self.bytes.len() + count * (MAX_HEADER_SIZE + INLINE_LIMIT);
+        let bytes = match needed > self.bytes.capacity() {
+            true => Pool::capacity_for(needed.max(2 * self.bytes.capacity())) - self.bytes.len(),
+            false => 0,
+        };
         let has_grown = heap::check().is_ok()
-            && self.bytes.try_reserve(bytes).is_ok()
+            && self.bytes.try_reserve_exact(bytes).is_ok()
             && self.entries.try_reserve(count).is_ok()
             && self.payloads.try_reserve(count).is_ok();
         // An empty log takes a frame even without memory, from the allocator's reserve, so sending never stops.
@@ -217,8 +223,11 @@ impl SendLog {
     /// Whether a request may be appended.
     #[inline(always)]
     pub fn has_room(&mut self) -> bool {
-        let has_room = |frames: &mut Box<Frames>| frames.len < WRITE_BYTES && frames.reserve();
-        !self.is_suspended && self.frames.as_mut().is_none_or(has_room)
+        match &mut self.frames {
+            _ if self.is_suspended => false,
+            None => true,
+            Some(frames) => frames.len < WRITE_BYTES && frames.reserve(),
+        }
     }
 
     /// Appends a frame. It takes the payload out of `body`, or copies it if it is short.
@@ -334,10 +343,29 @@ impl SendLog {
         into.push_bytes(&frames.bytes[start..end]);
     }
 
-    /// Sets the frames aside if a write of `count` bytes has taken them all, and none is a reply.
+    /// Whether its buffer is all of a write of `count` bytes, and so full that it is worth keeping.
+    #[inline(always)]
+    pub fn is_filled_with(&self, count: usize) -> bool {
+        self.frames.as_deref().is_some_and(|frames| {
+            count >= frames.bytes.capacity() / 4
+                && frames.len == count
+                && frames.payloads.is_empty()
+        })
+    }
+
+    /// Swaps that buffer for an empty one. Only [`Self::pop_written`] and [`Self::compact`] may follow.
+    pub fn take_buffer(&mut self, pool: &mut Pool) -> Option<Vec<u8>> {
+        let bytes = &mut self.frames.as_deref_mut()?.bytes;
+        // A fault in the middle of a burst would look like a pause of the application's.
+        let spare = pool.take_resident(bytes.capacity()).ok()?;
+        Some(std::mem::replace(bytes, spare))
+    }
+
+    /// Sets the frames aside if a write of `count` bytes has taken them all, some have long payloads
+    /// and none is a reply.
     pub fn defer(&mut self, count: usize) -> bool {
-        let is_whole =
-            (self.frames.as_ref()).is_some_and(|all| all.len == count && all.replies == 0);
+        let is_whole = (self.frames.as_ref())
+            .is_some_and(|all| all.len == count && !all.payloads.is_empty() && all.replies == 0);
         if is_whole {
             self.deferred.push(self.frames.take());
         }

@@ -17,7 +17,7 @@ mod table;
 mod transmit;
 
 pub use self::body::Body;
-pub use self::log::{Owner, Reply};
+pub use self::log::{INLINE_LIMIT, Owner, Reply};
 pub use self::pool::TxPool;
 pub use self::release::{ReleaseCause, keep_owed, release_context};
 pub use self::replay::Replay;

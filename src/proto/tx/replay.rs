@@ -11,6 +11,8 @@ use crate::mem::{Gather, Pool};
 
 /// Asking the kernel what is acknowledged costs about as much as copying this many bytes.
 const ASK_EVERY: usize = 4 << 10;
+/// Memory that is kept without a copy counts for this much less.
+const ADOPTED_SHARE: usize = 8;
 /// The sizes of chunks. A peer with little in transit holds little memory.
 const SMALL: usize = 128;
 const LARGE: usize = 16 << 10;
@@ -24,7 +26,7 @@ pub struct Replay {
     end: u64,
     /// How many of the last bytes the present connection has yet to take.
     pending: usize,
-    /// The bytes that have been kept since the kernel was last asked.
+    /// What has been kept since the kernel was last asked.
     unasked: usize,
 }
 
@@ -48,16 +50,20 @@ impl Replay {
         (self.end - self.pending as u64).saturating_sub(unacked as u64)
     }
 
-    /// A write has taken `count` bytes. Returns the part of them that may not be acknowledged yet,
-    /// which the caller must [keep](Self::keep) or [skip](Self::skip).
+    /// A write has taken `count` bytes, and keeping them perhaps `needs_copy`. Returns the part that may
+    /// not be acknowledged yet, which the caller must [keep](Self::keep), [adopt](Self::adopt) or [skip](Self::skip).
     #[inline(always)]
     pub fn on_write(
         &mut self,
-        count: usize,
+        (count, needs_copy): (usize, bool),
         unacked: impl FnOnce() -> usize,
         pool: &mut Pool,
     ) -> Range<usize> {
-        self.unasked += count;
+        self.unasked += if needs_copy {
+            count
+        } else {
+            count.div_ceil(ADOPTED_SHARE)
+        };
         if self.unasked < ASK_EVERY {
             return 0..count;
         }
@@ -81,6 +87,16 @@ impl Replay {
                 return self.skip(count - from, pool);
             }
         }
+    }
+
+    /// Keeps all of a write in the buffer that it was made from.
+    pub fn adopt(&mut self, bytes: Vec<u8>, pool: &mut Pool) {
+        if self.chunks.try_reserve(1).is_err() {
+            return self.skip(bytes.len(), pool);
+        }
+        self.end += bytes.len() as u64;
+        self.unasked += (bytes.capacity() - bytes.len()) / ADOPTED_SHARE;
+        self.chunks.push_back(bytes);
     }
 
     /// Adds room for some of `len` more bytes.
@@ -158,12 +174,12 @@ mod tests {
     proptest::proptest! {
         #[test]
         fn it_repeats_all_that_is_unacknowledged_and_keeps_little_more(
-            writes in vec((1..200_000usize, 0..300_000usize, 0..12u32), 1..20),
+            writes in vec((1..200_000usize, 0..300_000usize, 0..12u32, proptest::bool::ANY), 1..20),
             limit in 1..100_000usize,
         ) {
             let (mut replay, mut pool) = (Replay::default(), Pool::new(1 << 20));
-            let (mut stream, mut acked) = (Vec::new(), 0);
-            for (len, lag, shift) in writes {
+            let (mut stream, mut acked, mut largest) = (Vec::new(), 0, LARGE);
+            for (len, lag, shift, is_owned) in writes {
                 let (start, len) = (stream.len(), len.div_ceil(1 << shift));
                 stream.extend((start..start + len).map(|at| (at % 251) as u8));
                 acked = acked.max(stream.len().saturating_sub(lag >> shift));
@@ -171,10 +187,17 @@ mod tests {
                 for piece in [front, back, b"not written"] {
                     gather.push_bytes(piece);
                 }
-                let part = replay.on_write(len, || stream.len() - acked, &mut pool);
-                replay.keep(&gather, part, &mut pool);
+                let part = replay.on_write((len, !is_owned), || stream.len() - acked, &mut pool);
+                if is_owned && part.len() == len {
+                    let mut bytes = pool.take(2 * len).unwrap();
+                    bytes.extend_from_slice(&stream[start..]);
+                    largest = largest.max(bytes.capacity());
+                    replay.adopt(bytes, &mut pool);
+                } else {
+                    replay.keep(&gather, part, &mut pool);
+                }
                 let kept: usize = replay.chunks.iter().map(Vec::len).sum();
-                assert!(replay.unasked > 0 || kept <= stream.len() - acked + LARGE);
+                assert!(replay.unasked > 0 || kept <= stream.len() - acked + largest);
             }
             assert!(replay.rewind(acked as u64, &mut pool));
             let mut again = Vec::new();

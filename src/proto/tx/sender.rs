@@ -10,7 +10,7 @@ use super::request::{Draft, Part, Request, Stage};
 use super::table::RequestTable;
 use super::transmit::{Operation, Transmit};
 use crate::error::{Errno, Result};
-use crate::mem::{Sink, Target, heap};
+use crate::mem::{Pool, Sink, Target, heap};
 use crate::proto::events::{ContextId, Events};
 use crate::proto::flow::Credit;
 use crate::proto::keys::{AssociationKey, EndpointKey, RequestKey};
@@ -470,6 +470,11 @@ impl Sender {
         {
             *started = true;
         }
+    }
+
+    /// See [`SendLog::take_buffer`]. [`Self::handle_sent`] must follow.
+    pub fn take_buffer(&mut self, pool: &mut Pool) -> Option<Vec<u8>> {
+        self.log.take_buffer(pool)
     }
 
     /// Puts off [`Self::handle_sent`] for a write of `count` bytes, if it can. Until that is made up

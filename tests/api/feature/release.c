@@ -7,7 +7,7 @@
 
 static uint8_t local[4 * MIB + 1], region[sizeof local] __attribute__((aligned(8)));
 
-static const size_t sizes[] = { 0, 1, 127, 128, 129, KIB, 4 * KIB, 4 * KIB + 1, 9000, 16 * KIB, 16 * KIB + 1,
+static const size_t sizes[] = { 0, 1, 127, 128, 129, KIB, 4 * KIB - 1, 4 * KIB, 4 * KIB + 1, 9000, 16 * KIB, 16 * KIB + 1,
 				64 * KIB, 128 * KIB + 1, 256 * KIB - 1, 256 * KIB, 256 * KIB + 1, MIB, sizeof local };
 
 static void messages(struct peer *other, struct node *node, bool initiator)

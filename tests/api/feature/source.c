@@ -95,6 +95,28 @@ TEST(the_source_follows_the_av)
 	pair_close(&a, &b);
 }
 
+TEST(a_directed_receive_follows_the_av)
+{
+	struct node a, b;
+	union address name;
+	fi_addr_t index;
+
+	open_strangers(&a, &b, OPTS());
+	name = node_name(&b);
+	index = node_insert(&b, &name);
+	post_on(b.ep, index, RECV, got, 1, .context = CTX(1));
+	OK(fi_cancel(&b.ep->fid, CTX(1)));
+	expect_err(b.rxcq, CTX(1), FI_ECANCELED);
+	OK(fi_av_remove(b.av, &index, 1, 0));
+	CHECK_EQ(transfer(b.ep, index, TRANSFER(RECV, got, 1)), -FI_EINVAL);
+	name = node_name(&a);
+	CHECK_EQ(node_insert(&b, &name), index);
+	post_on(b.ep, index, RECV, got, 1);
+	post(&a, SEND, got, 0, .form = BY_INJECT);
+	expect(b.rxcq, got);
+	pair_close(&a, &b);
+}
+
 static void source_err(const char *host, size_t size)
 {
 	union address name, reported;

@@ -1,6 +1,5 @@
 /* Firewalls that reset or forget a connection. The case is on host a, and its peer on host b. */
 #include <poll.h>
-#include <sys/mman.h>
 
 #include "network.h"
 #include "plain.h"
@@ -327,6 +326,31 @@ TEST(a_stalled_receiver_keeps_what_its_kernel_has_acknowledged)
 	free(sent), free(got);
 }
 
+/* These are kept in the buffers that they were written from, and the receiver's window is closed. */
+TEST(short_messages_are_repeated_after_their_buffers_are_reused)
+{
+	char sent[3 * KIB], got[sizeof sent];
+	struct node a, b;
+
+	shell("echo 4096 4096 4096 >/proc/sys/net/ipv4/tcp_rmem");
+	pair_open(&a, &b, OPTS());
+	ping(&a, &b);
+	b.paused = true;
+	for (int i = 0; i < 20; i++) {
+		fill(sent, sizeof sent, i);
+		post(&a, SEND, sent, sizeof sent);
+		expect(a.txcq, sent);
+	}
+	shell("ss -K -t state established >/dev/null");
+	b.paused = false;
+	for (int i = 0; i < 20; i++) {
+		post(&b, RECV, got, sizeof got);
+		expect(b.rxcq, got);
+		CHECK(filled(got, sizeof got, i));
+	}
+	pair_close(&a, &b);
+}
+
 /* A target reads only once the post has returned, so most of its write is copied. */
 TEST(copies_do_not_pile_up_as_a_sender_goes_from_peer_to_peer)
 {
@@ -619,37 +643,4 @@ TEST(a_proxy_swallows_bytes_and_closes_in_good_order)
 TEST(a_proxy_swallows_bytes_and_closes_one_side)
 {
 	swallow(false, true);
-}
-
-/* ---- Writes whose copy is put off ---- */
-
-/* The receiver's window is closed, so nothing is acknowledged when the buffer goes. */
-static void unmap_after_a_burst(bool closes)
-{
-	char *buf = mmap(NULL, MIB, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	struct node a, b;
-
-	setenv("FI_TCP_LINGER", "0", 1);
-	shell("echo 4096 4096 4096 >/proc/sys/net/ipv4/tcp_rmem");
-	pair_open(&a, &b, OPTS());
-	ping(&a, &b);
-	b.paused = true;
-	drive();
-	post(&a, SEND, buf, 128 * KIB, .flags = FI_MORE);
-	OK(munmap(buf, MIB));
-	if (!closes) {
-		sleep_ms(20);
-		expect(a.txcq, buf);
-	}
-	pair_close(&a, &b);
-}
-
-TEST(a_written_buffer_is_unmapped_before_the_thread_looks)
-{
-	unmap_after_a_burst(false);
-}
-
-TEST(a_written_buffer_is_unmapped_before_the_close)
-{
-	unmap_after_a_burst(true);
 }

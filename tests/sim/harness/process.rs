@@ -73,6 +73,10 @@ impl Threads for SimThreads {
         false
     }
 
+    fn has_triggers(&self) -> bool {
+        false
+    }
+
     fn wake_after(&mut self, delay: Duration) -> Result<()> {
         assert_ne!(self.mode, Mode::NoThread, "a thread was started");
         if self.mode == Mode::ThreadFails {
