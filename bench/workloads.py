@@ -115,6 +115,7 @@ def computing() -> Iterator[Workload]:
     for counts in ("random", "mixed"):
         yield client(f"overlap/{counts}", f"test=bursts counts={counts} {burst(64, KIB, 200)}", Row("round", 0.9))
     yield client("halo/8x2KiB", f"test=halo {burst(8, 2 * KIB)}", Row("round", 1.3))
+    yield client("halo/1x256KiB", f"test=halo {burst(1, 256 * KIB)}", Row("round", 1))
 
 
 def polling() -> Iterator[Workload]:

@@ -167,6 +167,15 @@ impl Coalescer {
         }
     }
 
+    /// The application takes a turn at `now`.
+    #[inline(always)]
+    pub fn begin_turn(&mut self, now: Time, peers: &mut Peers, res: &mut Resources) {
+        if !self.deferrals.is_empty() && self.held.is_empty() {
+            self.deferrals.catch_up_reading(now, peers, res);
+        }
+        self.end_run(now, peers, res);
+    }
+
     /// The application has stopped posting by `now`.
     #[inline(always)]
     pub fn end_run(&mut self, now: Time, peers: &mut Peers, res: &mut Resources) {

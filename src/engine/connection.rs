@@ -296,12 +296,12 @@ impl Connection {
         self.is_hung_up
     }
 
-    /// Reads what has arrived into `association`, through the buffer `ahead`.
+    /// Reads what has arrived into `association`, through the buffer `ahead`. Writes may be deferred.
     #[inline(always)]
     pub fn read(
         &mut self,
         association: &mut Association,
-        ahead: &mut [u8],
+        (ahead, mut replay): (&mut [u8], Option<&mut Replay>),
         pools: &mut Pools,
         events: &mut impl Events,
     ) -> Result<Stop, Fault> {
@@ -332,6 +332,12 @@ impl Connection {
             // comes short at a page of a region that is not mapped, which only the next one says.
             let may_have_faulted = count < direct && association.parser().is_in_remote();
             is_drained = count < capacity && !self.is_hung_up && !may_have_faulted;
+            // A send completes before the answer to it arrives, as programs expect.
+            if association.sender().log().deferred() > 0
+                && let Some(replay) = &mut replay
+            {
+                Recorder::new(&*self.stream, replay).complete_acked(association, pools, events);
+            }
             association.handle_input((count, direct), ahead, pools, events)?;
         }
         Ok(Stop::Idle)

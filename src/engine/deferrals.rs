@@ -16,6 +16,8 @@ use crate::proto::AssociationKey;
 
 /// An application that has not written for this long may be on its way out.
 const AWAY: Duration = Duration::from_micros(100);
+/// From here, a read that finds nothing costs little beside the copy that one could save.
+const READ_FIRST: usize = 64 << 10;
 /// With this many, all are accounted for, which bounds the memory that their frames take.
 const MAX_PEERS: usize = 64;
 
@@ -58,6 +60,24 @@ impl Deferrals {
             }
         }
         now
+    }
+
+    /// Like [`Self::catch_up`], within a turn. Two peers that write to each other at once acknowledge
+    /// nothing until they read, so the newest is read before its writes would be copied.
+    pub fn catch_up_reading(&mut self, now: Time, peers: &mut Peers, res: &mut Resources) {
+        let is_worth_it = |key: &AssociationKey| {
+            let sender = peers.get(*key).map(|peer| peer.association().sender());
+            sender.is_some_and(|sender| {
+                sender.log().deferred_bytes() >= READ_FIRST && sender.may_read_first(&res.pools.tx)
+            }) && now < self.written + AWAY
+        };
+        let newest = self.peers.last().copied().filter(is_worth_it);
+        self.peers
+            .truncate(self.peers.len() - usize::from(newest.is_some()));
+        self.catch_up(now, peers, res);
+        if let Some(key) = newest {
+            peers.with(key, |peer| peer.read_now(res));
+        }
     }
 
     /// Accounts for all their writes.

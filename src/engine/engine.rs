@@ -117,7 +117,7 @@ impl Engine {
     fn begin_turn(&mut self) {
         let now = self.res.reactor.begin_turn();
         self.reconcile_budget();
-        self.end_run(now);
+        (self.coalescer).begin_turn(now, &mut self.peers, &mut self.res);
         self.settle_names();
     }
 

@@ -306,7 +306,7 @@ impl Peer {
     #[inline(always)]
     fn service_inline(&mut self, res: &mut Resources) {
         let is_dialling = self.dialer().is_some();
-        let Some(connection) = self.link.connection_mut().filter(|_| !is_dialling) else {
+        let Some((connection, replay)) = self.link.output().filter(|_| !is_dialling) else {
             return self.service_unconnected(res);
         };
         if connection.is_readable() {
@@ -318,7 +318,7 @@ impl Peer {
             let before = association.parser().received();
             let stop = connection.read(
                 association,
-                &mut res.read_ahead,
+                (&mut res.read_ahead, replay),
                 &mut res.pools,
                 &mut res.endpoints,
             );
@@ -405,7 +405,8 @@ impl Peer {
         }
     }
 
-    /// Whether a write has yet to be accounted for. That must come before all but posts and writes.
+    /// Whether a write has yet to be accounted for. That must come before all but posts, writes and
+    /// reads that cannot be about it.
     #[inline(always)]
     pub fn has_deferred(&self) -> bool {
         self.association.sender().log().deferred() > 0
@@ -698,6 +699,7 @@ impl Peer {
 
     /// Gives the connection up for this fault and time of silence, and gets another if it can.
     fn break_off(&mut self, (fault, silence): (Fault, Duration), res: &mut Resources) {
+        self.catch_up(Buffers::InDoubt, res);
         if !self.may_resume(fault) {
             return self.close(Close::Fault(fault), res);
         }

@@ -71,6 +71,24 @@ impl<'a> Recorder<'a> {
         self.record_oldest(association, (deferred, 0, buffers), pools, events);
     }
 
+    /// Completes as much of them as the peer's host has acknowledged.
+    #[cold]
+    pub fn complete_acked(
+        mut self,
+        association: &mut Association,
+        pools: &mut Pools,
+        events: &mut impl Events,
+    ) {
+        let unacked = *self.unacked.insert(self.stream.unacked());
+        let mut left = association.sender().log().deferred_bytes();
+        while left > unacked {
+            let count = (association.sender_mut().begin_deferred()).min(left - unacked);
+            left -= count;
+            self.record(association, (count, left, Buffers::Lent), pools, events);
+            association.sender_mut().end_deferred();
+        }
+    }
+
     /// Completes so many deferred `writes`. Behind the newest of all, `later` bytes have been written.
     fn record_oldest(
         &mut self,

@@ -361,11 +361,14 @@ impl SendLog {
         Some(std::mem::replace(bytes, spare))
     }
 
-    /// Sets the frames aside if a write of `count` bytes has taken them all, some have long payloads
-    /// and none is a reply.
+    /// Sets the frames aside if a write of `count` bytes has taken them all, and they have long
+    /// payloads. None may be from a region, which could be closed meanwhile.
     pub fn defer(&mut self, count: usize) -> bool {
-        let is_whole = (self.frames.as_ref())
-            .is_some_and(|all| all.len == count && !all.payloads.is_empty() && all.replies == 0);
+        let is_whole = self.frames.as_ref().is_some_and(|all| {
+            all.len == count
+                && !all.payloads.is_empty()
+                && all.payloads.iter().all(|(owner, _)| !owner.is_reply())
+        });
         if is_whole {
             self.deferred.push(self.frames.take());
         }
@@ -378,6 +381,11 @@ impl SendLog {
         self.deferred.len()
     }
 
+    pub fn deferred_owners(&self) -> impl Iterator<Item = Owner> {
+        let entries = self.deferred.iter().flatten().flat_map(|all| &all.entries);
+        entries.map(|entry| entry.owner)
+    }
+
     pub fn deferred_bytes(&self) -> usize {
         self.deferred
             .iter()
@@ -386,15 +394,18 @@ impl SendLog {
             .sum()
     }
 
-    /// Puts the oldest of those in the place of its frames, and returns its length. Once that has
-    /// been accounted for, [`Self::end_deferred`] brings them back.
+    /// Puts the oldest of those in the place of its frames, and returns its length. Once some of
+    /// that has been accounted for, [`Self::end_deferred`] brings them back.
     pub fn begin_deferred(&mut self) -> usize {
         std::mem::swap(&mut self.frames, &mut self.deferred[0]);
         self.frames.as_ref().map_or(0, |frames| frames.len)
     }
 
     pub fn end_deferred(&mut self) {
-        self.frames = self.deferred.remove(0);
+        std::mem::swap(&mut self.frames, &mut self.deferred[0]);
+        if self.deferred[0].is_none() {
+            self.deferred.remove(0);
+        }
     }
 
     /// Whether a payload is in the application's memory.

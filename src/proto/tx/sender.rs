@@ -490,6 +490,17 @@ impl Sender {
         self.log.deferred() > 0 && self.loans.has_unreported()
     }
 
+    /// Whether input may be parsed although writes are deferred, since none of it can be about them.
+    pub fn may_read_first(&self, tx: &TxPool) -> bool {
+        self.log.deferred_owners().all(|owner| match owner {
+            Owner::Request { key, .. } => {
+                !tx.requests[key].expects_answer() && !tx.requests[key].needs_cts()
+            }
+            Owner::Ask => false,
+            Owner::Reply | Owner::Response { .. } => true,
+        })
+    }
+
     /// Makes the oldest deferred write the one to account for, and returns its length.
     pub fn begin_deferred(&mut self) -> usize {
         self.log.begin_deferred()

@@ -21,11 +21,9 @@ static void shrink_windows(void)
 }
 
 /* The provider's thread does nothing for as long as a case lasts, and no poll becomes due. */
-static void open_without_help(struct node *a, struct node *b, const struct node_opts *opts)
+static void join_without_help(struct node *a, struct node *b)
 {
-	node_open(a, opts);
 	count_from_now();
-	node_open(b, opts);
 	pair_join(a, b);
 	ping(a, b);
 	timers_stretch();
@@ -33,6 +31,13 @@ static void open_without_help(struct node *a, struct node *b, const struct node_
 	drive();
 	clock_freeze();
 	a->paused = true;
+}
+
+static void open_without_help(struct node *a, struct node *b, const struct node_opts *opts)
+{
+	node_open(a, opts);
+	node_open(b, opts);
+	join_without_help(a, b);
 }
 
 /* Returns the address of a new node, to which `from` is connected. */
@@ -195,6 +200,50 @@ TEST(a_long_send_survives_a_reset_without_another_call)
 	post(&b, RECV, got, LEN);
 	expect(b.rxcq, got);
 	CHECK(filled(got, LEN, 1));
+	pair_close(&a, &b);
+}
+
+TEST(a_long_send_survives_a_reset_that_the_next_turn_finds)
+{
+	struct node a, b;
+
+	shrink_windows();
+	open_without_help(&a, &b, OPTS());
+	fill(sent, LEN, 1);
+	post(&a, SEND, sent, LEN);
+	shell("ss -K -t state established >/dev/null");
+	a.paused = false;
+	expect(a.txcq, sent);
+	memset(sent, 0, LEN);
+	clock_thaw();
+	post(&b, RECV, got, LEN);
+	expect(b.rxcq, got);
+	CHECK(filled(got, LEN, 1));
+	pair_close(&a, &b);
+}
+
+/* Some programs free a request when its answer comes. */
+TEST(a_long_send_completes_before_its_answer_arrives)
+{
+	struct node a, b;
+
+	node_open(&a, OPTS());
+	node_open(&b, OPTS());
+	CLOSE(a.ep);
+	CLOSE(a.rxcq);
+	a.rxcq = a.txcq;
+	node_endpoint(&a, a.info);
+	join_without_help(&a, &b);
+	post(&a, RECV, got, 1, .context = CTX(1));
+	post(&b, RECV, got, LEN);
+	post(&a, SEND, sent, LEN);
+	expect(b.rxcq, got);
+	post(&b, SEND, sent, 1);
+	a.paused = false;
+	expect(a.txcq, sent);
+	expect(a.txcq, CTX(1));
+	clock_thaw();
+	a.rxcq = NULL;
 	pair_close(&a, &b);
 }
 
