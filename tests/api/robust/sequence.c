@@ -8,7 +8,8 @@
 
 #define STEPS 600
 #define KEYS 3
-#define REGION (512 * KIB)
+#define LONGEST (512 * KIB)
+#define REGION (2 * LONGEST)
 /* Every buffer in use holds only LIVE, so any other byte was read from one that was given back. */
 #define LIVE 0x5a
 #define RETIRED 0xd3
@@ -39,6 +40,8 @@ static struct world {
 	union address names[STEPS];
 	int strangers[STEPS];
 	size_t object_count, buffer_count, request_count, name_count, stranger_count;
+	/* How much of the regions with each key has been aimed at. */
+	size_t used[KEYS];
 } world;
 
 static struct fi_info *infos[4];
@@ -278,6 +281,7 @@ static void post_something(void)
 	struct object *ep = pick(rarely() ? SRX : EP, NULL);
 	enum verb verb = below(TRECV + 1);
 	fi_addr_t peer = FI_ADDR_UNSPEC;
+	size_t len, key, offset = 0;
 	struct buffer *buffer;
 
 	if (!ep)
@@ -286,9 +290,18 @@ static void post_something(void)
 		fi_av_insert(ep->av->fid, some_name(), 1, &peer, 0, NULL);
 	/* Adding would change the region's bytes. */
 	verb = verb == ADD ? WRITE : verb;
-	buffer = lend(ep, verb == FETCH ? 8 : REGION >> below(20));
+	len = verb == FETCH ? 8 : LONGEST >> below(20);
+	key = below(KEYS);
+	/* Accesses through two engines are not ordered, so each gets bytes of its own. */
+	if (verb == WRITE || verb == READ || verb == FETCH) {
+		offset = world.used[key];
+		while (len > 8 && offset + 2 * len > REGION)
+			len /= 2;
+		world.used[key] += (len + 7) / 8 * 8;
+	}
+	buffer = lend(ep, len);
 	if (transfer(ep->fid, peer, TRANSFER(verb, buffer->bytes, buffer->len, .context = buffer,
-					     .key = below(KEYS), .tag = below(2),
+					     .key = key, .offset = offset, .tag = below(2),
 					     .flags = verb < RECV ? levels[below(COUNT(levels))] : 0))) {
 		buffer->completed = true;
 		retire(buffer);
