@@ -37,7 +37,10 @@ TEST_BOTH(an_idle_queue_costs_no_system_call)
 {
 	const bool has_ring = has_io_uring();
 
+	/* An eighth of this after the set-up's sends, a timer rings once. That is no idle time. */
+	setenv("FI_TCP_KEEPALIVE_TIMEOUT", "2s", 1);
 	open_counted(&a, &b, type);
+	spin_ms(b.rxcq, 300);
 	for (int round = 0; round < 3; round++) {
 		struct counts counts;
 
