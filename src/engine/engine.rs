@@ -98,6 +98,11 @@ impl Engine {
         &mut self.coalescer
     }
 
+    /// Says whether the following calls are the progress thread's.
+    pub fn set_unattended(&mut self, is_unattended: bool) {
+        self.res.pools.tx.is_unattended = is_unattended;
+    }
+
     pub fn wake_sleepers(&mut self) {
         self.res.reactor.wake_sleepers();
     }

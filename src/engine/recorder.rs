@@ -130,11 +130,19 @@ impl<'a> Recorder<'a> {
             let log = association.sender().log();
             let mut gather = Gather::default();
             log.gather(false, &mut gather);
+            let is_racing = pools.tx.is_unattended && log.is_lent();
             let may_read = buffers == Buffers::Lent
                 || !log.is_lent()
-                || (buffers == Buffers::InDoubt && gather.is_mapped());
+                || (buffers == Buffers::InDoubt && (is_racing || gather.is_mapped()));
+            let append = |part, to: &mut Vec<u8>| match is_racing {
+                true => gather.try_append_to(part, to),
+                false => {
+                    gather.append_to(part, to);
+                    true
+                }
+            };
             match may_read {
-                true => self.replay.keep(&gather, part, pool),
+                true => self.replay.keep(part, append, pool),
                 false => self.replay.skip(part.len(), pool),
             }
         }

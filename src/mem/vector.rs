@@ -88,6 +88,35 @@ impl<'a> Gather<'a> {
             (skip, left) = (skip.saturating_sub(piece.iov_len), left - len);
         }
     }
+
+    /// The same for a part that another thread may unmap at any moment, so the kernel copies it.
+    /// Returns false, and adds nothing, if it has gone.
+    #[cold]
+    pub fn try_append_to(&self, range: Range<usize>, bytes: &mut Vec<u8>) -> bool {
+        let (mut from, mut skip) = (self.pieces.clone(), range.start);
+        for piece in &mut from {
+            let step = skip.min(piece.iov_len);
+            (piece.iov_base, skip) = (piece.iov_base.wrapping_byte_add(step), skip - step);
+            piece.iov_len -= step;
+        }
+        bytes.reserve(range.len());
+        let to = piece(bytes.spare_capacity_mut().as_mut_ptr().cast(), range.len());
+        // SAFETY: there is room for that much, and the kernel checks the pieces that it reads.
+        let count = unsafe {
+            libc::process_vm_readv(libc::getpid(), &to, 1, from.as_ptr(), from.len() as _, 0)
+        };
+        if count == range.len() as isize {
+            // SAFETY: the kernel has written that much.
+            unsafe { bytes.set_len(bytes.len() + range.len()) };
+            return true;
+        }
+        // A sandbox may deny the call.
+        let is_denied =
+            count < 0 && io::Error::last_os_error().raw_os_error() != Some(libc::EFAULT);
+        (is_denied && self.is_mapped())
+            .then(|| self.append_to(range, bytes))
+            .is_some()
+    }
 }
 
 /// Where a payload goes.

@@ -211,6 +211,13 @@ impl Scheduler {
         if !self.has_thread {
             return None;
         }
+        self.engine.set_unattended(true);
+        let sleep = self.do_duties(threads, is_contended);
+        self.engine.set_unattended(false);
+        Some(sleep)
+    }
+
+    fn do_duties(&mut self, threads: &mut impl Threads, is_contended: bool) -> Sleep {
         let engine = &mut self.engine;
         let now = engine.reactor().now();
         self.covered = None;
@@ -260,6 +267,6 @@ impl Scheduler {
             .flatten();
         let timeout = looks.map(|time| time - now).chain(timeout).min();
         let on_events = serving.is_some();
-        Some(Sleep { timeout, on_events })
+        Sleep { timeout, on_events }
     }
 }

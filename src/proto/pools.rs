@@ -24,6 +24,7 @@ impl Pools {
             logs: Default::default(),
             buffers: Pool::new(idle / 4),
             copied: 0,
+            is_unattended: false,
         };
         let rx = RxPool {
             settings: settings.clone(),

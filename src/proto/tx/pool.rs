@@ -15,4 +15,6 @@ pub struct TxPool {
     pub buffers: Pool,
     /// The bytes of all requests that are `copied`.
     pub copied: usize,
+    /// The progress thread works, so the application may free its buffers and exit at any moment.
+    pub is_unattended: bool,
 }

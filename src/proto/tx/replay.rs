@@ -74,14 +74,22 @@ impl Replay {
         from as usize..count
     }
 
+    /// Keeps what `append` copies of the `part`. It returns false for bytes that have gone.
     #[inline(always)]
-    pub fn keep(&mut self, gather: &Gather<'_>, part: Range<usize>, pool: &mut Pool) {
+    pub fn keep(
+        &mut self,
+        part: Range<usize>,
+        mut append: impl FnMut(Range<usize>, &mut Vec<u8>) -> bool,
+        pool: &mut Pool,
+    ) {
         let (mut from, count) = (part.start, part.end);
         while from < count {
             let has_room = |chunk: &&mut Vec<u8>| chunk.len() < chunk.capacity();
             if let Some(chunk) = self.chunks.back_mut().filter(has_room) {
                 let len = (count - from).min(chunk.capacity() - chunk.len());
-                gather.append_to(from..from + len, chunk);
+                if !append(from..from + len, chunk) {
+                    return self.skip(count - from, pool);
+                }
                 (from, self.end) = (from + len, self.end + len as u64);
             } else if self.grow(count - from, pool).is_err() {
                 return self.skip(count - from, pool);
@@ -194,7 +202,7 @@ mod tests {
                     largest = largest.max(bytes.capacity());
                     replay.adopt(bytes, &mut pool);
                 } else {
-                    replay.keep(&gather, part, &mut pool);
+                    replay.keep(part, |part, to| gather.try_append_to(part, to), &mut pool);
                 }
                 let kept: usize = replay.chunks.iter().map(Vec::len).sum();
                 assert!(replay.unasked > 0 || kept <= stream.len() - acked + largest);

@@ -1,12 +1,14 @@
 /* A long write completes in the next turn, when it has mostly been acknowledged and needs no copy.
  * Nothing that does not take a turn may have to wait for that. */
 #include <poll.h>
+#include <stdatomic.h>
 #include <sys/mman.h>
 
 #include <rdma/fi_trigger.h>
 
 #include "imports.h"
 #include "network.h"
+#include "sandbox.h"
 #include "transfer.h"
 #include "usage.h"
 
@@ -285,4 +287,70 @@ TEST(a_written_buffer_is_unmapped_before_the_next_post)
 TEST(a_written_buffer_is_unmapped_before_the_close)
 {
 	unmap_after_a_write(CLOSE_IT);
+}
+
+static char *_Atomic doomed;
+
+static void unmap_doomed(void)
+{
+	char *buf = gettid() == getpid() ? NULL : atomic_exchange(&doomed, NULL);
+
+	if (buf)
+		OK(munmap(buf, MIB));
+}
+
+/* Leaves a write that is not acknowledged, and that only the thread can complete. */
+static void leave_to_the_thread(struct node *a, struct node *b, char *buf)
+{
+	shrink_windows();
+	pair_open(a, b, OPTS());
+	ping(a, b);
+	b->paused = true;
+	drive();
+	count_from_now();
+	before_each_long_allocation(unmap_doomed);
+	post(a, SEND, buf, 32 * KIB);
+}
+
+/* The thread allocates for its copy after any look at the buffer. */
+TEST(a_written_buffer_is_unmapped_while_the_thread_copies_it)
+{
+	char *buf = mmap(NULL, MIB, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	struct node a, b;
+
+	setenv("FI_TCP_LINGER", "0", 1);
+	doomed = buf;
+	leave_to_the_thread(&a, &b, buf);
+	sleep_ms(700);
+	CHECK(!doomed);
+	expect(a.txcq, buf);
+	pair_close(&a, &b);
+}
+
+static void repeat_what_the_thread_has_copied(void)
+{
+	struct node a, b;
+
+	fill(sent, 32 * KIB, 1);
+	leave_to_the_thread(&a, &b, sent);
+	sleep_ms(700);
+	expect(a.txcq, sent);
+	memset(sent, 0, sizeof sent);
+	shell("ss -K -t state established >/dev/null");
+	b.paused = false;
+	post(&b, RECV, got, 32 * KIB);
+	expect(b.rxcq, got);
+	CHECK(filled(got, 32 * KIB, 1));
+	pair_close(&a, &b);
+}
+
+TEST(what_the_thread_has_copied_is_repeated)
+{
+	repeat_what_the_thread_has_copied();
+}
+
+TEST(the_thread_copies_in_a_sandbox_too)
+{
+	deny(SYS_process_vm_readv, ANY_ARGUMENT, 0, EPERM);
+	repeat_what_the_thread_has_copied();
 }

@@ -22,6 +22,22 @@ static void count_allocation(void)
 		allocation_hook();
 }
 
+static void (*_Atomic long_allocation_hook)(void);
+
+static void count_malloc(long size)
+{
+	void (*hook)(void) = long_allocation_hook;
+
+	count_allocation();
+	if (hook && size >= (long)(16 * KIB))
+		hook();
+}
+
+void before_each_long_allocation(void (*hook)(void))
+{
+	long_allocation_hook = hook;
+}
+
 /* In nanoseconds, or 0 while the clock is the real one. */
 static _Atomic int64_t frozen_at;
 static atomic_bool stretched;
@@ -74,7 +90,7 @@ void before_each_poll(void (*hook)(void))
 #define READ own.calls++, own.reads++
 #define WRITE own.calls++, own.writes++, own.last_written = a, take_time()
 #define IMPORTS(X)                                                                                 \
-	X(malloc, ALLOCATION) X(calloc, ALLOCATION) X(realloc, ALLOCATION)                         \
+	X(malloc, count_malloc(a)) X(calloc, ALLOCATION) X(realloc, ALLOCATION)                    \
 	X(posix_memalign, ALLOCATION) X(mmap, ALLOCATION) X(mmap64, ALLOCATION)                    \
 	X(send, WRITE) X(sendto, WRITE) X(sendmsg, WRITE) X(writev, WRITE)                         \
 	X(recv, READ) X(recvfrom, READ) X(recvmsg, READ) X(readv, READ)                            \

@@ -22,6 +22,9 @@ struct counts counts_take(void);
 /* `hook` runs, uncounted, before each epoll_wait of this thread. NULL ends that. */
 void before_each_poll(void (*hook)(void));
 
+/* `hook` runs before each allocation of 16 KiB or more that the provider makes on any thread. */
+void before_each_long_allocation(void (*hook)(void));
+
 /* From now on the provider's clock moves only when the test says, so that a slow or busy machine
  * cannot change what the provider makes of a pattern. */
 void clock_freeze(void);
