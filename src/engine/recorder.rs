@@ -134,15 +134,8 @@ impl<'a> Recorder<'a> {
             let may_read = buffers == Buffers::Lent
                 || !log.is_lent()
                 || (buffers == Buffers::InDoubt && (is_racing || gather.is_mapped()));
-            let append = |part, to: &mut Vec<u8>| match is_racing {
-                true => gather.try_append_to(part, to),
-                false => {
-                    gather.append_to(part, to);
-                    true
-                }
-            };
             match may_read {
-                true => self.replay.keep(part, append, pool),
+                true => self.replay.keep(&gather, part, is_racing, pool),
                 false => self.replay.skip(part.len(), pool),
             }
         }

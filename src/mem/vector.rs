@@ -70,22 +70,29 @@ impl<'a> Gather<'a> {
         })
     }
 
+    /// The pieces that make up a `range` of it.
+    #[inline]
+    fn part(&self, range: Range<usize>) -> impl Iterator<Item = iovec> {
+        let (mut skip, mut left) = (range.start, range.len());
+        self.pieces.iter().filter_map(move |whole| {
+            let len = whole.iov_len.saturating_sub(skip).min(left);
+            let base = whole.iov_base.cast::<u8>().wrapping_add(skip);
+            (skip, left) = (skip.saturating_sub(whole.iov_len), left - len);
+            (len > 0).then(|| piece(base, len))
+        })
+    }
+
     /// Copies a part that is mapped, as is one that the kernel has just read.
     #[inline]
     pub fn append_to(&self, range: Range<usize>, bytes: &mut Vec<u8>) {
-        let (mut skip, mut left) = (range.start, range.len());
-        bytes.reserve(left);
-        for piece in &self.pieces {
-            let len = piece.iov_len.saturating_sub(skip).min(left);
-            if len > 0 {
-                // SAFETY: that much of the piece is readable, and has room in `bytes`.
-                unsafe {
-                    let end = bytes.as_mut_ptr().add(bytes.len());
-                    ptr::copy_nonoverlapping(piece.iov_base.cast::<u8>().add(skip), end, len);
-                    bytes.set_len(bytes.len() + len);
-                }
+        bytes.reserve(range.len());
+        for piece in self.part(range) {
+            // SAFETY: the piece is readable, and has room in `bytes`.
+            unsafe {
+                let end = bytes.as_mut_ptr().add(bytes.len());
+                ptr::copy_nonoverlapping(piece.iov_base.cast(), end, piece.iov_len);
+                bytes.set_len(bytes.len() + piece.iov_len);
             }
-            (skip, left) = (skip.saturating_sub(piece.iov_len), left - len);
         }
     }
 
@@ -93,12 +100,7 @@ impl<'a> Gather<'a> {
     /// Returns false, and adds nothing, if it has gone.
     #[cold]
     pub fn try_append_to(&self, range: Range<usize>, bytes: &mut Vec<u8>) -> bool {
-        let (mut from, mut skip) = (self.pieces.clone(), range.start);
-        for piece in &mut from {
-            let step = skip.min(piece.iov_len);
-            (piece.iov_base, skip) = (piece.iov_base.wrapping_byte_add(step), skip - step);
-            piece.iov_len -= step;
-        }
+        let from: ArrayVec<iovec, GATHER_PIECES> = self.part(range.clone()).collect();
         bytes.reserve(range.len());
         let to = piece(bytes.spare_capacity_mut().as_mut_ptr().cast(), range.len());
         // SAFETY: there is room for that much, and the kernel checks the pieces that it reads.

@@ -74,12 +74,13 @@ impl Replay {
         from as usize..count
     }
 
-    /// Keeps what `append` copies of the `part`. It returns false for bytes that have gone.
+    /// If it `is_racing` with the application, that may unmap the bytes at any moment.
     #[inline(always)]
     pub fn keep(
         &mut self,
+        gather: &Gather<'_>,
         part: Range<usize>,
-        mut append: impl FnMut(Range<usize>, &mut Vec<u8>) -> bool,
+        is_racing: bool,
         pool: &mut Pool,
     ) {
         let (mut from, count) = (part.start, part.end);
@@ -87,7 +88,9 @@ impl Replay {
             let has_room = |chunk: &&mut Vec<u8>| chunk.len() < chunk.capacity();
             if let Some(chunk) = self.chunks.back_mut().filter(has_room) {
                 let len = (count - from).min(chunk.capacity() - chunk.len());
-                if !append(from..from + len, chunk) {
+                if !is_racing {
+                    gather.append_to(from..from + len, chunk);
+                } else if !gather.try_append_to(from..from + len, chunk) {
                     return self.skip(count - from, pool);
                 }
                 (from, self.end) = (from + len, self.end + len as u64);
@@ -184,6 +187,7 @@ mod tests {
         fn it_repeats_all_that_is_unacknowledged_and_keeps_little_more(
             writes in vec((1..200_000usize, 0..300_000usize, 0..12u32, proptest::bool::ANY), 1..20),
             limit in 1..100_000usize,
+            is_racing in proptest::bool::ANY,
         ) {
             let (mut replay, mut pool) = (Replay::default(), Pool::new(1 << 20));
             let (mut stream, mut acked, mut largest) = (Vec::new(), 0, LARGE);
@@ -202,7 +206,7 @@ mod tests {
                     largest = largest.max(bytes.capacity());
                     replay.adopt(bytes, &mut pool);
                 } else {
-                    replay.keep(part, |part, to| gather.try_append_to(part, to), &mut pool);
+                    replay.keep(&gather, part, is_racing, &mut pool);
                 }
                 let kept: usize = replay.chunks.iter().map(Vec::len).sum();
                 assert!(replay.unasked > 0 || kept <= stream.len() - acked + largest);

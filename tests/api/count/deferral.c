@@ -249,6 +249,15 @@ TEST(a_long_send_completes_before_its_answer_arrives)
 	pair_close(&a, &b);
 }
 
+static void open_with_a_paused_receiver(struct node *a, struct node *b)
+{
+	shrink_windows();
+	pair_open(a, b, OPTS());
+	ping(a, b);
+	b->paused = true;
+	drive();
+}
+
 enum next { THREAD, POST_AGAIN, CLOSE_IT };
 
 /* Nothing is acknowledged when the buffer goes. */
@@ -258,11 +267,7 @@ static void unmap_after_a_write(enum next next)
 	struct node a, b;
 
 	setenv("FI_TCP_LINGER", "0", 1);
-	shrink_windows();
-	pair_open(&a, &b, OPTS());
-	ping(&a, &b);
-	b.paused = true;
-	drive();
+	open_with_a_paused_receiver(&a, &b);
 	post(&a, SEND, buf, 128 * KIB, .flags = FI_MORE);
 	OK(munmap(buf, MIB));
 	if (next != CLOSE_IT) {
@@ -299,19 +304,6 @@ static void unmap_doomed(void)
 		OK(munmap(buf, MIB));
 }
 
-/* Leaves a write that is not acknowledged, and that only the thread can complete. */
-static void leave_to_the_thread(struct node *a, struct node *b, char *buf)
-{
-	shrink_windows();
-	pair_open(a, b, OPTS());
-	ping(a, b);
-	b->paused = true;
-	drive();
-	count_from_now();
-	before_each_long_allocation(unmap_doomed);
-	post(a, SEND, buf, 32 * KIB);
-}
-
 /* The thread allocates for its copy after any look at the buffer. */
 TEST(a_written_buffer_is_unmapped_while_the_thread_copies_it)
 {
@@ -319,8 +311,11 @@ TEST(a_written_buffer_is_unmapped_while_the_thread_copies_it)
 	struct node a, b;
 
 	setenv("FI_TCP_LINGER", "0", 1);
+	open_with_a_paused_receiver(&a, &b);
+	count_from_now();
 	doomed = buf;
-	leave_to_the_thread(&a, &b, buf);
+	before_each_long_allocation(unmap_doomed);
+	post(&a, SEND, buf, 32 * KIB);
 	sleep_ms(700);
 	CHECK(!doomed);
 	expect(a.txcq, buf);
@@ -332,7 +327,8 @@ static void repeat_what_the_thread_has_copied(void)
 	struct node a, b;
 
 	fill(sent, 32 * KIB, 1);
-	leave_to_the_thread(&a, &b, sent);
+	open_with_a_paused_receiver(&a, &b);
+	post(&a, SEND, sent, 32 * KIB);
 	sleep_ms(700);
 	expect(a.txcq, sent);
 	memset(sent, 0, sizeof sent);
