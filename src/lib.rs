@@ -29,6 +29,7 @@ mod slab;
 mod sys;
 mod table;
 mod time;
+mod transport;
 mod wire;
 
 #[doc(hidden)]

@@ -14,7 +14,8 @@ pub use crate::time::Time;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Event {
-    pub token: u64,
+    pub token: u32,
+    pub socket: i32,
     pub readable: bool,
     pub writable: bool,
     /// The peer has closed or the connection has failed. Data may still wait to be read.
@@ -31,8 +32,8 @@ pub struct Tuning {
     pub dscp: Option<u8>,
 }
 
-/// How the bytes that a stream has accepted are getting on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// How the bytes that a stream has accepted are getting on, from best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Transit {
     /// The peer's host has all of them.
     Delivered,
@@ -51,12 +52,14 @@ pub trait Net: Send + Sync {
         dscp: Option<u8>,
     ) -> io::Result<Box<dyn Stream>>;
     /// Starts to announce a socket.
-    fn watch(&self, socket: i32, token: u64) -> io::Result<()>;
+    fn watch(&self, socket: i32, token: u32) -> io::Result<()>;
     fn unwatch(&self, socket: i32);
     /// Adds all events that are ready, and returns whether the time of `wake_at` has come.
     fn poll(&self, events: &mut Vec<Event>) -> bool;
     /// Wakes whoever sleeps on this network at `time`, instead of at any time set before.
     fn wake_at(&self, time: Time);
+    /// Whether the process has so many descriptors left that it can spare this one for more speed.
+    fn can_spare(&self, socket: i32) -> bool;
     fn random(&self, bytes: &mut [u8]) -> io::Result<()>;
 }
 
@@ -69,7 +72,7 @@ pub trait Stream: Socket {
     fn send(&mut self, from: &Gather<'_>) -> io::Result<usize>;
     /// Returns less than there is room for only if nothing more has arrived, and 0 at the end.
     fn recv(&mut self, into: Scatter<'_>) -> io::Result<usize>;
-    /// Bytes that have arrived and have not been read.
+    /// Bytes that have arrived and have not been read. A layer over sockets may give more.
     fn unread(&self) -> usize;
     /// Bytes that it has accepted and that have not left this host.
     fn unsent(&self) -> usize;
@@ -93,6 +96,27 @@ pub trait Stream: Socket {
     /// Ends both directions at once, in a way that the peer cannot take for the end of the stream.
     fn reset(&mut self);
     fn transit(&self) -> Transit;
+    /// Acknowledges no more input. What it has acknowledged can still be read.
+    fn freeze(&mut self);
+    /// Makes it take no more while so many bytes have not left this host. 0 lifts that.
+    fn limit_unsent(&mut self, limit: usize);
+    /// Whether it would take a write of half that limit. If not, an event will say when it does.
+    fn has_room(&self) -> bool;
+
+    /// Bytes that it has accepted and has yet to give to the kernel, by [`Self::flush`].
+    fn held(&self) -> usize {
+        0
+    }
+
+    /// Writes as much of those as the kernel takes.
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// The name of the cipher suite that protects it.
+    fn cipher(&self) -> Option<&'static str> {
+        None
+    }
 }
 
 pub trait Listener: Socket {
@@ -107,10 +131,15 @@ pub struct Registration {
 }
 
 impl Registration {
-    pub fn new(net: &Arc<dyn Net>, socket: i32, token: u64) -> io::Result<Self> {
+    pub fn new(net: &Arc<dyn Net>, socket: i32, token: u32) -> io::Result<Self> {
         net.watch(socket, token)?;
         let net = net.clone();
         Ok(Self { net, socket })
+    }
+
+    #[inline(always)]
+    pub fn is_for(&self, event: &Event) -> bool {
+        self.socket == event.socket
     }
 }
 

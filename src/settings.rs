@@ -16,6 +16,8 @@ pub const MAX_ORDER_WAR_SIZE: usize = 4096;
 const MAX_BUFFER_SIZE: usize = 1 << 30;
 /// The longest time, which the kernel takes as an `int` of milliseconds.
 const MAX_TIME: Duration = Duration::from_millis(i32::MAX as u64);
+/// The most connections for one peer.
+const MAX_STREAMS: usize = 64;
 /// Lower ports need a privilege, and belong to the system's services.
 const FIRST_USER_PORT: u16 = 1024;
 
@@ -48,6 +50,10 @@ pub struct Settings {
     pub quiet: bool,
     pub stall_report: Option<Duration>,
     pub auth_key_file: Option<PathBuf>,
+    pub encrypt: bool,
+    pub streams: u8,
+    pub min_streams: u8,
+    pub stripe_size: usize,
     /// The core's `FI_AV_REMOVE_CLEANUP`.
     pub av_remove_cleanup: bool,
     /// The core's `FI_UNIVERSE_SIZE`.
@@ -82,6 +88,10 @@ impl Default for Settings {
             quiet: false,
             stall_report: None,
             auth_key_file: None,
+            encrypt: false,
+            streams: 16,
+            min_streams: 1,
+            stripe_size: 128 << 10,
             av_remove_cleanup: false,
             universe_size: 1024,
         }
@@ -90,7 +100,7 @@ impl Default for Settings {
 
 impl Settings {
     /// Builds settings from `lookup`, which gives the text of a variable by its name in
-    /// [`VARIABLES`]. A bad value leaves the default and adds a warning.
+    /// [`VARIABLES`]. A bad value adds a warning, and leaves the default unless that is less safe.
     pub fn read(lookup: impl Fn(&str) -> Option<String>) -> (Self, Vec<String>) {
         let mut draft = Draft {
             settings: Self::default(),
@@ -102,11 +112,14 @@ impl Settings {
             if let Some(text) = lookup(variable.name).filter(|text| !text.is_empty())
                 && let Err(expected) = draft.set(variable.name, &text)
             {
-                warnings.push(format!(
-                    "FI_TCP_{}={text} is not {expected}; using the default ({})",
-                    variable.name.to_uppercase(),
-                    variable.default,
-                ));
+                // A slip of the keyboard must not put data on the network in the clear.
+                draft.settings.encrypt |= variable.name == "encrypt";
+                let remedy = match variable.name {
+                    "encrypt" => "encrypting all the same".into(),
+                    _ => format!("using the default ({})", variable.default),
+                };
+                let name = variable.name.to_uppercase();
+                warnings.push(format!("FI_TCP_{name}={text} is not {expected}; {remedy}"));
             }
         }
         let mut settings = draft.settings;
@@ -230,6 +243,14 @@ variables! {
         optional_seconds => settings.stall_report;
     auth_key_file = "none", "File that holds the key with which peers authenticate each other",
         path => settings.auth_key_file;
+    encrypt = "0", "1 runs every connection over TLS 1.3, and needs a key",
+        boolean => settings.encrypt;
+    streams = "16", "Most TCP connections that carry long transfers to one RDM peer; 1 never stripes",
+        streams => settings.streams;
+    min_streams = "1", "Connections that a busy RDM peer gets without a trial, whatever it is sent",
+        streams => settings.min_streams;
+    stripe_size = "131072", "Most bytes that one of several connections takes at a time",
+        within(1, MAX_BUFFER_SIZE) => settings.stripe_size;
     max_saved = "ignored", "Accepted for compatibility; see FI_TCP_UNEXPECTED_BYTES", limit;
     zerocopy_size = "ignored", "Accepted for compatibility; MSG_ZEROCOPY is not used", limit;
 }
@@ -279,6 +300,11 @@ fn within(low: usize, high: usize) -> impl Fn(&str) -> Parsed<usize> {
             .filter(|value| (low..=high).contains(value))
             .ok_or_else(|| format!("a number from {low} to {high}, which may end in K, M or G"))
     }
+}
+
+fn streams(text: &str) -> Parsed<u8> {
+    let count = number(text).filter(|&count| (1..=MAX_STREAMS).contains(&count));
+    (count.map(|count| count as u8)).ok_or_else(|| format!("a number from 1 to {MAX_STREAMS}"))
 }
 
 fn limit(text: &str) -> Parsed<usize> {
@@ -339,7 +365,14 @@ mod tests {
         for variable in VARIABLES.iter().filter(|v| !free_text.contains(&v.name)) {
             for bad in ["12 apples", "-7"] {
                 let (settings, warnings) = read(&[(variable.name, bad)]);
-                assert_eq!(settings, Settings::default());
+                let encrypt = variable.name == "encrypt";
+                assert_eq!(
+                    settings,
+                    Settings {
+                        encrypt,
+                        ..Settings::default()
+                    }
+                );
                 let name = format!("FI_TCP_{}={bad} ", variable.name.to_uppercase());
                 assert!(matches!(&warnings[..], [text] if text.starts_with(&name)));
             }

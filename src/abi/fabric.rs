@@ -26,7 +26,7 @@ pub unsafe extern "C" fn open(
         let api_version = get(attr)?.api_version;
         let make = || {
             Ok(Fabric::open(
-                params::settings(),
+                params::present_settings().into(),
                 api_version,
                 (&raw const INERT_OPS).expose_provenance(),
             ))

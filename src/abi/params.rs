@@ -17,9 +17,12 @@ pub fn settings() -> Arc<Settings> {
     SETTINGS.get().cloned().unwrap_or_default()
 }
 
-/// The present value of `FI_TCP_IFACE`, which programs set between calls of `fi_getinfo`.
-pub(super) fn iface() -> Option<String> {
-    own_text("iface")
+/// The same with the present `FI_TCP_IFACE`, which programs set between calls of `fi_getinfo`.
+pub(super) fn present_settings() -> Settings {
+    Settings {
+        iface: own_text("iface"),
+        ..Settings::clone(&settings())
+    }
 }
 
 /// Defines and reads every variable. `rename` gets the provider's name as soon as that is known,

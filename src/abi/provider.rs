@@ -10,7 +10,6 @@ use super::{guard, host, log, params, registration};
 use crate::error::Errno;
 use crate::info::{PROVIDER_VERSION, Query};
 use crate::os::process;
-use crate::settings::Settings;
 use crate::sys::*;
 
 /// Mutable, because the host keeps its own state in `context`.
@@ -81,10 +80,7 @@ unsafe extern "C" fn getinfo(
                 hints: hints.transpose().map_err(|_| Errno::NODATA)?,
             }
         };
-        let settings = Settings {
-            iface: params::iface(),
-            ..Settings::clone(&params::settings())
-        };
+        let settings = params::present_settings();
         let found = OwnedInfo::list(&crate::info::getinfo(&query, &settings)?)?;
         // SAFETY: the core passes a place for the result.
         unsafe { list.write(found.into_raw()) };

@@ -1,14 +1,14 @@
 //! How an RDM endpoint answers a request: who has sent it, and what becomes of an earlier association.
 
 use super::connection::ConnRequest;
-use super::dialer::{Reach, Route};
-use super::log;
 use super::peer::{Close, Peer};
 use super::peer_table::PeerTable;
 use super::peers::Peers;
 use super::rdm::Rdm;
 use super::resources::{Resources, Task};
+use super::route::{Reach, Route};
 use super::session::Session;
+use super::{join, log};
 use crate::addr::Addr;
 use crate::error::Errno;
 use crate::proto::{
@@ -51,7 +51,7 @@ impl<'a> Acceptor<'a> {
     pub fn answer(mut self, request: ConnRequest) {
         let addr = request.peer();
         let answered = match request.hello().kind {
-            Kind::Resume => self.resume(request),
+            Kind::Resume | Kind::Join => self.resume_or_join(request),
             _ => self.open(request),
         };
         if let Err(fault) = answered {
@@ -59,7 +59,7 @@ impl<'a> Acceptor<'a> {
         }
     }
 
-    fn resume(&mut self, request: ConnRequest) -> Result<(), Fault> {
+    fn resume_or_join(&mut self, request: ConnRequest) -> Result<(), Fault> {
         let theirs = Resumption::decode(request.data())?;
         let key = self.table()?.find_token(&theirs.handle);
         let peer = key.and_then(|key| self.peers.get(key));
@@ -67,6 +67,11 @@ impl<'a> Acceptor<'a> {
             request.reject(&[]);
             return Ok(());
         };
+        if request.hello().kind == Kind::Join {
+            join::verify(session, &theirs)?;
+            (self.peers).with(key, |peer| peer.join(request, theirs.serial, self.res));
+            return Ok(());
+        }
         session.key().verify(&theirs, 0)?;
         let claim = (theirs.serial, theirs.received);
         // Our own attempt may have been answered, and have bytes that our kernel has acknowledged.
@@ -245,12 +250,7 @@ impl<'a> Acceptor<'a> {
     ) -> Option<Box<Session>> {
         let options = self.res.endpoints[self.endpoint].options().clone();
         let table = self.table().ok()?;
-        let route = Route {
-            from: table.source(),
-            to: name.into(),
-            options,
-            reach,
-        };
+        let route = Route::new(table.source(), name.into(), options, reach);
         let mut own = table.introduction(name)?;
         // With the ticket, whoever merely claims the name could pose as us to its real holder.
         if name.ip() != names.source.ip() {

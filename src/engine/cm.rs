@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use super::acceptor::Acceptor;
 use super::connection::{ConnRequest, Connection};
-use super::dialer::{Purpose, Reach, Route};
+use super::dialer::Purpose;
 use super::endpoint::{CmEvent, Endpoint, EndpointBindings, Options, Role};
 use super::keys::ListenerKey;
 use super::listeners::{Listeners, Owner};
@@ -19,6 +19,7 @@ use super::peer_table::PeerTable;
 use super::peers::Peers;
 use super::rdm::Rdm;
 use super::resources::{Resources, Task};
+use super::route::{Reach, Route};
 use crate::addr::Addr;
 use crate::error::Result;
 use crate::net::{Listener, Stream};
@@ -130,12 +131,8 @@ impl<'a> ConnectionManager<'a> {
         to: SocketAddr,
         data: &[u8],
     ) {
-        let route = Route {
-            from,
-            to,
-            options: self.res.endpoints[endpoint].options().clone(),
-            reach: Reach::Sure,
-        };
+        let options = self.res.endpoints[endpoint].options().clone();
+        let route = Route::new(from, to, options, Reach::Sure);
         let purpose = (Purpose::Connect, self.res.settings.connect_timeout);
         match (self.peers).add_dialling(endpoint, (route, data), purpose, self.res) {
             Ok(key) => {
@@ -187,13 +184,14 @@ impl<'a> ConnectionManager<'a> {
 
 /// RDM endpoints.
 impl ConnectionManager<'_> {
-    /// If it fails, the receive queues are still the caller's to close.
+    /// `socket` gives it its name, and the `further` ones are on its other cards. If it fails, the
+    /// receive queues are still the caller's to close.
     pub fn open_rdm(
         &mut self,
         bindings: EndpointBindings,
         options: Options,
         av: Arc<AvTable>,
-        socket: Box<dyn Listener>,
+        (socket, further): (Box<dyn Listener>, Vec<Box<dyn Listener>>),
     ) -> Result<EndpointKey> {
         let mut random = [Token::default(); 2];
         let drawn = self.res.reactor.net().random(random.as_flattened_mut());
@@ -208,14 +206,22 @@ impl ConnectionManager<'_> {
             incarnation,
             identity.filter(|_| self.res.settings.extensions),
         );
-        let (name, owner) = (
-            socket.local_addr()?,
-            Owner::Rdm(self.res.endpoints.reserve(0)?),
-        );
-        let listener = self
-            .listeners
-            .add(socket, options.key.clone(), owner, &self.res.reactor)?;
-        let role = Role::Rdm(Box::new(PeerTable::new(listener, name, identity, av)));
+        let (name, endpoint) = (socket.local_addr()?, self.res.endpoints.reserve(0)?);
+        let mut listeners = Vec::new();
+        for socket in [socket].into_iter().chain(further) {
+            let (key, reactor) = (options.key.clone(), &mut self.res.reactor);
+            match self
+                .listeners
+                .add(socket, key, Owner::Rdm(endpoint), reactor)
+            {
+                Ok(listener) => listeners.push(listener),
+                Err(error) => {
+                    (listeners.into_iter()).for_each(|it| self.listeners.close(it, reactor));
+                    return Err(error);
+                }
+            }
+        }
+        let role = Role::Rdm(Box::new(PeerTable::new(listeners, name, identity, av)));
         Ok(self
             .res
             .endpoints

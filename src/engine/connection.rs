@@ -1,15 +1,19 @@
-//! One TCP stream, from its handshake to its end. All reads and writes happen here.
+//! One stream of bytes, from its handshake to its end. All reads and writes happen here.
 
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
+use std::sync::Arc;
 
+use super::carrier::Carrier;
+use super::endpoint::Options;
 use super::keys::Token;
 use super::reactor::Reactor;
 use super::recorder::{Buffers, Recorder};
 use crate::error::Errno;
 use crate::mem::{Gather, Scatter, Target};
-use crate::net::{Event, Registration, Stream, Time, Transit};
-use crate::proto::{Association, Events, Fault, Handshake, Pools, Replay, SharedKey};
+use crate::net::{Event, Stream, Time, Transit};
+use crate::proto::{Association, BULK, Events, Fault, Handshake, Pools, Replay, SharedKey};
+use crate::transport::{Bundle, Lane, Role, Tls};
 use crate::wire::Violation;
 use crate::wire::hello::{Extension, Features, HEADER_SIZE, Hello, Kind, MAX_PAYLOAD};
 
@@ -27,6 +31,34 @@ pub enum Stop {
     Yield,
     /// The association has nothing that it may write, or no room for what it would read.
     Idle,
+}
+
+/// What a peer must prove, and whether that and all else is encrypted.
+pub struct Trust {
+    pub key: Option<SharedKey>,
+    pub encrypts: bool,
+}
+
+impl Trust {
+    pub fn of(options: &Options) -> Self {
+        Self {
+            key: options.key.clone(),
+            encrypts: options.encrypts,
+        }
+    }
+
+    /// The stream for the handshake, and the key that is left for that to prove.
+    fn apply(
+        self,
+        stream: Box<dyn Stream>,
+        wrap: fn(Box<dyn Stream>, SharedKey) -> io::Result<Tls>,
+    ) -> io::Result<(Box<dyn Stream>, Option<SharedKey>)> {
+        match (self.encrypts, self.key) {
+            (false, key) => Ok((stream, key)),
+            (true, Some(key)) => Ok((Box::new(wrap(stream, key)?), None)),
+            (true, None) => Err(Fault::Unencrypted("this endpoint has no key").into()),
+        }
+    }
 }
 
 /// Who has connected to a listener, and what it has said and proved.
@@ -51,10 +83,13 @@ enum State {
 }
 
 pub struct Connection {
-    /// It comes first so that it is dropped first.
-    registration: Option<Registration>,
-    stream: Box<dyn Stream>,
+    stream: Carrier,
     state: State,
+    /// The bytes of long payloads that it has moved since they were last taken.
+    bulk: u32,
+    /// Its stream is more than a socket, and perhaps `holds` bytes that the kernel does not have.
+    is_layered: bool,
+    holds: bool,
     is_readable: bool,
     is_writable: bool,
     /// The peer has closed, or the connection has failed.
@@ -63,7 +98,7 @@ pub struct Connection {
 
 /// A connection that waits for the answer to its request. Dropping it hangs up.
 pub struct ConnRequest {
-    stream: Box<dyn Stream>,
+    stream: Carrier,
     requester: Box<Requester>,
 }
 
@@ -125,7 +160,7 @@ impl ConnRequest {
 fn send(stream: &mut dyn Stream, hello: &Hello) -> io::Result<()> {
     let (bytes, mut gather) = (hello.encode(), Gather::default());
     gather.push_bytes(&bytes);
-    match stream.send(&gather)? == bytes.len() {
+    match stream.send(&gather)? == bytes.len() && stream.held() == 0 {
         true => Ok(()),
         false => Err(io::Error::from_raw_os_error(libc::ENOBUFS)),
     }
@@ -144,37 +179,47 @@ fn recv(stream: &mut dyn Stream, into: Scatter<'_>) -> Result<Option<usize>, Fau
 
 /// The handshake.
 impl Connection {
-    fn new(stream: Box<dyn Stream>, state: State) -> Self {
+    fn new(stream: Carrier, state: State) -> Self {
         Self {
-            registration: None,
+            is_layered: stream.cipher().is_some(),
             stream,
             state,
+            bulk: 0,
+            holds: false,
             is_readable: true,
             is_writable: true,
             is_hung_up: false,
         }
     }
 
+    /// Does nothing if it is registered.
     pub fn register(&mut self, token: Token, reactor: &Reactor) -> io::Result<()> {
-        self.registration = Some(reactor.register(self.stream.descriptor(), token)?);
-        Ok(())
-    }
-
-    pub fn is_registered(&self) -> bool {
-        self.registration.is_some()
+        self.stream.register(token, reactor)
     }
 
     pub fn deregister(&mut self) {
-        self.registration = None;
+        self.stream.deregister();
     }
 
-    /// A connection that we have dialled, or that a listener has accepted. It is not yet registered.
-    pub fn start(stream: Box<dyn Stream>, handshake: Handshake, reactor: &Reactor) -> Self {
-        let state = match handshake.poll_transmit() {
-            Some(_) => State::Connecting(Box::new(handshake)),
-            None => State::Handshaking(Box::new(handshake), reactor.now()),
-        };
-        Self::new(stream, state)
+    /// A connection that we have dialled, to send this `request`. It is not yet registered.
+    pub fn dialled(
+        stream: Box<dyn Stream>,
+        request: Hello,
+        trust: Trust,
+        reactor: &Reactor,
+    ) -> io::Result<Self> {
+        let (stream, key) = trust.apply(stream, Tls::connect)?;
+        let handshake = Handshake::connector(request, reactor.credentials(key)?);
+        let state = State::Connecting(Box::new(handshake));
+        Ok(Self::new(Carrier::Single(None, stream), state))
+    }
+
+    /// The same for one that a listener has accepted.
+    pub fn accepted(stream: Box<dyn Stream>, trust: Trust, reactor: &Reactor) -> io::Result<Self> {
+        let (stream, key) = trust.apply(stream, Tls::accept)?;
+        let handshake = Handshake::acceptor(reactor.credentials(key)?);
+        let state = State::Handshaking(Box::new(handshake), reactor.now());
+        Ok(Self::new(Carrier::Single(None, stream), state))
     }
 
     pub fn is_connecting(&self) -> bool {
@@ -210,6 +255,8 @@ impl Connection {
         else {
             return Ok(None);
         };
+        // A read reports the failure, after the rejection that may have come before it.
+        let _ = stream.flush();
         let mut buffer = [0; HEADER_SIZE + MAX_PAYLOAD];
         while let Some(count) = recv(
             stream,
@@ -230,6 +277,7 @@ impl Connection {
     /// The handshake is over.
     pub fn establish(&mut self) {
         (self.state, self.is_readable, self.is_writable) = (State::Established, true, true);
+        self.is_layered = self.stream.cipher().is_some();
     }
 
     /// Ends the handshake of an accepted connection. A request whose sender has given up must not
@@ -243,7 +291,7 @@ impl Connection {
         {
             return Err(Violation("it has sent data in the middle of the handshake").into());
         }
-        drop(self.registration);
+        self.deregister();
         let (stream, requester) = (self.stream, Box::new(requester));
         Ok(ConnRequest { stream, requester })
     }
@@ -271,17 +319,43 @@ impl Connection {
         self.stream.set_probing(probing);
     }
 
+    /// Whether the `event` is for its one socket.
     #[inline(always)]
-    pub fn note(&mut self, event: &Event) {
-        self.is_readable |= event.readable || event.hangup;
-        self.is_writable |= event.writable || event.hangup;
-        self.is_hung_up |= event.hangup;
+    pub fn is_for(&self, event: &Event) -> bool {
+        self.stream.is_for(event)
     }
 
-    /// Makes the next turn read, although no event has said that there is something.
     #[inline(always)]
-    pub fn assume_readable(&mut self) {
+    pub fn note(&mut self, event: &Event) {
+        if self.is_for(event) {
+            self.is_readable |= event.readable || event.hangup;
+            self.is_writable |= event.writable || event.hangup;
+            self.is_hung_up |= event.hangup;
+        } else if (self.stream.bundle_mut()).is_some_and(|bundle| bundle.note(event)) {
+            // A bundle knows which of its lanes are worth a system call.
+            (self.is_readable, self.is_writable) = (true, true);
+        }
+    }
+
+    /// Makes the next turn read, although no event has said that there is something. If it only
+    /// `is_guessing`, one socket is enough.
+    #[inline(always)]
+    pub fn assume_readable(&mut self, is_guessing: bool) {
         self.is_readable = true;
+        if let Some(bundle) = self.stream.bundle_mut() {
+            bundle.assume_readable(is_guessing);
+        }
+    }
+
+    #[inline(always)]
+    pub fn is_layered(&self) -> bool {
+        self.is_layered
+    }
+
+    /// Whether the kernel lacks a part of what has been written.
+    #[inline(always)]
+    pub fn holds(&self) -> bool {
+        self.holds
     }
 
     pub fn is_readable(&self) -> bool {
@@ -299,6 +373,21 @@ impl Connection {
     /// Reads what has arrived into `association`, through the buffer `ahead`. Writes may be deferred.
     #[inline(always)]
     pub fn read(
+        &mut self,
+        association: &mut Association,
+        buffers: (&mut [u8], Option<&mut Replay>),
+        pools: &mut Pools,
+        events: &mut impl Events,
+    ) -> Result<Stop, Fault> {
+        let stop = self.read_stream(association, buffers, pools, events)?;
+        match self.is_layered && self.tend() {
+            true => Ok(Stop::Yield),
+            false => Ok(stop),
+        }
+    }
+
+    #[inline(always)]
+    fn read_stream(
         &mut self,
         association: &mut Association,
         (ahead, mut replay): (&mut [u8], Option<&mut Replay>),
@@ -339,6 +428,9 @@ impl Connection {
                 Recorder::new(&*self.stream, replay).complete_acked(association, pools, events);
             }
             association.handle_input((count, direct), ahead, pools, events)?;
+            if association.parser().is_bulk() {
+                self.bulk = self.bulk.saturating_add(count as u32);
+            }
         }
         Ok(Stop::Idle)
     }
@@ -359,11 +451,15 @@ impl Connection {
         pools: &mut Pools,
         events: &mut impl Events,
     ) -> Stop {
-        if let Some(replay) = replay.as_deref_mut().filter(|replay| replay.pending() > 0)
-            && let Err(error) = self.repeat(replay)
-        {
-            return self.on_write_error(error);
+        if self.holds || replay.as_ref().is_some_and(|replay| replay.pending() > 0) {
+            let repeated = self.repeat(replay.as_deref_mut());
+            self.note_held(association);
+            if let Err(error) = repeated {
+                return self.on_write_error(error);
+            }
         }
+        // An answer must not overtake a completion, which takes an exact count of what is acknowledged.
+        let may_defer = may_defer && !self.is_layered;
         if association.sender().must_catch_up() {
             self.catch_up(association, replay.as_deref_mut(), pools, events);
         }
@@ -386,6 +482,12 @@ impl Connection {
                 Err(error) => return self.on_write_error(error),
             };
             drop(gather);
+            if self.is_layered {
+                self.note_held(association);
+            }
+            if count >= BULK && association.sender().log().has_payload_of(BULK) {
+                self.bulk = self.bulk.saturating_add(count as u32);
+            }
             allowance = allowance.saturating_sub(count.max(1));
             match &mut replay {
                 None => association.handle_sent(count, pools, events),
@@ -415,9 +517,15 @@ impl Connection {
         (recorder.map(|all| all.catch_up(association, Buffers::Lent, pools, events))).is_some()
     }
 
-    #[cold]
-    fn repeat(&mut self, replay: &mut Replay) -> io::Result<()> {
-        while replay.pending() > 0 {
+    fn note_held(&mut self, association: &mut Association) {
+        self.holds = self.stream.held() > 0;
+        association.sender_mut().set_held(self.holds);
+    }
+
+    /// Writes what has been written before: to its own stream, or to an earlier connection.
+    fn repeat(&mut self, mut replay: Option<&mut Replay>) -> io::Result<()> {
+        self.stream.flush()?;
+        while let Some(replay) = replay.as_deref_mut().filter(|replay| replay.pending() > 0) {
             let mut gather = Gather::default();
             replay.gather(&mut gather);
             let count = self.stream.send(&gather)?;
@@ -437,6 +545,72 @@ impl Connection {
     }
 }
 
+/// Lanes.
+impl Connection {
+    pub fn bundle(&self) -> Option<&Bundle> {
+        self.stream.bundle()
+    }
+
+    pub fn bundle_mut(&mut self) -> Option<&mut Bundle> {
+        self.stream.bundle_mut()
+    }
+
+    /// The sockets that neither side has begun to close, or 1.
+    pub fn streams(&self) -> usize {
+        let lanes = self.bundle().into_iter().flat_map(Bundle::lanes);
+        lanes.filter(|lane| lane.is_live()).count().max(1)
+    }
+
+    #[inline(always)]
+    pub fn bulk(&self) -> u32 {
+        self.bulk
+    }
+
+    pub fn take_bulk(&mut self) -> u32 {
+        std::mem::take(&mut self.bulk)
+    }
+
+    /// Whether it may get another lane.
+    pub fn is_up(&self) -> bool {
+        matches!(self.state, State::Established) && !self.is_hung_up
+    }
+
+    /// For a registered connection whose request to join has been answered.
+    pub fn into_lane(self, role: Role, rail: u8, census: Arc<()>) -> Option<Lane> {
+        let (stream, registration) = self.stream.into_single()?;
+        Some(Lane::new((stream, registration?), role, rail, Some(census)))
+    }
+
+    /// It must be registered. If it has one socket, that is on `rail` and starts the `new` bundle.
+    pub fn add_lane(&mut self, lane: Lane, (new, rail): (Bundle, u8)) {
+        self.stream.widen(new, lane.role(), rail);
+        if let Some(bundle) = self.stream.bundle_mut() {
+            bundle.add(lane);
+            (self.is_layered, self.is_readable, self.is_writable) = (true, true, true);
+        }
+    }
+
+    /// Sees to its lanes, and returns whether that shows that it has hung up.
+    #[inline(never)]
+    fn tend(&mut self) -> bool {
+        let Some(bundle) = self.stream.bundle_mut() else {
+            return false;
+        };
+        bundle.tend();
+        let is_news = bundle.is_hung_up() && !std::mem::replace(&mut self.is_hung_up, true);
+        // Reading may have made a lane usable.
+        (self.is_readable, self.is_writable) = (self.is_readable || is_news, true);
+        is_news
+    }
+
+    /// Goes back to one socket if it can, and then returns the rail of that.
+    pub fn narrow(&mut self) -> Option<u8> {
+        let rail = self.stream.narrow()?;
+        self.is_layered = self.stream.cipher().is_some();
+        Some(rail)
+    }
+}
+
 /// The end.
 impl Connection {
     /// Why it has hung up, without reading up to there.
@@ -448,6 +622,23 @@ impl Connection {
             State::Broken(fault) => fault,
             _ => Fault::Closed,
         }
+    }
+
+    /// How much has arrived that `association` does not have. A layered stream cannot count that,
+    /// so it hands it over.
+    pub fn arrived(&mut self, association: &mut Association) -> usize {
+        if self.is_layered {
+            self.assume_readable(false);
+            if self.salvage(association).is_ok() {
+                return 0;
+            }
+        }
+        self.stream.unread()
+    }
+
+    /// Acknowledges nothing more, so that the peer keeps all that a salvage does not get.
+    pub fn freeze(&mut self) {
+        self.stream.freeze();
     }
 
     /// Gives `association` all that has arrived, even if it is paused.

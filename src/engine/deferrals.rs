@@ -76,7 +76,7 @@ impl Deferrals {
             .truncate(self.peers.len() - usize::from(newest.is_some()));
         self.catch_up(now, peers, res);
         if let Some(key) = newest {
-            peers.with(key, |peer| peer.read_now(res));
+            peers.with(key, |peer| peer.read_on_guess(res));
         }
     }
 

@@ -1,17 +1,16 @@
 //! The attempts to connect to a peer: their pace, and when to give up.
 
 use std::io;
-use std::net::SocketAddr;
 use std::time::Duration;
 
-use super::connection::Connection;
-use super::endpoint::Options;
+use super::connection::{Connection, Trust};
 use super::keys::Token;
 use super::log;
 use super::reactor::Reactor;
+use super::route::{Reach, Route};
 use crate::error::Errno;
 use crate::net::{Stream, Time};
-use crate::proto::{Fault, Handshake, SharedKey};
+use crate::proto::{Fault, SharedKey};
 use crate::wire::hello::{Extension, Hello, Kind};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
@@ -20,35 +19,8 @@ const LAST_PAUSE: Duration = Duration::from_millis(500);
 pub const REFUSAL_LIMIT: Duration = Duration::from_secs(2);
 /// An attempt to resume starts afresh after this long, before the kernel's retries grow far apart.
 const RESUME_ATTEMPT: Duration = Duration::from_secs(3);
-
-/// How to reach a peer.
-#[derive(Clone)]
-pub struct Route {
-    pub from: Option<SocketAddr>,
-    pub to: SocketAddr,
-    pub options: Options,
-    pub reach: Reach,
-}
-
-/// What is known about dialling a peer.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Reach {
-    /// Whoever answers at its address is the peer, or its successor.
-    Sure,
-    /// Its address may be a private one that is another host's here.
-    Unsure,
-    /// It has asked not to be dialled.
-    Never,
-}
-
-impl Route {
-    pub fn dial(&self, reactor: &Reactor) -> io::Result<Box<dyn Stream>> {
-        match self.reach {
-            Reach::Never => Err(io::Error::from_raw_os_error(libc::ECONNREFUSED)),
-            _ => (reactor.net()).dial(self.from, self.to, self.options.tuning.dscp),
-        }
-    }
-}
+/// The same if the next can try another rail.
+const RAIL_ATTEMPT: Duration = Duration::from_millis(1200);
 
 /// Why it dials, which decides when it gives up.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -75,6 +47,8 @@ pub enum Progress {
 
 pub struct Dialer {
     route: Route,
+    /// The rail of the present attempt, or of the next.
+    rail: u8,
     request: Hello,
     purpose: Purpose,
     /// Since when the peer has been out of reach, and when to give up.
@@ -85,6 +59,8 @@ pub struct Dialer {
     pause: Duration,
     /// When the attempts began that have all been refused.
     refused_since: Option<Time>,
+    /// The same for those that have been closed in answer to TLS.
+    snubbed_since: Option<Time>,
     /// When a request has last been reset before its answer.
     unanswered: Option<Time>,
     last_fault: Option<Fault>,
@@ -100,6 +76,7 @@ impl Dialer {
     ) -> Self {
         Self {
             route,
+            rail: 0,
             request,
             purpose,
             since,
@@ -107,6 +84,7 @@ impl Dialer {
             started: since,
             pause: FIRST_PAUSE,
             refused_since: None,
+            snubbed_since: None,
             unanswered: None,
             last_fault: None,
             has_alerted: false,
@@ -114,9 +92,11 @@ impl Dialer {
     }
 
     /// For a session that has been broken off by `cause`, and has moved nothing during `outage`.
-    pub fn resuming(route: Route, cause: Fault, outage: (Time, Time)) -> Self {
+    /// Its attempts take the rails in turn, from this one on.
+    pub fn resuming((route, rail): (Route, u8), cause: Fault, outage: (Time, Time)) -> Self {
         let request = Hello::new(Kind::Resume, Extension::default(), &[]);
         Self {
+            rail,
             last_fault: Some(cause),
             ..Self::new(route, request, Purpose::Resume, outage)
         }
@@ -124,6 +104,10 @@ impl Dialer {
 
     pub fn route(&self) -> &Route {
         &self.route
+    }
+
+    pub fn rail(&self) -> u8 {
+        self.rail
     }
 
     /// What it asks, before a session has added its part.
@@ -161,6 +145,7 @@ impl Dialer {
     pub fn attempt_deadline(&self) -> Time {
         let deadline = self.deadline.max(self.started + LAST_PAUSE);
         match self.purpose {
+            Purpose::Resume if self.route.rails() > 1 => deadline.min(self.started + RAIL_ATTEMPT),
             Purpose::Resume => deadline.min(self.started + RESUME_ATTEMPT),
             _ => deadline,
         }
@@ -190,8 +175,8 @@ impl Dialer {
         reactor: &Reactor,
     ) -> io::Result<Connection> {
         self.started = reactor.now();
-        let handshake = Handshake::connector(request, reactor.credentials(self.key())?);
-        let mut connection = Connection::start(stream, handshake, reactor);
+        let trust = Trust::of(&self.route.options);
+        let mut connection = Connection::dialled(stream, request, trust, reactor)?;
         connection.register(token, reactor).map(|()| connection)
     }
 
@@ -206,13 +191,16 @@ impl Dialer {
                 Progress::Accepted(response)
             }
             (Ok(Some(rejection)), Purpose::Connect) => Progress::Rejected(rejection),
-            (Ok(Some(_)), Purpose::Resume) if self.route.reach == Reach::Sure => {
-                Progress::Failed(Fault::Forgotten)
-            }
+            (Ok(Some(_)), Purpose::Resume) if self.is_sure() => Progress::Failed(Fault::Forgotten),
             // The peer keeps the connection that it has dialled, or has not seen the old one end.
             (Ok(Some(_)), _) => Progress::Failed(Errno::CONNREFUSED.into()),
             (Err(fault), _) => Progress::Failed(fault),
         }
+    }
+
+    /// Whether only the peer or its successor can answer. Its further cards may have private addresses.
+    fn is_sure(&self) -> bool {
+        self.route.reach == Reach::Sure && self.rail == 0
     }
 
     /// Does not count the time `since` the peer's host took an attempt: it is there, and only its
@@ -237,6 +225,7 @@ impl Dialer {
         if since.is_some() && fault.is_reset() {
             self.unanswered = Some(now);
         }
+        let fault = self.explain_snub(fault, now);
         self.last_fault = Some(fault);
         // A peer that answers is within reach.
         if !matches!(fault, Fault::Dropped | Fault::Forgotten) {
@@ -255,7 +244,21 @@ impl Dialer {
             _ => self.pause,
         };
         self.pause = (self.pause * 2).min(LAST_PAUSE);
+        self.rail = (self.rail + 1) % self.route.rails();
         Ok(self.deadline.min(now + pause))
+    }
+
+    /// A peer that does nothing but close in answer to TLS has none.
+    fn explain_snub(&mut self, fault: Fault, now: Time) -> Fault {
+        let is_snub = fault == Fault::Snubbed && self.purpose != Purpose::Resume;
+        let earlier = self.snubbed_since.filter(|_| is_snub);
+        self.snubbed_since = earlier.or(is_snub.then_some(now));
+        match earlier {
+            Some(since) if now >= self.deadline.min(since + REFUSAL_LIMIT) => Fault::Unencrypted(
+                "the peer hangs up on TLS, as the C provider and earlier releases do",
+            ),
+            _ => fault,
+        }
     }
 
     /// It grows with the outage, also if that has outlasted connections which have moved nothing.
@@ -271,9 +274,9 @@ impl Dialer {
         has_work: bool,
     ) -> Result<(), Fault> {
         let may_retry = match (fault, self.purpose) {
-            (Fault::Unauthenticated(_), _) => false,
+            _ if fault.is_distrust() => false,
             (Fault::Failed(Errno::TIMEDOUT), _) if was_taken => false,
-            (_, Purpose::Connect) => fault == Fault::Dropped,
+            (_, Purpose::Connect) => matches!(fault, Fault::Dropped | Fault::Snubbed),
             (_, purpose) => has_work || purpose == Purpose::Watch || self.is_in_doubt(now),
         };
         match fault.errno() {
@@ -285,7 +288,9 @@ impl Dialer {
 
     fn check_resumable(&mut self, fault: Fault, now: Time) -> Result<(), Fault> {
         let is_refusal = match fault {
-            Fault::Forgotten | Fault::Unauthenticated(_) => return Err(fault),
+            // Only the first rail is sure to lead to the peer.
+            _ if self.rail > 0 => self.refused_since.is_some(),
+            _ if fault == Fault::Forgotten || fault.is_distrust() => return Err(fault),
             Fault::Dropped => false,
             Fault::Failed(error) if !fault.is_reset() => {
                 matches!(error, Errno::CONNREFUSED | Errno::PIPE)

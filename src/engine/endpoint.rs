@@ -1,6 +1,9 @@
 //! An endpoint as its engine sees it: where it reports, and which peers it has.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
+
+use ipnet::IpNet;
 
 use super::pace::Pace;
 use super::peer_table::PeerTable;
@@ -18,6 +21,24 @@ pub struct Options {
     pub key: Option<SharedKey>,
     /// The size of the transmit queue to each peer.
     pub tx_size: usize,
+    pub encrypts: bool,
+    /// The most connections that carry one session.
+    pub streams: u8,
+    /// The cards that an RDM endpoint stripes over, if it has several.
+    pub cards: Option<Arc<Vec<Card>>>,
+}
+
+impl Options {
+    pub fn cards(&self) -> impl Iterator<Item = &Card> {
+        self.cards.iter().flat_map(|cards| cards.iter())
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Card {
+    /// Where the endpoint listens on it.
+    pub name: SocketAddr,
+    pub subnet: IpNet,
 }
 
 /// What happens to a MSG endpoint's connection, with the peer's data.

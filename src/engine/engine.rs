@@ -71,6 +71,7 @@ impl Engine {
                 tasks: Vec::new(),
                 unsettled: Vec::new(),
                 serial: 0,
+                lanes: Arc::default(),
                 settings,
             },
             events: Vec::new(),
@@ -171,7 +172,7 @@ impl Engine {
             self.peers.with(
                 key,
                 #[inline(always)]
-                |peer| peer.read_now(&mut self.res),
+                |peer| peer.read_on_guess(&mut self.res),
             );
         }
         if poll || self.res.reactor.has_work() {
@@ -638,9 +639,8 @@ impl Engine {
         {
             rx.drop_receives(queue, is_shared.then_some(key));
         }
-        if let Some(table) = endpoint.table() {
-            self.listeners
-                .close(table.listener(), &mut self.res.reactor);
+        for &listener in endpoint.table().iter().flat_map(|table| table.listeners()) {
+            self.listeners.close(listener, &mut self.res.reactor);
         }
         for peer in endpoint.peers() {
             self.close_peer(peer, Close::Released(ReleaseCause::Close));

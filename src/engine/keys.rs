@@ -17,19 +17,19 @@ pub enum Token {
     Accepted(AcceptedKey),
 }
 
-impl From<Token> for u64 {
+impl From<Token> for u32 {
     fn from(token: Token) -> Self {
         let (index, kind) = match token {
             Token::Peer(slot) => (slot.index(), 0),
             Token::Listener(key) => (key.index(), 1),
             Token::Accepted(key) => (key.index(), 2),
         };
-        (index as u64) << 2 | kind
+        (index as u32) << 2 | kind
     }
 }
 
-impl From<u64> for Token {
-    fn from(bits: u64) -> Self {
+impl From<u32> for Token {
+    fn from(bits: u32) -> Self {
         let index = (bits >> 2) as usize;
         match bits & 3 {
             0 => Self::Peer(Key::from_index(index)),

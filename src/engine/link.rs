@@ -8,16 +8,20 @@ use smallvec::SmallVec;
 
 use super::connection::{ConnRequest, Connection};
 use super::contest::Contest;
-use super::dialer::{Dialer, Progress, REFUSAL_LIMIT, Reach};
+use super::dialer::{Dialer, Progress, REFUSAL_LIMIT};
+use super::join;
 use super::keys::Token;
 use super::resources::{Resources, Task};
+use super::route::Reach;
 use super::session::Session;
+use super::striping::{Striped, Striping};
 use super::suspicion::Suspicion;
 use super::timer::{LinkTimer, PeerTimer, Timer};
 use crate::error::Errno;
 use crate::mem::Pool;
-use crate::net::{Stream, Time, Transit};
+use crate::net::{Event, Stream, Time, Transit};
 use crate::proto::{Association, AssociationSlot, Existing, Fault, Replay, SharedKey, Side};
+use crate::transport::{Bundle, Lane};
 use crate::wire::hello::{Hello, Kind, RdmData};
 
 /// How long a connection in doubt is probed for.
@@ -27,6 +31,8 @@ const PROBE_TIME: Duration = Duration::from_secs(3);
 const LOOKS: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(4));
 /// A session is not resumed while broken connections have left it more unused bytes than this.
 const MAX_SALVAGE: usize = 16 << 20;
+/// Further connections are considered once long payloads have come to this many bytes.
+const STRIPE_FROM: u32 = 1 << 20;
 
 /// What the owner of a link has to act on.
 pub enum News {
@@ -53,6 +59,7 @@ pub struct Link {
     identity: Option<RdmData>,
     session: Option<Box<Session>>,
     suspicion: Option<Box<Suspicion>>,
+    striping: Option<Box<Striping>>,
     /// It ends with the probing.
     contest: Option<Box<Contest>>,
     /// The serial of the newest transmit when the present attempt began, and the last that failed.
@@ -70,6 +77,7 @@ impl Link {
             identity: None,
             session: None,
             suspicion: None,
+            striping: None,
             contest: None,
             posted: (0, 0),
             deadlines: Default::default(),
@@ -131,6 +139,12 @@ impl Link {
         (self.session()).map_or(0, |session| session.replay().pending())
     }
 
+    /// Whether the kernel lacks bytes that count as written.
+    #[inline(always)]
+    pub fn is_behind(&self) -> bool {
+        self.to_repeat() > 0 || self.connection().is_some_and(Connection::holds)
+    }
+
     /// How much the peer's host has of a stream of which this much has been `written`.
     pub fn acked(&self, written: u64) -> u64 {
         let known = self.session().map_or(0, Session::acked);
@@ -169,11 +183,17 @@ impl Link {
 
     /// Registers the connection again, unless it is a newer one than was taken out of the poller.
     pub fn attach(&mut self, res: &Resources) -> io::Result<()> {
-        match self.connections.first_mut() {
-            Some(connection) if !connection.is_registered() => {
-                connection.register(Token::Peer(self.slot), &res.reactor)
-            }
-            _ => Ok(()),
+        let (connection, token) = (self.connections.first_mut(), Token::Peer(self.slot));
+        connection.map_or(Ok(()), |it| it.register(token, &res.reactor))
+    }
+
+    #[inline(always)]
+    pub fn note(&mut self, event: &Event) {
+        if let Some(connection) = self.connections.first_mut() {
+            connection.note(event);
+        }
+        if let Some(striping) = &mut self.striping {
+            striping.note(event);
         }
     }
 }
@@ -195,6 +215,9 @@ impl Link {
             self.set_timer(timer, None, res);
         }
         (self.suspicion, self.contest) = (None, None);
+        if let Some(striping) = &mut self.striping {
+            striping.reset(res.reactor.now());
+        }
     }
 
     pub fn on_timer(
@@ -216,6 +239,7 @@ impl Link {
                 self.set_timer(timer, Some(next), res);
             }
             LinkTimer::Liveness => return self.check_liveness(association, res),
+            LinkTimer::Stripe => self.look_at_stripes(association, res),
             LinkTimer::Probe => {
                 self.contest = None;
                 self.connections.first_mut()?.set_probing(false);
@@ -266,9 +290,10 @@ impl Link {
 
     /// Keepalive probes cover only connections that have nothing in transit.
     fn check_liveness(&mut self, association: &Association, res: &mut Resources) -> Option<News> {
+        let is_closing_lanes = self.shed_lanes();
         let (transit, now) = (self.connection()?.stream().transit(), res.reactor.now());
         let has_copies = self.free_copies(res) > 0;
-        if transit != Transit::Delivered || has_copies {
+        if transit != Transit::Delivered || has_copies || is_closing_lanes {
             self.watch_liveness(now, res);
         }
         let Transit::Unanswered(silence) = transit else {
@@ -383,7 +408,8 @@ impl Link {
         if must_wait {
             return self.on_attempt_failed(Fault::Dropped, association, res);
         }
-        let stream = self.dialer()?.route().dial(&res.reactor);
+        let dialer = self.dialer()?;
+        let stream = dialer.route().dial(dialer.rail(), &res.reactor);
         self.attempt(stream, association, res)
     }
 
@@ -436,6 +462,9 @@ impl Link {
             Progress::Rejected(rejection) => return Some(News::Rejected(rejection)),
             Progress::Failed(fault) => return self.on_attempt_failed(fault, association, res),
         };
+        if let Some(session) = &mut self.session {
+            session.set_dialled(Some(dialer.rail()));
+        }
         let Some(session) = self.session.as_mut().filter(|_| self.identity.is_some()) else {
             return Some(News::Opened(response, dialer.key()));
         };
@@ -482,6 +511,18 @@ impl Link {
         self.clear_timers(res);
     }
 
+    /// Opens the session that the peer's `hello` agrees to, and returns false if there is none.
+    pub fn open_session(&mut self, hello: &Hello, res: &Resources) -> bool {
+        let Some((session, peer)) = self.session.as_mut().zip(hello.introduction()) else {
+            return false;
+        };
+        let of_socket = || self.connections.first()?.stream().local_addr().ok();
+        let local = session.route().from.or_else(of_socket);
+        let local = local.map_or(IpAddr::from([0; 4]), |local| local.ip());
+        session.open((peer, hello.paths()), local, res.settings.min_streams > 1);
+        true
+    }
+
     /// The first handshake is over. An RDM peer has an `identity`.
     pub fn open(&mut self, identity: Option<RdmData>, res: &mut Resources) {
         (self.dialer, self.identity) = (None, identity);
@@ -515,6 +556,7 @@ impl Link {
         let (connection, key) = request.accept(response, Token::Peer(self.slot), &res.reactor)?;
         self.drop_connections(res);
         self.connections.push(connection);
+        (self.session.iter_mut()).for_each(|session| session.set_dialled(None));
         Ok(key)
     }
 
@@ -553,6 +595,129 @@ impl Link {
     }
 }
 
+/// Striping.
+impl Link {
+    /// Bytes have been moved. Begins to look at the session if that may be worth more connections.
+    #[inline(always)]
+    pub fn on_traffic(&mut self, res: &mut Resources) {
+        if let Some(session) = &self.session
+            && session.streams() > 1
+            && session.dialled().is_some()
+            && self.deadline(LinkTimer::Stripe).is_none()
+            && let Some(connection) = self.connections.first_mut()
+            && (connection.bulk() >= STRIPE_FROM || res.settings.min_streams > 1)
+        {
+            self.set_timer(LinkTimer::Stripe, Some(res.reactor.turned()), res);
+        }
+    }
+
+    fn striped(&mut self) -> Option<(&mut Striping, Striped<'_>)> {
+        let session = (self.session.as_deref()).filter(|session| session.is_resumable())?;
+        let at = Striped {
+            connection: self.connections.first_mut().filter(|it| it.is_up())?,
+            session,
+            token: Token::Peer(self.slot),
+        };
+        let striping = self.striping.get_or_insert_with(|| Striping::new(session));
+        Some((striping, at))
+    }
+
+    fn look_at_stripes(&mut self, association: &Association, res: &mut Resources) {
+        let (written, received) = self.offsets(association);
+        let moved = self.acked(association.sender().log().written()) + received;
+        let next = (self.striped())
+            .and_then(|(it, mut at)| it.look(&mut at, (moved, written + received), res));
+        self.set_timer(LinkTimer::Stripe, next, res);
+        if next.is_none()
+            && let Some(striping) = &mut self.striping
+        {
+            striping.drop_joins();
+        }
+        self.on_lanes_changed(res);
+    }
+
+    /// How much of each direction the present connection and those before it have had.
+    fn offsets(&self, association: &Association) -> (u64, u64) {
+        let log = association.sender().log();
+        let written = log.written() + log.deferred_bytes() as u64 - self.to_repeat() as u64;
+        (written, association.parser().received())
+    }
+
+    /// Whether an event has come for a connection that is joining.
+    #[inline(always)]
+    pub fn has_joining_news(&self) -> bool {
+        self.striping.as_ref().is_some_and(|it| it.has_news())
+    }
+
+    /// Goes on with those connections.
+    #[cold]
+    pub fn advance_joins(&mut self, association: &Association, res: &mut Resources) {
+        let Some((striping, session)) = self.striping.as_mut().zip(self.session.as_ref()) else {
+            return;
+        };
+        for lane in striping.advance(session, res) {
+            self.add_lane(lane, association, res);
+        }
+        if let Some((striping, mut at)) = self.striped() {
+            striping.balance(&mut at, res);
+        }
+    }
+
+    /// Answers a request to join, which has proved the session's secret and has this `serial`.
+    pub fn accept_join(
+        &mut self,
+        (request, serial): (ConnRequest, u64),
+        association: &Association,
+        res: &mut Resources,
+    ) {
+        let is_open = |session: &&Session| {
+            session.is_resumable() && session.streams() > 1 && session.dialled().is_none()
+        };
+        let connection = self.connection().filter(|connection| connection.is_up());
+        let Some(at) = connection.zip(self.session().filter(is_open)) else {
+            return request.reject(&[]);
+        };
+        if let Some(lane) = join::answer((request, serial), at, Token::Peer(self.slot), res) {
+            self.add_lane(lane, association, res);
+        }
+    }
+
+    fn add_lane(&mut self, lane: Lane, association: &Association, res: &mut Resources) {
+        let new = Bundle::new(
+            lane.role(),
+            self.offsets(association),
+            res.settings.stripe_size,
+        );
+        let rail = self.session().and_then(Session::dialled).unwrap_or(0);
+        if self.attach(res).is_ok()
+            && let Some(connection) = self.connections.first_mut().filter(|it| it.is_up())
+        {
+            connection.add_lane(lane, (new, rail));
+            self.on_lanes_changed(res);
+        }
+    }
+
+    /// A greeting or the end of a lane may be in transit, on a rail that has failed.
+    pub fn on_lanes_changed(&mut self, res: &mut Resources) {
+        let is_bundle = self.connection().is_some_and(|it| it.bundle().is_some());
+        if is_bundle && self.deadline(LinkTimer::Liveness).is_none() {
+            self.watch_liveness(res.reactor.now(), res);
+        }
+    }
+
+    /// Closes the lanes that are over, and returns whether others wait for an acknowledgement.
+    fn shed_lanes(&mut self) -> bool {
+        let Some(connection) = self.connections.first_mut() else {
+            return false;
+        };
+        let is_waiting = connection.bundle_mut().is_some_and(Bundle::shed);
+        if let Some((rail, session)) = connection.narrow().zip(self.session.as_mut()) {
+            session.set_dialled(session.dialled().map(|_| rail));
+        }
+        is_waiting
+    }
+}
+
 /// Resuming, and the end.
 impl Link {
     /// Gives a connection up that has failed with `cause`, or has moved nothing for `silence`, and
@@ -567,6 +732,7 @@ impl Link {
         else {
             return Err(cause);
         };
+        connection.freeze();
         let (now, salvaged) = (res.reactor.now(), connection.salvage(association));
         let began = now - silence;
         let earlier = session.break_off(connection.stream().unacked(), began);
@@ -575,7 +741,9 @@ impl Link {
         let grace = |limit: Duration| earlier.map_or(now + REFUSAL_LIMIT.min(limit / 4), |_| since);
         let limit = res.settings.keepalive_timeout;
         let deadline = limit.map_or(Time::MAX, |limit| (since + limit).max(grace(limit)));
-        let mut dialer = Dialer::resuming(session.route().clone(), cause, (since, deadline));
+        let rail = self.suspicion.as_ref().and_then(|it| it.open_rail());
+        let route = (session.route().clone(), rail.unwrap_or(0));
+        let mut dialer = Dialer::resuming(route, cause, (since, deadline));
         if earlier.is_some() {
             dialer.alert_if_overdue(now);
         }

@@ -4,7 +4,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use super::connection::{ConnRequest, Connection, Requester};
+use super::connection::{ConnRequest, Connection, Requester, Trust};
 use super::keys::{AcceptedKey, ListenerKey, Token};
 use super::log;
 use super::reactor::Reactor;
@@ -13,7 +13,7 @@ use super::timer::Timer;
 use crate::error::Result;
 use crate::list::{Arena, List};
 use crate::net::{self, Registration, Stream, Time};
-use crate::proto::{EndpointKey, Handshake, SharedKey};
+use crate::proto::{EndpointKey, SharedKey};
 use crate::slab::Slab;
 use crate::wire::hello::{Features, Hello, Kind};
 
@@ -140,10 +140,11 @@ impl Listeners {
         addr: SocketAddr,
         res: &mut Resources,
     ) -> io::Result<()> {
-        let reactor = &mut res.reactor;
-        let handshake =
-            Handshake::acceptor(reactor.credentials(self.listeners[listener].key.clone())?);
-        let connection = Connection::start(stream, handshake, reactor);
+        let trust = Trust {
+            key: self.listeners[listener].key.clone(),
+            encrypts: res.settings.encrypt,
+        };
+        let connection = Connection::accepted(stream, trust, &res.reactor)?;
         let key = self.accepted.push(
             &mut self.order,
             Accepted {
@@ -221,7 +222,7 @@ impl Listeners {
             .and_then(|request| connection.into_proved_request(Requester { addr, request, key }));
         match (request, &mut listener.owner) {
             (Ok(request), Owner::Rdm(endpoint)) => res.tasks.push(Task::Answer(*endpoint, request)),
-            (Ok(request), _) if request.hello().kind == Kind::Resume => request.reject(&[]),
+            (Ok(request), _) if request.hello().kind != Kind::Request => request.reject(&[]),
             (Ok(request), Owner::Passive(take)) => take(request),
             (Err(fault), _) => log::handshake_failed(addr, fault),
         }

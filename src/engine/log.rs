@@ -1,7 +1,7 @@
 //! What the log says about connections. Errors need a person, and also go to stderr once.
 
 use std::fmt::Display;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use crate::addr::Addr;
@@ -32,6 +32,12 @@ pub fn gap(peer: Addr, cause: impl Display) {
     );
 }
 
+pub fn rail_down(from: IpAddr, to: SocketAddr, fault: Fault) {
+    tracing::error!(
+        "cannot reach {to} from {from}: {fault}; going on over the other cards of FI_TCP_IFACE"
+    );
+}
+
 fn wrong_key(peer: impl Display, fault: Fault) {
     tracing::error!("closing the connection with {peer}: {fault}");
 }
@@ -43,7 +49,12 @@ pub fn association_ended(association: &Association, is_open: bool, fault: Fault,
         association.sender().queues().depths(),
     );
     match fault {
-        Fault::Unauthenticated(_) => wrong_key(peer, fault),
+        _ if fault.is_distrust() => wrong_key(peer, fault),
+        Fault::Corrupt | Fault::CorruptAtPeer => {
+            tracing::error!(
+                "closing the connection with {peer}: {fault}; check the network between"
+            );
+        }
         Fault::Violation(_) | Fault::Denied => {
             tracing::warn!("closing the connection with {peer}: {fault}");
         }
@@ -74,7 +85,7 @@ pub fn handshake_failed(addr: SocketAddr, fault: Fault) {
         Fault::Closed | Fault::Failed(_) => {
             tracing::debug!("{addr} has left its handshake: {fault}")
         }
-        Fault::Unauthenticated(_) => wrong_key(addr, fault),
+        _ if fault.is_distrust() => wrong_key(addr, fault),
         _ => tracing::warn!("closing the connection with {addr}: {fault}"),
     }
 }

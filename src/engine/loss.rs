@@ -20,7 +20,8 @@ pub fn account(association: &Association, link: &mut Link, fault: Fault, res: &m
     if needed == 0 || link.identity().is_none() {
         return;
     }
-    let is_missing = link.acked(sender.log().written()) < needed;
+    // The peer's host acknowledges a record that its process then refuses.
+    let is_missing = link.acked(sender.log().written()) < needed || fault == Fault::CorruptAtPeer;
     let is_orderly = matches!(fault, Fault::Closed | Fault::Failed(Errno::PIPE));
     if is_missing && !is_orderly {
         link.session_mut()

@@ -4,6 +4,7 @@
 
 mod acceptor;
 mod burst;
+mod carrier;
 mod cm;
 mod coalescer;
 mod connection;
@@ -15,6 +16,7 @@ mod endpoints;
 #[expect(clippy::module_inception, reason = "the file is named after its type")]
 mod engine;
 mod history;
+mod join;
 mod keys;
 mod ledger;
 mod link;
@@ -26,20 +28,23 @@ mod peer;
 mod peer_table;
 mod peers;
 mod predictor;
+mod ramp;
 mod rdm;
 mod reactor;
 mod reclaimer;
 mod recorder;
 mod report;
 mod resources;
+mod route;
 mod session;
 mod stall;
+mod striping;
 mod suspicion;
 mod timer;
 
 pub use self::coalescer::Leeway;
 pub use self::connection::ConnRequest;
-pub use self::endpoint::{CmEvent, EndpointBindings, Observer, Options, RxContext};
+pub use self::endpoint::{Card, CmEvent, EndpointBindings, Observer, Options, RxContext};
 pub use self::engine::Engine;
 pub use self::keys::ListenerKey;
 pub use self::ledger::Ledger;

@@ -176,7 +176,7 @@ impl Peer {
         let is_busy = |connection: &Connection| {
             association.has_output()
                 || self.has_deferred()
-                || self.link.to_repeat() > 0
+                || self.link.is_behind()
                 || !connection.is_delivered()
                 || connection.would_reset(association.sender().c_peer_may_answer())
         };
@@ -258,9 +258,7 @@ impl Peer {
 impl Peer {
     #[inline]
     pub fn note(&mut self, event: &Event, res: &mut Resources) {
-        if let Some(connection) = self.link.connection_mut() {
-            connection.note(event);
-        }
+        self.link.note(event);
         self.make_ready(res);
     }
 
@@ -274,6 +272,9 @@ impl Peer {
     #[inline]
     pub fn on_ready(&mut self, res: &mut Resources) {
         self.is_ready = false;
+        if self.link.has_joining_news() {
+            self.link.advance_joins(&self.association, res);
+        }
         self.service(res);
     }
 
@@ -289,10 +290,18 @@ impl Peer {
     }
 
     /// Reads without having been told that there is something.
-    #[inline(always)]
     pub fn read_now(&mut self, res: &mut Resources) {
         if let Some(connection) = self.link.connection_mut() {
-            connection.assume_readable();
+            connection.assume_readable(false);
+        }
+        self.service_inline(res);
+    }
+
+    /// The same where a poll will find whatever it misses.
+    #[inline(always)]
+    pub fn read_on_guess(&mut self, res: &mut Resources) {
+        if let Some(connection) = self.link.connection_mut() {
+            connection.assume_readable(true);
         }
         self.service_inline(res);
     }
@@ -322,7 +331,12 @@ impl Peer {
                 &mut res.pools,
                 &mut res.endpoints,
             );
+            let (is_hung_up, is_layered) = (connection.is_hung_up(), connection.is_layered());
+            if is_layered {
+                self.link.on_lanes_changed(res);
+            }
             if association.parser().received() != before {
+                self.link.on_traffic(res);
                 res.reactor
                     .note_input(self.key, association.parser().is_bulk());
                 if association.is_throttled() {
@@ -332,7 +346,7 @@ impl Peer {
             match stop {
                 Err(fault) => return self.on_end_of_input(fault, res),
                 Ok(Stop::Yield) => self.make_ready(res),
-                Ok(Stop::Idle) if connection.is_hung_up() => return self.on_paused_hangup(res),
+                Ok(Stop::Idle) if is_hung_up => return self.on_paused_hangup(res),
                 Ok(Stop::Idle | Stop::Blocked) => {}
             }
         }
@@ -346,7 +360,8 @@ impl Peer {
         if let Err(fault) = association.resume_input(&mut res.pools, &mut res.endpoints) {
             return self.close(Close::Fault(fault), res);
         }
-        match self.loss {
+        let loss = self.loss;
+        match loss {
             Some(_) if self.has_leftovers(res) => self.flush(res),
             Some(fault) => self.close(Close::Fault(fault), res),
             None => {
@@ -358,9 +373,19 @@ impl Peer {
     }
 
     /// Whether input has arrived that waits, and that is whole.
-    fn has_leftovers(&self, res: &Resources) -> bool {
-        let unread = (self.connection()).map_or(0, |connection| connection.stream().unread());
+    fn has_leftovers(&mut self, res: &mut Resources) -> bool {
+        let unread = self.unread(res);
         self.association.is_paused(&res.pools) && self.association.parser().missing() <= unread
+    }
+
+    fn unread(&mut self, res: &mut Resources) -> usize {
+        let (association, connection) = (&mut self.association, self.link.connection_mut());
+        let before = association.parser().received();
+        let unread = connection.map_or(0, |connection| connection.arrived(association));
+        if association.parser().received() != before {
+            self.make_ready(res);
+        }
+        unread
     }
 
     /// The end of the stream may be a long way off.
@@ -381,7 +406,7 @@ impl Peer {
         let is_msg = self
             .endpoint()
             .is_some_and(|key| !res.endpoints[key].is_rdm());
-        if fault == Fault::Closed && self.link.to_repeat() > 0 {
+        if fault == Fault::Closed && self.link.is_behind() {
             // A peer that drains reads on, and the kernel delivers this after we have closed.
             self.write(false, res);
         }
@@ -448,7 +473,7 @@ impl Peer {
     fn write(&mut self, may_defer: bool, res: &mut Resources) {
         self.burst.on_flush();
         let association = &mut self.association;
-        let has_output = association.has_output() || self.link.to_repeat() > 0;
+        let has_output = association.has_output() || self.link.is_behind();
         let Some((connection, replay)) = self.link.output() else {
             return;
         };
@@ -465,6 +490,7 @@ impl Peer {
             );
             has_more = stop == Stop::Yield || (was_paused && !association.is_paused(&res.pools));
             self.link.on_write(res);
+            self.link.on_traffic(res);
         }
         if !may_defer && self.has_deferred() {
             self.catch_up(Buffers::Lent, res);
@@ -478,6 +504,7 @@ impl Peer {
                 Some(connection) if sender.expects_control_frame() => {
                     connection.stream().unsent() + self.link.to_repeat()
                 }
+                Some(connection) if connection.holds() => connection.stream().held(),
                 _ => 0,
             };
             sender.confirm(at_risk, &mut res.pools.tx, &mut res.endpoints);
@@ -498,7 +525,7 @@ impl Peer {
         let is_urgent = self.is_closing()
             || self.association.sender().is_urgent()
             || self.link.is_resuming()
-            || self.link.to_repeat() > 0;
+            || self.link.is_behind();
         res.reactor.set_urgent(&mut self.is_urgent, is_urgent);
     }
 }
@@ -659,9 +686,8 @@ impl Peer {
         res: &mut Resources,
     ) {
         let introduction = hello.introduction().filter(|_| identity.is_some());
-        match self.link.session_mut().zip(introduction) {
-            Some((session, peer)) => session.open(peer),
-            None => self.set_session(None, res),
+        if identity.is_none() || !self.link.open_session(hello, res) {
+            self.set_session(None, res);
         }
         self.link.open(identity, res);
         let rendezvous = identity.is_some_and(|identity| identity.version == RdmData::NEGOTIATED);
@@ -745,6 +771,12 @@ impl Peer {
         }
     }
 
+    /// Answers a request to join, which has proved the session's secret and has this `serial`.
+    pub fn join(&mut self, request: ConnRequest, serial: u64, res: &mut Resources) {
+        (self.link).accept_join((request, serial), &self.association, res);
+        self.make_ready(res);
+    }
+
     fn on_resumed(&mut self, is_whole: bool, res: &mut Resources) {
         if !is_whole {
             return self.close(Close::PeerGone(Fault::Gap), res);
@@ -801,7 +833,7 @@ impl Peer {
         (self.association).stop_sending(fault.errno(), &mut res.pools, &mut res.endpoints);
         self.account_for(fault, res);
         // A successor may open before it has been read to its end.
-        let unread = (self.connection()).map_or(0, |connection| connection.stream().unread());
+        let unread = self.unread(res);
         let received = self.association.parser().received() + unread as u64;
         loss::remember(&self.association, (&self.link, received), res);
         self.link.stop_sending(&mut res.pools.tx.buffers);
@@ -831,7 +863,10 @@ impl Peer {
     fn release(&mut self, cause: ReleaseCause, res: &mut Resources) {
         self.deactivate(None, res);
         if cause == ReleaseCause::Close {
+            // A program that ends may have freed its buffers first.
+            let was_unattended = std::mem::replace(&mut res.pools.tx.is_unattended, true);
             self.flush(res);
+            res.pools.tx.is_unattended = was_unattended;
         }
         if self.is_closed() {
             return;
@@ -859,7 +894,7 @@ impl Peer {
     /// Ends our direction once all is sent. With an endpoint it then reads on until the peer closes
     /// too, and without one it closes once the peer's host has everything.
     fn finish_if_done(&mut self, res: &mut Resources) {
-        let (is_repeating, association) = (self.link.to_repeat() > 0, &mut self.association);
+        let (is_repeating, association) = (self.link.is_behind(), &mut self.association);
         let Some(connection) = self.link.connection_mut().filter(|_| !is_repeating) else {
             return;
         };
@@ -889,7 +924,7 @@ impl Peer {
             }
         }
         let sender = self.association.sender();
-        let is_unwritten = self.link.is_resuming() || self.link.to_repeat() > 0;
+        let is_unwritten = self.link.is_resuming() || self.link.is_behind();
         let is_lost =
             is_unwritten && self.link.acked(sender.log().written()) < sender.unanswered_end();
         if self.association.has_output() || self.association.owes() || is_lost {

@@ -16,7 +16,8 @@ use crate::wire::hello::RdmData;
 use crate::wire::session::{Introduction, Token};
 
 pub struct PeerTable {
-    listener: ListenerKey,
+    /// One for each card.
+    listeners: Vec<ListenerKey>,
     name: SocketAddr,
     incarnation: u32,
     /// Without one, it has no sessions.
@@ -45,13 +46,13 @@ pub struct PeerTable {
 impl PeerTable {
     /// For an endpoint that listens at `name`.
     pub fn new(
-        listener: ListenerKey,
+        listeners: Vec<ListenerKey>,
         name: SocketAddr,
         (incarnation, identity): (u32, Option<Identity>),
         av: Arc<AvTable>,
     ) -> Self {
         Self {
-            listener,
+            listeners,
             name,
             incarnation,
             identity,
@@ -68,8 +69,8 @@ impl PeerTable {
         }
     }
 
-    pub fn listener(&self) -> ListenerKey {
-        self.listener
+    pub fn listeners(&self) -> &[ListenerKey] {
+        &self.listeners
     }
 
     pub fn av(&self) -> &Arc<AvTable> {

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::dialer::{Dialer, Purpose, Route};
+use super::dialer::{Dialer, Purpose};
 use super::peer::Peer;
 use super::resources::Resources;
+use super::route::Route;
 use crate::addr::Addr;
 use crate::error::Result;
 use crate::mem::heap;

@@ -3,12 +3,13 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use super::dialer::{Purpose, REFUSAL_LIMIT, Reach, Route};
+use super::dialer::{Purpose, REFUSAL_LIMIT};
 use super::loss;
 use super::peer::{Close, Peer};
 use super::peer_table::PeerTable;
 use super::peers::Peers;
 use super::resources::Resources;
+use super::route::{Reach, Route};
 use super::session::Session;
 use crate::addr::Addr;
 use crate::error::{Errno, Result};
@@ -57,12 +58,7 @@ impl<'a> Rdm<'a> {
         let (firewalled, serial) = (self.res.settings.firewall_addr, self.res.next_serial());
         let options = self.res.endpoints[endpoint].options().clone();
         let table = self.table(endpoint)?;
-        let route = Route {
-            from: table.source(),
-            to,
-            options,
-            reach: Reach::Sure,
-        };
+        let route = Route::new(table.source(), to, options, Reach::Sure);
         let own = table.identity().zip(table.introduction(to.into()));
         let session = own.map(|(identity, own)| {
             let key = SessionKey::new(identity.new_secret(serial), Side::Opener);

@@ -25,6 +25,8 @@ pub struct Resources {
     pub unsettled: Vec<EndpointKey>,
     /// The serial of the last handshake message that has one.
     pub serial: u64,
+    /// Each further connection of a session has a clone, so this counts them.
+    pub lanes: Arc<()>,
 }
 
 /// Work for an RDM endpoint that concerns more than the one peer at hand.

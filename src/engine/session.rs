@@ -2,13 +2,13 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use super::dialer::Route;
+use super::route::Route;
 use crate::mem::Pool;
 use crate::net::{Stream, Time};
 use crate::proto::{Replay, SessionKey, Side};
 use crate::wire::Violation;
 use crate::wire::hello::{Extension, Hello, Kind, RdmData};
-use crate::wire::session::{Introduction, Resumption};
+use crate::wire::session::{Introduction, Paths, Resumption};
 
 pub struct Session {
     key: SessionKey,
@@ -26,6 +26,10 @@ pub struct Session {
     acked: u64,
     /// Since when that has not grown although there was more.
     stuck_since: Option<Time>,
+    /// The most connections that both sides take.
+    streams: u8,
+    /// The rail of the present connection, if we have dialled that.
+    dialled: Option<u8>,
     /// The peer lacks nothing that cannot be sent again.
     is_whole: bool,
     is_over: bool,
@@ -46,6 +50,8 @@ impl Session {
             replay: Replay::default(),
             acked: 0,
             stuck_since: None,
+            streams: 1,
+            dialled: None,
             is_whole: true,
             is_over: false,
             has_reported: false,
@@ -71,6 +77,20 @@ impl Session {
 
     pub fn host(&self) -> IpAddr {
         self.host
+    }
+
+    #[inline(always)]
+    pub fn streams(&self) -> u8 {
+        self.streams
+    }
+
+    #[inline(always)]
+    pub fn dialled(&self) -> Option<u8> {
+        self.dialled
+    }
+
+    pub fn set_dialled(&mut self, rail: Option<u8>) {
+        self.dialled = rail;
     }
 
     pub fn acked(&self) -> u64 {
@@ -172,12 +192,27 @@ impl Session {
             own.secret = self.key.secret();
         }
         own.encode(&mut data);
+        let options = &self.route.options;
+        let cards = options.cards().map(|card| card.name);
+        let paths = Paths {
+            streams: options.streams,
+            cards: (cards.filter(|card| card.ip() != own.name.ip().to_canonical())).collect(),
+        };
+        paths.encode(&mut data);
         Hello::new(kind, terms, &data)
     }
 
-    /// The first handshake is over.
-    pub fn open(&mut self, peer: Introduction) {
+    /// The first handshake is over, on a connection with this `local` address. Within one host,
+    /// further ones only serve those who `insist`.
+    pub fn open(&mut self, (peer, paths): (Introduction, Paths), local: IpAddr, insist: bool) {
         self.peer = Some(peer);
+        let is_local = self.route.is_local(local);
+        if !is_local {
+            self.route.pair(local, &paths.cards);
+        }
+        if !is_local || insist {
+            self.streams = paths.streams.min(self.route.options.streams);
+        }
     }
 
     /// Checks the response to our last request, and returns how much of our stream the peer has.

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::dialer::Route;
 use super::log;
 use super::reactor::Reactor;
+use super::route::Route;
 use crate::addr::Addr;
 use crate::net::{Stream, Time};
 
@@ -13,9 +13,11 @@ const PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Suspicion {
     since: Time,
-    /// A second connection, dialled at this time, which only shows whether the host takes one. The
-    /// first is not given up before, since it may be the only way to the peer.
-    scout: Option<(Box<dyn Stream>, Time)>,
+    /// Another connection on each rail, which only shows whether the host takes one. The first is
+    /// not given up before, since it may be the only way to the peer.
+    scouts: Vec<(u8, Box<dyn Stream>)>,
+    /// When to replace those.
+    scout_at: Time,
     has_alerted: bool,
 }
 
@@ -23,7 +25,8 @@ impl Suspicion {
     pub fn new(since: Time) -> Box<Self> {
         Box::new(Self {
             since,
-            scout: None,
+            scouts: Vec::new(),
+            scout_at: since,
             has_alerted: false,
         })
     }
@@ -42,11 +45,18 @@ impl Suspicion {
     /// Returns whether the host has taken another connection. Call it again until it has.
     pub fn scout(&mut self, route: &Route, reactor: &Reactor) -> bool {
         let now = reactor.now();
-        match &self.scout {
-            Some((scout, _)) if scout.silence().is_some() => return true,
-            Some((_, since)) if now < *since + PATIENCE => {}
-            _ => self.scout = route.dial(reactor).ok().map(|scout| (scout, now)),
+        let is_taken = self.open_rail().is_some();
+        if !is_taken && (now >= self.scout_at || self.scouts.is_empty()) {
+            let dial = |rail| Some((rail, route.dial(rail, reactor).ok()?));
+            self.scouts = (0..route.rails()).filter_map(dial).collect();
+            self.scout_at = now + PATIENCE;
         }
-        false
+        is_taken
+    }
+
+    /// The first rail on which the host has taken a scout.
+    pub fn open_rail(&self) -> Option<u8> {
+        let taken = (self.scouts.iter()).find(|(_, scout)| scout.silence().is_some());
+        taken.map(|&(rail, _)| rail)
     }
 }

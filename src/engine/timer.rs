@@ -18,10 +18,18 @@ pub enum LinkTimer {
     Liveness,
     /// The end of fast keepalive probes.
     Probe,
+    /// A look at how many connections the session should have.
+    Stripe,
 }
 
 impl LinkTimer {
-    pub const ALL: [Self; 4] = [Self::Redial, Self::Connect, Self::Liveness, Self::Probe];
+    pub const ALL: [Self; 5] = [
+        Self::Redial,
+        Self::Connect,
+        Self::Liveness,
+        Self::Probe,
+        Self::Stripe,
+    ];
 }
 
 /// What a peer can wait for.

@@ -174,6 +174,17 @@ impl AuthKey {
         }
     }
 
+    /// Refuses an endpoint that is to encrypt and has no `key`.
+    pub fn require(key: Option<&Self>, settings: &Settings) -> Result<()> {
+        if settings.encrypt && key.is_none() {
+            tracing::error!(
+                "FI_TCP_ENCRYPT=1 needs a key; set FI_TCP_AUTH_KEY_FILE, or give the endpoint an auth_key"
+            );
+            return Err(Errno::ACCES);
+        }
+        Ok(())
+    }
+
     /// Reads the key file.
     pub fn load(path: &Path, settings: &Settings) -> io::Result<Self> {
         if !settings.extensions {

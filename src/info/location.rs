@@ -29,7 +29,7 @@ impl Location {
         Self {
             src,
             dest,
-            fabric: owner.map_or(UNNAMED.into(), Interface::subnet),
+            fabric: owner.map_or(UNNAMED.into(), |owner| owner.subnet().to_string()),
             domain: owner.map_or(UNNAMED, |owner| &owner.name).into(),
             local_only: false,
         }

@@ -1,6 +1,6 @@
 //! The two sides of one vectored system call.
 
-use std::io;
+use std::io::{self, IoSlice};
 use std::marker::PhantomData;
 use std::ops::Range;
 use std::ptr;
@@ -16,11 +16,12 @@ const GATHER_PIECES: usize = 128;
 #[derive(Default)]
 pub struct Gather<'a> {
     pieces: ArrayVec<iovec, GATHER_PIECES>,
+    /// Another thread may unmap it at any moment.
+    is_racing: bool,
     borrows: PhantomData<&'a [u8]>,
 }
 
 impl<'a> Gather<'a> {
-    #[cfg(feature = "simulation")]
     pub fn len(&self) -> usize {
         self.pieces.iter().map(|piece| piece.iov_len).sum()
     }
@@ -46,6 +47,19 @@ impl<'a> Gather<'a> {
     #[inline]
     pub fn push_source(&mut self, source: &'a Source) {
         self.pieces.extend(source.0.all().iter().copied());
+    }
+
+    /// Adds as much of a `range` of `other` as there is room for.
+    pub fn push_part(&mut self, other: &'a Gather<'_>, range: Range<usize>) {
+        let room = self.pieces.remaining_capacity();
+        self.pieces.extend(other.part(range).take(room));
+        self.is_racing |= other.is_racing;
+    }
+
+    /// Says whether the application runs beside the caller, and may unmap the pieces.
+    #[inline]
+    pub fn set_racing(&mut self, is_racing: bool) {
+        self.is_racing = is_racing;
     }
 
     /// They are readable for as long as it lives.
@@ -80,6 +94,31 @@ impl<'a> Gather<'a> {
             (skip, left) = (skip.saturating_sub(whole.iov_len), left - len);
             (len > 0).then(|| piece(base, len))
         })
+    }
+
+    /// Lends a `range` of it to `copy`, for a stream that is no socket. As a system call would, it
+    /// fails if a racing application has unmapped that.
+    #[inline]
+    pub fn read<T>(
+        &self,
+        range: Range<usize>,
+        copy: impl FnOnce(&[IoSlice<'_>]) -> io::Result<T>,
+    ) -> io::Result<T> {
+        if self.is_racing {
+            let mut bytes = Vec::new();
+            return match self.try_append_to(range, &mut bytes) {
+                true => copy(&[IoSlice::new(&bytes)]),
+                false => Err(io::Error::from_raw_os_error(libc::EFAULT)),
+            };
+        }
+        let mut slices = ArrayVec::<_, GATHER_PIECES>::new();
+        slices.extend(self.part(range).map(|piece| {
+            // SAFETY: the piece is readable, and the slice ends with the call.
+            IoSlice::new(unsafe {
+                std::slice::from_raw_parts(piece.iov_base.cast(), piece.iov_len)
+            })
+        }));
+        copy(&slices)
     }
 
     /// Copies a part that is mapped, as is one that the kernel has just read.
@@ -206,13 +245,39 @@ impl<'a> Scatter<'a> {
         Ok(count)
     }
 
-    /// Receives from memory, for streams that are not sockets.
-    #[cfg(feature = "simulation")]
-    pub fn fill_from(mut self, bytes: &[u8]) -> usize {
+    /// Copies as much of `bytes` as there is room for, and goes on behind that.
+    #[inline]
+    pub fn write(&mut self, bytes: &[u8]) -> usize {
         let bytes = &bytes[..bytes.len().min(self.capacity())];
         let (direct, rest) = bytes.split_at(bytes.len().min(self.direct));
         self.target.write(direct);
         self.ahead[..rest.len()].copy_from_slice(rest);
+        self.advance(bytes.len());
         bytes.len()
+    }
+
+    /// Has `recv` fill at most `limit` bytes, and goes on behind them.
+    pub fn fill_part(
+        &mut self,
+        limit: usize,
+        recv: impl FnOnce(Scatter<'_>) -> io::Result<usize>,
+    ) -> io::Result<usize> {
+        let direct = self.direct.min(limit);
+        let ahead = self.ahead.len().min(limit - direct);
+        let target = match &mut self.target {
+            Target::Sink(sink) => Target::Sink(sink),
+            Target::Bytes(vec) => Target::Bytes(vec),
+            Target::Nowhere => Target::Nowhere,
+        };
+        let count = recv(Scatter::new(target, direct, &mut self.ahead[..ahead]))?;
+        self.advance(count);
+        Ok(count)
+    }
+
+    #[inline]
+    fn advance(&mut self, count: usize) {
+        let direct = count.min(self.direct);
+        self.direct -= direct;
+        self.ahead = &mut std::mem::take(&mut self.ahead)[count - direct..];
     }
 }

@@ -48,6 +48,7 @@ impl Pep {
             return Err(Errno::INVAL);
         }
         let key = AuthKey::choose(&info, None, fabric.settings())?;
+        AuthKey::require(key.as_ref(), fabric.settings())?;
         let socket = Tcp::named(requested_addr(&info), fabric.settings().port_range.as_ref())?;
         Ok(Self {
             state: Mutex::new(State {

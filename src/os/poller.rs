@@ -59,11 +59,10 @@ impl Net for Poller {
         Tcp::outgoing(from, to)?.connect(to, dscp)
     }
 
-    fn watch(&self, socket: RawFd, token: u64) -> io::Result<()> {
+    fn watch(&self, socket: RawFd, token: u32) -> io::Result<()> {
         let both = Interest::READABLE | Interest::WRITABLE;
-        self.poll
-            .registry()
-            .register(&mut SourceFd(&socket), Token(token as usize), both)
+        let data = (socket as usize) << 32 | token as usize;
+        (self.poll.registry()).register(&mut SourceFd(&socket), Token(data), both)
     }
 
     fn unwatch(&self, socket: RawFd) {
@@ -82,11 +81,12 @@ impl Net for Poller {
             for event in batch.iter().take(count.try_into().unwrap_or(0)) {
                 // SAFETY: the call has written this many.
                 let event = unsafe { event.assume_init() };
-                let (token, has) = (event.u64, |flags: c_int| event.events & flags as u32 != 0);
-                match token == TIMER.0 as u64 {
+                let (data, has) = (event.u64, |flags: c_int| event.events & flags as u32 != 0);
+                match data == TIMER.0 as u64 {
                     true => has_rung = true,
                     false => events.push(Event {
-                        token,
+                        token: data as u32,
+                        socket: (data >> 32) as RawFd,
                         readable: has(libc::EPOLLIN | libc::EPOLLPRI),
                         writable: has(libc::EPOLLOUT),
                         hangup: has(libc::EPOLLHUP | libc::EPOLLRDHUP | libc::EPOLLERR),
@@ -101,6 +101,17 @@ impl Net for Poller {
 
     fn wake_at(&self, time: Time) {
         self.timer.set(time - self.now());
+    }
+
+    /// A new descriptor has the lowest free number, so this leaves at least half of them.
+    fn can_spare(&self, socket: RawFd) -> bool {
+        let mut limit = libc::rlimit {
+            rlim_cur: libc::RLIM_INFINITY,
+            rlim_max: libc::RLIM_INFINITY,
+        };
+        // SAFETY: it writes one `rlimit`.
+        unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &raw mut limit) };
+        (socket as libc::rlim_t) < limit.rlim_cur / 2
     }
 
     fn random(&self, bytes: &mut [u8]) -> io::Result<()> {

@@ -12,7 +12,6 @@ use std::time::Duration;
 
 use socket2::{Domain, SockFilter, TcpKeepalive, Type};
 
-use super::wait;
 use crate::lock::Once;
 use crate::mem::{Gather, Scatter};
 use crate::net::{Listener, Socket, Stream, Transit, Tuning};
@@ -192,6 +191,23 @@ impl Tcp {
         bytes
     }
 
+    /// Has the kernel keep only `len` bytes of each segment. Some kernels refuse.
+    fn truncate_input(&self, len: u32) {
+        let filter = SockFilter::new((libc::BPF_RET | libc::BPF_K) as u16, 0, 0, len);
+        let _ = self.socket.attach_filter(&[filter]);
+    }
+
+    /// Whether it has one of the `events`, or an error.
+    fn is_ready(&self, events: libc::c_short) -> bool {
+        let mut entry = libc::pollfd {
+            fd: self.descriptor(),
+            events,
+            revents: 0,
+        };
+        // SAFETY: there is one entry, and with no timeout the call does not sleep.
+        unsafe { libc::poll(&raw mut entry, 1, 0) != 0 }
+    }
+
     fn info(&self) -> libc::tcp_info {
         let mut size = size_of::<libc::tcp_info>() as libc::socklen_t;
         // SAFETY: all zeros is a valid `tcp_info`, and the kernel writes at most `size` bytes.
@@ -251,9 +267,7 @@ impl Socket for Tcp {
 impl Listener for Tcp {
     fn accept(&mut self) -> io::Result<(Box<dyn Stream>, SocketAddr)> {
         // The kernel makes a socket before it finds the backlog empty, which takes five times as long.
-        let mut entry = wait::readable(self.descriptor());
-        // SAFETY: there is one entry, and with no timeout the call does not sleep.
-        if unsafe { libc::poll(&raw mut entry, 1, 0) } == 0 {
+        if !self.is_ready(libc::POLLIN) {
             return Err(io::Error::from_raw_os_error(libc::EAGAIN));
         }
         let (socket, peer) = self
@@ -334,10 +348,23 @@ impl Stream for Tcp {
         // With more than a minute here, the kernel keeps the whole socket after all is sent, rather
         // than a time-wait stub, and so the filter below stays in force.
         let _ = self.set_option(libc::IPPROTO_TCP, libc::TCP_LINGER2, FIN_WAIT_SECONDS);
-        // A filter that keeps one byte cuts each segment down to its header, so acks still count.
-        let headers_only = SockFilter::new((libc::BPF_RET | libc::BPF_K) as u16, 0, 0, 1);
-        let _ = self.socket.attach_filter(&[headers_only]);
+        // This cuts each segment down to its header, so acks still count.
+        self.truncate_input(1);
         self.discard_input();
+    }
+
+    fn freeze(&mut self) {
+        self.truncate_input(0);
+    }
+
+    fn limit_unsent(&mut self, limit: usize) {
+        let limit = c_int::try_from(limit).unwrap_or(c_int::MAX);
+        let result = self.set_option(libc::IPPROTO_TCP, libc::TCP_NOTSENT_LOWAT, limit);
+        optional("TCP_NOTSENT_LOWAT", result);
+    }
+
+    fn has_room(&self) -> bool {
+        self.is_ready(libc::POLLOUT)
     }
 
     fn discard_input(&mut self) {

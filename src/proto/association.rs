@@ -176,6 +176,7 @@ impl Association {
             self.sender.insert_replies(|| replies.pop(rx), tx);
         }
         self.sender.log().gather(!replies.is_empty(), gather);
+        gather.set_racing(tx.is_unattended && self.sender.log().is_lent());
     }
 
     /// The first `count` bytes of that write have been sent.

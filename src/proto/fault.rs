@@ -30,11 +30,30 @@ pub enum Fault {
         "authentication has failed: {0}; both sides need the same auth_key or FI_TCP_AUTH_KEY_FILE"
     )]
     Unauthenticated(&'static str),
+    #[error("{0}; both sides need FI_TCP_ENCRYPT=1 and the same key")]
+    Unencrypted(&'static str),
+    /// It may be starting or ending, or may never do otherwise.
+    #[error("the peer has closed the connection in answer to TLS")]
+    Snubbed,
+    #[error("its encrypted data have been changed on the way")]
+    Corrupt,
+    #[error("it reports that our encrypted data have been changed on the way")]
+    CorruptAtPeer,
 }
 
 impl From<io::Error> for Fault {
     fn from(error: io::Error) -> Self {
-        Self::Failed(error.into())
+        let inner = error.get_ref().and_then(|inner| inner.downcast_ref());
+        inner.copied().unwrap_or_else(|| Self::Failed(error.into()))
+    }
+}
+
+impl From<Fault> for io::Error {
+    fn from(fault: Fault) -> Self {
+        match fault {
+            Fault::Failed(error) => Self::from_raw_os_error(error.0),
+            _ => Self::other(fault),
+        }
     }
 }
 
@@ -52,18 +71,26 @@ impl Fault {
         )
     }
 
+    /// Whether the two sides do not trust each other, which no other attempt changes.
+    pub fn is_distrust(self) -> bool {
+        matches!(self, Self::Unauthenticated(_) | Self::Unencrypted(_))
+    }
+
     /// What the operations on the connection fail with.
     pub fn errno(self) -> Errno {
         match self {
             Self::Closed
             | Self::Dropped
+            | Self::Snubbed
             | Self::Forgotten
             | Self::Gap
             | Self::Unresumed
             | Self::Failed(Errno::PIPE) => Errno::CONNRESET,
             Self::Failed(error) => error,
-            Self::Violation(_) | Self::Denied => Errno::CONNABORTED,
-            Self::Unauthenticated(_) => Errno::ACCES,
+            Self::Violation(_) | Self::Denied | Self::Corrupt | Self::CorruptAtPeer => {
+                Errno::CONNABORTED
+            }
+            Self::Unauthenticated(_) | Self::Unencrypted(_) => Errno::ACCES,
         }
     }
 }

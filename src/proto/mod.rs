@@ -28,7 +28,7 @@ pub use self::keys::{AssociationKey, AssociationSlot, EndpointKey, RxQueueKey};
 pub use self::matching::{Label, Pattern};
 #[cfg(feature = "simulation")]
 pub use self::matching::{Posted, Unexpected};
-pub use self::parser::MIN_READ_AHEAD;
+pub use self::parser::{BULK, MIN_READ_AHEAD};
 pub use self::pools::Pools;
 pub use self::rx::{
     Receive, Receiver, Receivers, RxQueueOptions, post_receive, recv_flags, rename_source,

@@ -11,7 +11,7 @@ use crate::mem::{Scatter, Target};
 use crate::wire::frame::MAX_HEADER_SIZE;
 
 /// From here, a second system call is cheaper than copying a payload out of the read-ahead.
-const BULK: usize = 32 << 10;
+pub const BULK: usize = 32 << 10;
 /// The read-ahead after such a payload, or when memory is short.
 pub const MIN_READ_AHEAD: usize = 1024;
 

@@ -2,12 +2,14 @@
 
 use bytes::{Buf, BufMut, Bytes};
 
-use super::session::{Introduction, Resumption};
+use super::session::{Introduction, Paths, Resumption};
 use super::{VERSION, Violation};
 
 pub const HEADER_SIZE: usize = 32;
 /// The most connection data in one message.
 pub const MAX_PAYLOAD: usize = 256;
+/// The first byte of a TLS connection, which no handshake message begins with.
+pub const TLS_HANDSHAKE: u8 = 22;
 /// Marks the header bytes that the C provider leaves zero as ours.
 const MAGIC: [u8; 4] = *b"tcpX";
 
@@ -20,6 +22,15 @@ pub enum Kind {
     Proof = 65,
     /// A request to go on with a session whose connection has broken.
     Resume = 66,
+    /// A request to add a connection to those that carry a session.
+    Join = 67,
+}
+
+impl Kind {
+    /// Whether a connector begins with it.
+    pub fn is_request(self) -> bool {
+        matches!(self, Self::Request | Self::Resume | Self::Join)
+    }
 }
 
 bitflags::bitflags! {
@@ -33,6 +44,8 @@ bitflags::bitflags! {
         const RETRY = 0x4;
         /// With `FRAMES`: the sender asks for credit, and gives none unasked.
         const ASK = 0x8;
+        /// With `AUTH` in a rejection: only one side encrypts.
+        const TLS = 0x10;
     }
 }
 
@@ -94,6 +107,12 @@ impl Hello {
         Introduction::decode(tail.filter(|_| self.has(Features::FRAMES))?)
     }
 
+    /// What follows its introduction.
+    pub fn paths(&self) -> Paths {
+        let tail = self.payload.get(RdmData::SIZE + Introduction::SIZE..);
+        Paths::decode(tail.unwrap_or_default())
+    }
+
     pub fn encode(&self) -> Vec<u8> {
         let mut bytes = vec![VERSION, self.kind as u8];
         bytes.put_u16(self.payload.len() as u16);
@@ -108,6 +127,11 @@ impl Hello {
         bytes.put_u64_ne((self.kind != Kind::Reject).into());
         bytes.put_slice(&self.payload);
         bytes
+    }
+
+    /// Whether a connection whose `first` byte is this begins with a message in the clear.
+    pub fn begins_with(first: u8) -> bool {
+        first == VERSION
     }
 
     /// The size of the message that starts with `bytes`, as far as they tell.
@@ -138,6 +162,7 @@ impl Hello {
             Kind::Challenge,
             Kind::Proof,
             Kind::Resume,
+            Kind::Join,
         ];
         let kind = kinds.into_iter().find(|&kind| kind as u8 == bytes[1]);
         let extension = bytes[4..].strip_prefix(&MAGIC).map(|mut spare| Extension {

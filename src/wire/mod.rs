@@ -3,6 +3,7 @@
 pub mod frame;
 pub mod hello;
 pub mod session;
+pub mod stripe;
 
 /// Something that a peer must not send.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

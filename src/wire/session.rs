@@ -1,6 +1,6 @@
 //! What RDM endpoints add to a handshake: who they are, and where a broken stream goes on.
 
-use std::net::{Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
 use bytes::{Buf, BufMut};
 
@@ -40,7 +40,7 @@ fn get<const N: usize>(bytes: &mut &[u8]) -> [u8; N] {
 }
 
 impl Introduction {
-    const SIZE: usize = 90;
+    pub(super) const SIZE: usize = 90;
 
     pub fn encode(&self, bytes: &mut Vec<u8>) {
         let ip = match self.name {
@@ -76,7 +76,56 @@ impl Introduction {
     }
 }
 
-/// The data of a request to resume, and of its response.
+/// Follows an introduction: how many connections the sender takes, and where else it listens.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Paths {
+    pub streams: u8,
+    pub cards: Vec<SocketAddr>,
+}
+
+impl Paths {
+    /// What the longest handshake message has left for it.
+    const MAX_SIZE: usize = 110;
+
+    /// Leaves out the cards for which there is no room.
+    pub fn encode(&self, bytes: &mut Vec<u8>) {
+        let mut cards = Vec::new();
+        for card in &self.cards {
+            let ip = match card.ip() {
+                IpAddr::V4(ip) => ip.octets().to_vec(),
+                IpAddr::V6(ip) => ip.octets().to_vec(),
+            };
+            let entry = [&[ip.len() as u8], &ip[..], &card.port().to_be_bytes()].concat();
+            if 2 + cards.len() + entry.len() <= Self::MAX_SIZE {
+                cards.extend(entry);
+            }
+        }
+        bytes.put_slice(&[self.streams, cards.len() as u8]);
+        bytes.put_slice(&cards);
+    }
+
+    /// A peer that has sent none takes one connection.
+    pub fn decode(bytes: &[u8]) -> Self {
+        let (streams, mut bytes) = match *bytes {
+            [streams, len, ref rest @ ..] => (streams, rest.get(..len.into()).unwrap_or_default()),
+            _ => (1, &[][..]),
+        };
+        let card = || {
+            let ip = match (bytes.try_get_u8().ok()?, bytes.len()) {
+                (4, 6..) => IpAddr::from(get::<4>(&mut bytes)),
+                (16, 18..) => IpAddr::from(get::<16>(&mut bytes)),
+                _ => return None,
+            };
+            Some(SocketAddr::new(ip, bytes.get_u16()))
+        };
+        Self {
+            streams: streams.max(1),
+            cards: std::iter::from_fn(card).collect(),
+        }
+    }
+}
+
+/// The data of a request to resume or to join, and of its response.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Resumption {
     /// Names the session at the receiver.

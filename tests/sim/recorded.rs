@@ -356,7 +356,12 @@ mod little_endian {
             };
             engine
                 .cm()
-                .open_rdm(bindings, options, Arc::default(), network.listen(addr))
+                .open_rdm(
+                    bindings,
+                    options,
+                    Arc::default(),
+                    (network.listen(addr), vec![]),
+                )
                 .unwrap();
             let stream = network
                 .host([10, 0, 0, 2].into())

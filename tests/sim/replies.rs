@@ -63,7 +63,12 @@ impl Target {
         av.insert(theirs, Default::default()).unwrap();
         let endpoint = engine
             .cm()
-            .open_rdm(bindings, Options::default(), av, network.listen(own))
+            .open_rdm(
+                bindings,
+                Options::default(),
+                av,
+                (network.listen(own), vec![]),
+            )
             .unwrap();
         let peer = network
             .host(theirs.ip())

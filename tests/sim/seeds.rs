@@ -54,6 +54,8 @@ fn engines_keep_their_promises() {
         "a claim",
         "a connection that fails with 13",
         "a connection that fails with 111",
+        "a further stream in Calm weather",
+        "a further stream in Lossy weather",
         "a gap",
         "a message",
         "a network with NAT",

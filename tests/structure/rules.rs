@@ -14,6 +14,7 @@ const LAYERS: &[&str] = &[
     "info",
     "progress",
     "engine",
+    "transport",
     "proto",
     "table",
     "queue",

@@ -16,6 +16,7 @@ use crate::engine::{EndpointBindings, Engine, Observer, Options, RxContext};
 use crate::error::{Errno, Result};
 use crate::info::AuthKey;
 use crate::lock::lock;
+use crate::net::Listener;
 use crate::object::av::Av;
 use crate::object::eq::Eq;
 use crate::object::stx::Stx;
@@ -56,9 +57,14 @@ pub(super) struct ActiveEp {
 impl ActiveEp {
     pub fn new(config: &Arc<Config>, is_scalable: bool) -> Result<Self> {
         let domain = config.domain();
+        let key = AuthKey::choose(config.info(), domain.auth_key(), domain.settings())?;
+        // A request has proved the key of its passive endpoint.
+        if config.info().handle == 0 {
+            AuthKey::require(key.as_ref(), domain.settings())?;
+        }
         Ok(Self {
             is_scalable,
-            key: AuthKey::choose(config.info(), domain.auth_key(), domain.settings())?,
+            key,
             transmitter: OnceLock::new(),
             receiver: OnceLock::new(),
             entry: OnceLock::new(),
@@ -196,8 +202,15 @@ impl ActiveEp {
         if let (Connectivity::Rdm(socket), Some(av)) = (&connectivity, av) {
             av.add_source(socket.name());
         }
+        let mut options = self.options();
         let socket = match &mut connectivity {
-            Connectivity::Rdm(socket) => Some(socket.take(config.tuning())?),
+            Connectivity::Rdm(socket) => {
+                let named: Box<dyn Listener> = Box::new(socket.take(options.tuning)?);
+                let (cards, further) =
+                    socket.open_cards(config.domain().settings(), options.tuning);
+                options.cards = (cards.len() > 1).then(|| cards.into());
+                Some((named, further))
+            }
             Connectivity::Msg(_) => None,
         };
         let (key, queue) = driver.with(|engine| {
@@ -208,17 +221,14 @@ impl ActiveEp {
                     queue,
                     binding: rx.clone(),
                 }));
-            let (mut cm, options) = (engine.cm(), self.options());
+            let mut cm = engine.cm();
             let opened = match (connectivity, av.zip(socket)) {
                 (Connectivity::Msg(events), _) => {
                     Ok(cm.open_msg(engine_bindings, options, events.notifier(config.fid())))
                 }
-                (_, Some((av, socket))) => cm.open_rdm(
-                    engine_bindings,
-                    options,
-                    av.table().clone(),
-                    Box::new(socket),
-                ),
+                (_, Some((av, socket))) => {
+                    cm.open_rdm(engine_bindings, options, av.table().clone(), socket)
+                }
                 (_, None) => Err(Errno::OPBADSTATE),
             };
             if opened.is_err() && shared.is_none() {
@@ -250,10 +260,14 @@ impl ActiveEp {
     }
 
     fn options(&self) -> Options {
+        let settings = self.config.domain().settings();
         Options {
             tuning: self.config.tuning(),
             key: self.key().map(Arc::from),
             tx_size: self.config.info().tx.size,
+            encrypts: settings.encrypt,
+            streams: settings.streams,
+            cards: None,
         }
     }
 

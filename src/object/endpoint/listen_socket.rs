@@ -1,9 +1,11 @@
-//! The socket on which an RDM endpoint listens.
+//! The sockets on which an RDM endpoint listens.
 
 use std::net::SocketAddr;
 
+use crate::engine::Card;
 use crate::error::Result;
-use crate::net::{Socket, Tuning};
+use crate::net::{Listener, Socket, Tuning};
+use crate::os::iface;
 use crate::os::socket::Tcp;
 use crate::settings::Settings;
 
@@ -38,5 +40,35 @@ impl ListenSocket {
         };
         socket.set_dscp(tuning.dscp);
         Ok(socket)
+    }
+
+    /// The cards to stripe over, and a listener for each that this socket does not serve. Those take
+    /// any port, since the program may have plans for its own on their addresses.
+    pub fn open_cards(
+        &self,
+        settings: &Settings,
+        tuning: Tuning,
+    ) -> (Vec<Card>, Vec<Box<dyn Listener>>) {
+        let (mut cards, mut listeners) = (Vec::new(), Vec::<Box<dyn Listener>>::new());
+        for own in iface::cards(settings.iface.as_deref(), self.name) {
+            let mut name = own.addr;
+            name.set_port(self.name.port());
+            if own.addr.ip() != self.name.ip() && !self.name.ip().is_unspecified() {
+                let bound = Self::bind(own.addr, settings);
+                match bound.and_then(|mut socket| Ok((socket.name, socket.take(tuning)?))) {
+                    Ok((bound, socket)) => {
+                        name = bound;
+                        listeners.push(Box::new(socket));
+                    }
+                    Err(error) => {
+                        tracing::warn!("going on without the card {}: {error}", own.name);
+                        continue;
+                    }
+                }
+            }
+            let subnet = own.subnet();
+            cards.push(Card { name, subnet });
+        }
+        (cards, listeners)
     }
 }

@@ -1,5 +1,6 @@
 //! This host's network interfaces, and which of their addresses to publish.
 
+mod cards;
 mod choice;
 mod inventory;
 mod ioctl;
@@ -9,6 +10,7 @@ mod reach;
 mod selection;
 mod survey;
 
+pub use cards::cards;
 pub use choice::{Choice, choose};
 pub use link::Links;
 pub use survey::{Interface, has_ipv6};

@@ -65,6 +65,15 @@ impl Selection {
         *self == Self::default()
     }
 
+    /// The names that it lists, if it consists of nothing else.
+    pub fn names(&self) -> Vec<&str> {
+        let names = self.wanted.iter().map(|term| match term {
+            Term::Name(name) if self.excluded.is_empty() => Some(name.as_str()),
+            _ => None,
+        });
+        names.collect::<Option<_>>().unwrap_or_default()
+    }
+
     /// The place of an address in the order of preference, if it is wanted. An alias such as
     /// `eth0:1` is wanted by its own name, but is excluded with its device too.
     pub fn position(&self, name: &str, ip: IpAddr) -> Option<usize> {

@@ -14,6 +14,9 @@ use super::selection::Selection;
 use super::{ioctl, netlink};
 use crate::lock::Once;
 
+/// Why an address is withheld whose device has no link.
+pub const DOWN: &str = "down";
+
 /// One address of a network interface.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Interface {
@@ -28,9 +31,8 @@ pub struct Interface {
 
 impl Interface {
     /// The network, as in `192.168.1.0/24`.
-    pub fn subnet(&self) -> String {
-        let network = IpNet::new_assert(self.addr.ip(), self.prefix_len);
-        network.trunc().to_string()
+    pub fn subnet(&self) -> IpNet {
+        IpNet::new_assert(self.addr.ip(), self.prefix_len).trunc()
     }
 
     pub fn is_internal(&self) -> bool {
@@ -112,7 +114,7 @@ pub fn survey(selection: &Selection) -> Survey {
             continue;
         }
         let obstacle = match address.ip() {
-            _ if !device.has(libc::IFF_RUNNING) => Some("down"),
+            _ if !device.has(libc::IFF_RUNNING) => Some(DOWN),
             _ if address.is_tentative() => Some("tentative or a duplicate"),
             IpAddr::V6(_) if ipv6.is_none() => Some("IPv6 is not available"),
             _ => None,
@@ -204,7 +206,7 @@ mod tests {
                 prefix_len,
                 ..Interface::loopback(ip.parse().unwrap())
             };
-            assert_eq!(interface.subnet(), subnet);
+            assert_eq!(interface.subnet().to_string(), subnet);
         }
     }
 }

@@ -7,7 +7,7 @@ use sha2::Sha256;
 
 use crate::proto::fault::Fault;
 use crate::wire::Violation;
-use crate::wire::hello::{Extension, Features, HEADER_SIZE, Hello, Kind};
+use crate::wire::hello::{Extension, Features, HEADER_SIZE, Hello, Kind, TLS_HANDSHAKE};
 
 const NONCE_SIZE: usize = 32;
 const CONNECTOR: &[u8] = b"libfabric-tcp connector";
@@ -126,6 +126,10 @@ impl Handshake {
     /// of a peer that has proved what it must.
     pub fn handle_input(&mut self, bytes: &[u8]) -> Result<Option<Hello>, Fault> {
         self.input.extend_from_slice(bytes);
+        if let (Some(Awaited::Request(_)), [TLS_HANDSHAKE, ..]) = (&self.awaited, &self.input[..]) {
+            self.output = Some(Hello::dismissal(Features::AUTH | Features::TLS));
+            return Err(Fault::Unencrypted("the peer encrypts and we do not"));
+        }
         self.missing = Hello::size(&self.input)? - self.input.len();
         if self.missing > 0 {
             return Ok(None);
@@ -147,6 +151,9 @@ impl Handshake {
 
     fn connect(&mut self, awaited: Awaited, hello: Hello) -> Result<Option<Hello>, Fault> {
         self.awaited = Some(match (awaited, hello.kind) {
+            (_, Kind::Reject) if hello.has(Features::TLS) => {
+                return Err(Fault::Unencrypted("the peer encrypts and we do not"));
+            }
             (_, Kind::Reject) if hello.has(Features::AUTH) => {
                 return Err(Fault::Unauthenticated(
                     "the peer has another key, or only one side has one",
@@ -178,13 +185,13 @@ impl Handshake {
 
     fn accept(&mut self, awaited: Awaited, hello: Hello) -> Result<Option<Hello>, Fault> {
         match (awaited, hello.kind) {
-            (Awaited::Request(own), Kind::Request | Kind::Resume)
-                if own.is_some() != hello.has(Features::AUTH) =>
+            (Awaited::Request(own), kind)
+                if kind.is_request() && own.is_some() != hello.has(Features::AUTH) =>
             {
                 Err(Fault::Unauthenticated("only one side has a key"))
             }
-            (Awaited::Request(None), Kind::Request | Kind::Resume) => Ok(Some(hello)),
-            (Awaited::Request(Some(credentials)), Kind::Request | Kind::Resume) => {
+            (Awaited::Request(None), kind) if kind.is_request() => Ok(Some(hello)),
+            (Awaited::Request(Some(credentials)), kind) if kind.is_request() => {
                 let mut transcript = Transcript::new(credentials, &hello);
                 let nonce = transcript.add_own_nonce();
                 self.output = Some(Hello::new(Kind::Challenge, Extension::default(), &nonce));

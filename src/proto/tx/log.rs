@@ -414,6 +414,12 @@ impl SendLog {
         payloads.any(|(_, body)| body.is_borrowed())
     }
 
+    /// Whether at least `len` bytes of one payload are left to write.
+    pub fn has_payload_of(&self, len: usize) -> bool {
+        let mut payloads = self.frames.iter().flat_map(|frames| &frames.payloads);
+        payloads.any(|(_, body)| body.len() >= len)
+    }
+
     /// Calls `visit` with the header of each frame that a write of `count` bytes has started.
     pub fn trace(&self, count: usize, mut visit: impl FnMut(&Header)) {
         let Some(frames) = self.frames.as_deref() else {

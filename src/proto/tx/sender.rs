@@ -31,6 +31,8 @@ pub struct Sender {
     loans: Loans,
     /// A payload that is only lent may be waiting to be written.
     lends: bool,
+    /// The connection holds written bytes that the kernel does not have yet.
+    is_held: bool,
     /// A request that the peer may yet answer has been dropped.
     is_answer_due: bool,
     /// The context whose pending requests get the next room in the log first.
@@ -72,6 +74,7 @@ impl Sender {
             log: SendLog::default(),
             loans: Loans::default(),
             lends: false,
+            is_held: false,
             is_answer_due: false,
             next_context: 0,
             last_context: 0,
@@ -530,7 +533,7 @@ impl Sender {
             return;
         }
         (self.last_context, self.unanswered_end) = (request.tx_context, self.log.written());
-        if (self.expects_control_frame() || !self.queues.withheld().is_empty())
+        if (self.is_held || self.expects_control_frame() || !self.queues.withheld().is_empty())
             && self.endpoint.is_some()
         {
             let end = self.log.written();
@@ -541,8 +544,13 @@ impl Sender {
         self.succeed(key, tx, events);
     }
 
-    /// Completes the withheld requests that a reset can no longer drop. If [`Self::expects_control_frame`],
-    /// `at_risk` is the bytes that have been written and have not left this host.
+    /// Says whether the kernel lacks a part of what has been written, which then does not complete yet.
+    pub fn set_held(&mut self, is_held: bool) {
+        self.is_held = is_held;
+    }
+
+    /// Completes the withheld requests that the end of this process can no longer drop. `at_risk` is
+    /// the written bytes that the kernel lacks, or if [`Self::expects_control_frame`] has not sent.
     pub fn confirm(&mut self, at_risk: usize, tx: &mut TxPool, events: &mut impl Events) {
         let safe = self.log.written().saturating_sub(at_risk as u64);
         while let Some(key) = self.queues.withheld().first()

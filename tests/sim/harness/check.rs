@@ -58,7 +58,7 @@ impl World {
     pub fn check_request(&self, node: usize, peer: Option<usize>) {
         if self.is_trusting() {
             let peer = &self.endpoints[peer.expect("the connector's data")];
-            assert_eq!(self.nodes[node].key, self.nodes[peer.node].key);
+            assert!(self.nodes[node].trusts(&self.nodes[peer.node]));
         }
     }
 
@@ -73,8 +73,8 @@ impl World {
             }
             (Stage::Connecting, CmNews::Failed(error, data)) => {
                 let listener = self.places[endpoint.place].node;
-                let key = &self.nodes[endpoint.node].key;
-                let expected = match listener.is_some_and(|node| self.nodes[node].key != *key) {
+                let own = &self.nodes[endpoint.node];
+                let expected = match listener.is_some_and(|node| !self.nodes[node].trusts(own)) {
                     true => *error == Errno::ACCES,
                     false => endpoint.rejected && *error == Errno::CONNREFUSED && data == b"no",
                 };

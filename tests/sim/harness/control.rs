@@ -16,7 +16,7 @@ use tcp_fi::for_simulation::table::mr::Region;
 
 use super::post::{MIN_ROOM, Sent};
 use super::process::Mode;
-use super::world::{CmNews, Context, Endpoint, Exposed, Stage, World};
+use super::world::{CmNews, Context, Endpoint, Exposed, Stage, World, on_card};
 
 /// Connection data names the endpoint that has sent it.
 pub fn introduction(endpoint: usize) -> [u8; 8] {
@@ -88,10 +88,14 @@ impl World {
                 ..RxBinding::default()
             },
         }));
+        let cards = [0, 1].map(|card| on_card(self.places[place].addr, card));
         let options = Options {
             tuning: self.tuning(node),
             key: self.nodes[node].key.clone(),
             tx_size: self.dice.pick(&[256, 8, 1]),
+            encrypts: self.nodes[node].settings.encrypt,
+            streams: self.nodes[node].settings.streams,
+            cards: (self.rdm && self.has_cards).then(|| cards.to_vec().into()),
         };
         let (av, (sender, news)) = (Arc::new(AvTable::new()), channel());
         let process = &mut self.nodes[node].process;
@@ -100,7 +104,9 @@ impl World {
                 av.insert(place.addr, Default::default()).unwrap();
             }
             bindings.av = Some(av.clone());
-            let socket = self.network.listen(self.places[place].addr);
+            let further = options.cards().skip(1);
+            let further = further.map(|card| self.network.listen(card.name)).collect();
+            let socket = (self.network.listen(self.places[place].addr), further);
             process
                 .call(|engine| engine.cm().open_rdm(bindings, options, av.clone(), socket))
                 .unwrap()

@@ -10,7 +10,7 @@ use std::time::Duration;
 use tcp_fi::for_simulation::lock;
 use tcp_fi::for_simulation::mem::{Gather, Scatter};
 use tcp_fi::for_simulation::net::{Event, Listener, Net, Socket, Stream, Time, Transit, Tuning};
-use tcp_fi::for_simulation::wire::hello::{Features, Hello, Kind};
+use tcp_fi::for_simulation::wire::hello::{Features, Hello, Kind, TLS_HANDSHAKE};
 
 use super::dice::Dice;
 
@@ -35,7 +35,13 @@ struct End {
     unacked: usize,
     /// Its next write is a handshake message, which is never split.
     greeting: bool,
+    /// How many more writes belong to a handshake under TLS.
+    flights: u8,
+    /// It acknowledges nothing more.
+    frozen: bool,
     accepted: bool,
+    /// What it has begun its handshake with, in the clear.
+    request: Option<Kind>,
     /// The end of the stream follows `outgoing`.
     finishing: bool,
     /// The peer's end of the stream has arrived.
@@ -47,7 +53,7 @@ struct End {
     cut: Option<Time>,
     keepalive: Option<Duration>,
     probing: bool,
-    token: Option<u64>,
+    token: Option<u32>,
     edge: bool,
 }
 
@@ -67,12 +73,13 @@ impl End {
         Some(self.cut? + self.keepalive.filter(|_| idle)?)
     }
 
-    fn event(&self, capacity: usize) -> Option<Event> {
+    fn event(&self, socket: i32, capacity: usize) -> Option<Event> {
         let failed = matches!(self.phase, Phase::Failed(_));
         let hangup = failed || self.finished;
         let connected = matches!(self.phase, Phase::Connected(_));
         let event = Event {
             token: self.token.filter(|_| self.edge)?,
+            socket,
             readable: hangup || !self.incoming.is_empty() || !self.backlog.is_empty(),
             writable: failed || (connected && !self.blocked && self.outgoing.len() < capacity),
             hangup,
@@ -91,7 +98,18 @@ struct State {
     alarms: BTreeMap<IpAddr, Time>,
     /// The address from which all connections seem to come.
     nat: Option<IpAddr>,
+    /// Nothing gets through between second cards.
+    has_dead_rail: bool,
     resumptions: usize,
+    joins: usize,
+}
+
+/// A host has the addresses 10.0.CARD.HOST.
+fn split(ip: IpAddr) -> (u8, u8) {
+    match ip {
+        IpAddr::V4(ip) => (ip.octets()[2], ip.octets()[3]),
+        IpAddr::V6(_) => unreachable!("the network has only IPv4"),
+    }
 }
 
 impl State {
@@ -106,7 +124,10 @@ impl State {
             incoming: Vec::new(),
             unacked: 0,
             greeting: true,
+            flights: 0,
+            frozen: false,
             accepted: matches!(phase, Phase::Connected(_)),
+            request: None,
             finishing: false,
             finished: false,
             closed: false,
@@ -163,7 +184,7 @@ impl State {
             Phase::Connected(peer) => {
                 let peer = self.ends.get_mut(&peer);
                 match peer.filter(|peer| matches!(peer.phase, Phase::Connected(_))) {
-                    Some(_) if end.cut.is_some() => {}
+                    Some(peer) if end.cut.is_some() || peer.frozen => {}
                     // A host that has lost the connection says so only when it is spoken to.
                     None if end.cut.is_some()
                         && ((end.outgoing.is_empty() && !end.probing) || id % 2 == 0) => {}
@@ -254,7 +275,9 @@ impl Network {
             last: 0,
             alarms: BTreeMap::new(),
             nat: None,
+            has_dead_rail: false,
             resumptions: 0,
+            joins: 0,
         })))
     }
 
@@ -282,6 +305,15 @@ impl Network {
     /// How many requests to resume have been accepted since the last call.
     pub fn take_resumptions(&self) -> usize {
         std::mem::take(&mut self.state().resumptions)
+    }
+
+    /// The same for requests to join.
+    pub fn take_joins(&self) -> usize {
+        std::mem::take(&mut self.state().joins)
+    }
+
+    pub fn kill_second_rail(&self) {
+        self.state().has_dead_rail = true;
     }
 
     /// Moves a few bytes of one socket.
@@ -388,18 +420,22 @@ impl Network {
 pub struct Host(Network, IpAddr);
 
 impl Host {
+    fn has(&self, end: &End) -> bool {
+        split(end.local.ip()).1 == split(self.1).1
+    }
+
     /// Whether a thread that sleeps on it would wake up.
     pub fn is_ready(&self) -> bool {
         let state = self.0.state();
-        let mut own = state.ends.values().filter(|end| end.local.ip() == self.1);
-        own.any(|end| end.event(state.capacity).is_some())
+        let mut own = state.ends.values().filter(|end| self.has(end));
+        own.any(|end| end.event(0, state.capacity).is_some())
             || state.alarms.get(&self.1).is_some_and(|&at| at <= state.now)
     }
 
     /// The hosts at the other end of the connections that it has not closed.
     pub fn peers(&self) -> Vec<IpAddr> {
         let state = self.0.state();
-        let own = state.ends.values().filter(|end| end.local.ip() == self.1);
+        let own = state.ends.values().filter(|end| self.has(end));
         own.filter_map(|end| end.remote.filter(|_| !end.closed))
             .collect()
     }
@@ -407,10 +443,7 @@ impl Host {
     /// Loses power: no peer hears that its connections are gone.
     pub fn vanish(&self) {
         let state = &mut *self.0.state();
-        let own = state
-            .ends
-            .iter()
-            .filter(|(_, end)| end.local.ip() == self.1);
+        let own = state.ends.iter().filter(|(_, end)| self.has(end));
         let own: Vec<i32> = own.map(|(&id, _)| id).collect();
         own.iter().for_each(|&id| state.cut(id));
         state.ends.retain(|id, _| !own.contains(id));
@@ -424,17 +457,21 @@ impl Net for Host {
 
     fn dial(
         &self,
-        _: Option<SocketAddr>,
+        from: Option<SocketAddr>,
         to: SocketAddr,
         _: Option<u8>,
     ) -> io::Result<Box<dyn Stream>> {
         let mut state = self.0.state();
-        let from = SocketAddr::new(self.1, 0x8000 | state.last as u16);
+        let from = from.map_or(self.1, |from| from.ip());
+        let from = SocketAddr::new(from, 0x8000 | state.last as u16);
         let id = state.add(from, Some(to.ip()), Phase::Connecting(to));
+        if state.has_dead_rail && split(to.ip()).0 > 0 {
+            state.cut(id);
+        }
         Ok(Box::new(Handle(self.0.clone(), id)))
     }
 
-    fn watch(&self, socket: i32, token: u64) -> io::Result<()> {
+    fn watch(&self, socket: i32, token: u32) -> io::Result<()> {
         let mut state = self.0.state();
         let end = state.end(socket);
         assert!(end.token.replace(token).is_none(), "it is watched already");
@@ -451,9 +488,9 @@ impl Net for Host {
     fn poll(&self, events: &mut Vec<Event>) -> bool {
         let state = &mut *self.0.state();
         state.tick();
-        for end in state.ends.values_mut() {
-            if end.local.ip() == self.1 {
-                events.extend(end.event(state.capacity));
+        for (&id, end) in &mut state.ends {
+            if self.has(end) {
+                events.extend(end.event(id, state.capacity));
                 end.edge = false;
             }
         }
@@ -464,6 +501,10 @@ impl Net for Host {
 
     fn wake_at(&self, time: Time) {
         self.0.state().alarms.insert(self.1, time);
+    }
+
+    fn can_spare(&self, socket: i32) -> bool {
+        socket % 16 != 0
     }
 
     fn random(&self, bytes: &mut [u8]) -> io::Result<()> {
@@ -508,6 +549,10 @@ impl Stream for Handle {
         let state = &mut *self.0.state();
         state.tick();
         assert!(!from.is_empty(), "an empty write");
+        if !state.ends.contains_key(&self.1) {
+            // Its host has vanished, and its process is being taken apart.
+            return refuse(libc::EPIPE);
+        }
         let limit = match state.dice.below(8) {
             0 => state.dice.size(from.len()),
             _ => usize::MAX,
@@ -522,13 +567,23 @@ impl Stream for Handle {
             _ if end.greeting => {
                 let start = end.outgoing.len();
                 from.append_to(0..from.len(), &mut end.outgoing);
+                if end.flights > 0 || end.outgoing[start] == TLS_HANDSHAKE {
+                    end.flights = end.flights.checked_sub(1).unwrap_or(2);
+                    end.greeting = end.flights > 0;
+                    return Ok(from.len());
+                }
                 let hello = Hello::decode(&end.outgoing[start..]).expect("one handshake message");
-                let is_resumed = hello.kind == Kind::Response && hello.payload.len() == 48;
                 end.greeting = match hello.kind {
-                    Kind::Request | Kind::Resume => hello.has(Features::AUTH),
+                    kind if kind.is_request() => hello.has(Features::AUTH),
                     kind => end.accepted && kind != Kind::Response,
                 };
-                state.resumptions += usize::from(is_resumed);
+                if hello.kind.is_request() {
+                    end.request = Some(hello.kind);
+                } else if let (Kind::Response, Phase::Connected(peer)) = (hello.kind, end.phase) {
+                    let request = state.ends.get(&peer).and_then(|peer| peer.request);
+                    state.resumptions += usize::from(request == Some(Kind::Resume));
+                    state.joins += usize::from(request == Some(Kind::Join));
+                }
                 Ok(from.len())
             }
             _ if limit == 0 || end.blocked => {
@@ -542,7 +597,7 @@ impl Stream for Handle {
         }
     }
 
-    fn recv(&mut self, into: Scatter<'_>) -> io::Result<usize> {
+    fn recv(&mut self, mut into: Scatter<'_>) -> io::Result<usize> {
         let mut state = self.0.state();
         state.tick();
         assert!(
@@ -552,7 +607,7 @@ impl Stream for Handle {
         let end = state.end(self.1);
         match &mut end.phase {
             _ if !end.incoming.is_empty() => {
-                let count = into.fill_from(&end.incoming);
+                let count = into.write(&end.incoming);
                 end.incoming.drain(..count);
                 Ok(count)
             }
@@ -572,6 +627,19 @@ impl Stream for Handle {
 
     /// Some kernels refuse, so nothing may depend on it.
     fn ignore_input(&mut self) {}
+
+    fn freeze(&mut self) {
+        self.0.state().end(self.1).frozen = true;
+    }
+
+    fn limit_unsent(&mut self, _: usize) {}
+
+    fn has_room(&self) -> bool {
+        let mut state = self.0.state();
+        let (capacity, end) = (state.capacity, state.end(self.1));
+        end.blocked |= end.outgoing.len() >= capacity;
+        !end.blocked || matches!(end.phase, Phase::Failed(_))
+    }
 
     fn discard_input(&mut self) {
         self.0.state().end(self.1).incoming.clear();

@@ -222,7 +222,7 @@ impl World {
         if !self.are_extended(nodes) && (is_atomic || sent.rx_context > 0) {
             sent.flaw = Some(Errno::OPNOTSUPP);
         }
-        if self.nodes[nodes[0]].key != self.nodes[nodes[1]].key {
+        if !self.nodes[nodes[0]].trusts(&self.nodes[nodes[1]]) {
             sent.flaw = Some(Errno::ACCES);
         }
     }

@@ -71,6 +71,11 @@ impl Drop for World {
         if std::thread::panicking() {
             let (weather, rdm, resets) = (self.weather, self.rdm, self.resets);
             eprintln!("{weather:?} weather, RDM: {rdm}, resets: {resets}");
+            for settings in self.nodes.iter().map(|node| &node.settings) {
+                let (streams, stripe) = (settings.min_streams, settings.stripe_size);
+                let (cards, tls) = (self.has_cards, settings.encrypt);
+                eprintln!("{streams} streams of {stripe}, cards: {cards}, TLS: {tls}");
+            }
             for (index, endpoint) in self.endpoints.iter().enumerate() {
                 let (node, place, stage) = (endpoint.node, endpoint.place, endpoint.stage);
                 let extensions = self.nodes[node].settings.extensions;

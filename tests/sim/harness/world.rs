@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tcp_fi::for_simulation::Errno;
 use tcp_fi::for_simulation::Settings;
-use tcp_fi::for_simulation::engine::{ConnRequest, Engine, ListenerKey};
+use tcp_fi::for_simulation::engine::{Card, ConnRequest, Engine, ListenerKey};
 use tcp_fi::for_simulation::proto::{EndpointKey, RxQueueKey, SharedKey};
 use tcp_fi::for_simulation::queue::{CompletionQueue, Counter};
 use tcp_fi::for_simulation::table::av::AvTable;
@@ -50,6 +50,10 @@ pub struct Node {
 impl Node {
     pub fn call<T>(&mut self, work: impl FnOnce(&mut Engine) -> T) -> T {
         self.process.call(work)
+    }
+
+    pub fn trusts(&self, other: &Self) -> bool {
+        (&self.key, self.settings.encrypt) == (&other.key, other.settings.encrypt)
     }
 
     /// Starts a new process, and returns the old one.
@@ -143,6 +147,8 @@ pub struct World {
     pub one_way: bool,
     /// Connections are reset in any weather, which takes nothing from its promises.
     pub resets: bool,
+    /// Each host has two cards.
+    pub has_cards: bool,
     pub nodes: Vec<Node>,
     pub places: Vec<Place>,
     pub endpoints: Vec<Endpoint>,
@@ -166,8 +172,12 @@ pub struct World {
     pub has_drained: bool,
 }
 
-fn settings(dice: &mut Dice, rdm: bool) -> Settings {
+fn settings(dice: &mut Dice, rdm: bool, (stripes, encrypt): (bool, bool)) -> Settings {
     Settings {
+        encrypt,
+        streams: dice.pick(&[16, 16, 16, 2]),
+        min_streams: if stripes { dice.pick(&[2, 3, 4]) } else { 1 },
+        stripe_size: dice.pick(&[128 << 10, 1000, 64, 5]),
         extensions: !dice.one_in(4),
         unexpected_bytes: dice.pick(&[256 << 20, 1 << 20, 64 << 10, 4096, 300, 0]),
         max_saved_size: dice.pick(&[usize::MAX, usize::MAX, 16 << 10, 512]),
@@ -185,6 +195,16 @@ fn settings(dice: &mut Dice, rdm: bool) -> Settings {
 
 pub fn address(host: usize, port: usize) -> SocketAddr {
     SocketAddr::from(([10, 0, 0, 1 + host as u8], 1000 + port as u16))
+}
+
+/// The same endpoint on one of its host's cards.
+pub fn on_card(addr: SocketAddr, card: u8) -> Card {
+    let SocketAddr::V4(addr) = addr else {
+        unreachable!("the network has only IPv4")
+    };
+    let name = SocketAddr::from(([10, 0, card, addr.ip().octets()[3]], addr.port()));
+    let subnet = format!("10.0.{card}.0/24").parse().unwrap();
+    Card { name, subnet }
 }
 
 impl World {
@@ -207,6 +227,7 @@ impl World {
             obstacles: dice.one_in(2),
             one_way: false,
             resets: false,
+            has_cards: false,
             nodes: Vec::new(),
             places: Vec::new(),
             endpoints: Vec::new(),
@@ -224,8 +245,14 @@ impl World {
             dice,
         };
         let keyed = !stranger && world.dice.one_in(3);
+        let (stripes, encrypts) = (world.dice.one_in(2), keyed && world.dice.one_in(2));
+        world.has_cards = stripes && world.dice.one_in(2);
+        if world.has_cards && world.dice.one_in(4) {
+            world.network.kill_second_rail();
+        }
         for node in 0..nodes {
-            world.add_node(keyed);
+            let encrypts = encrypts && !world.dice.one_in(12);
+            world.add_node(keyed, (stripes, encrypts));
             for port in 0..1 + usize::from(world.dice.one_in(3)) {
                 let scalable = world.rdm && world.nodes[node].shared.is_none();
                 let contexts = 1 + usize::from(scalable && world.dice.one_in(3));
@@ -250,14 +277,14 @@ impl World {
         }
     }
 
-    fn add_node(&mut self, keyed: bool) {
+    fn add_node(&mut self, keyed: bool, (stripes, encrypts): (bool, bool)) {
         let node = self.nodes.len();
         let host = self.network.host(address(node + 1, 0).ip());
-        let settings = Arc::new(settings(&mut self.dice, self.rdm));
+        let settings = Arc::new(settings(&mut self.dice, self.rdm, (stripes, encrypts)));
         let regions = Arc::new(MrTable::default());
         let key = match self.dice.below(12) {
             _ if !keyed => None,
-            0 => None,
+            0 if !encrypts => None,
             1 => Some(SharedKey::from(&b"another key"[..])),
             _ => Some(SharedKey::from(&b"the usual key"[..])),
         };
@@ -372,6 +399,9 @@ impl World {
         self.check_round();
         for _ in 0..self.network.take_resumptions() {
             self.note(format!("a resumption in {:?} weather", self.weather));
+        }
+        for _ in 0..self.network.take_joins() {
+            self.note(format!("a further stream in {:?} weather", self.weather));
         }
         self.sent.iter().for_each(Sent::end_loans);
         for key in 0..self.exposed.len() {
