@@ -29,8 +29,8 @@ pub struct Lane {
     role: Role,
     /// Which pair of cards it connects.
     rail: u8,
-    /// Counts it among the lanes of its engine.
-    _census: Option<Arc<()>>,
+    /// Counts it among the lanes of its engine, unless it is the first connection.
+    census: Option<Arc<()>>,
     is_readable: bool,
     is_writable: bool,
     is_hung_up: bool,
@@ -51,7 +51,7 @@ pub struct Lane {
     /// It has been read to its end, and we have ended our direction.
     is_ended: bool,
     is_finished: bool,
-    /// The peer has ended its direction in good order, whatever has happened since.
+    /// Its end was that of the stream, and no failure.
     has_fin: bool,
     fault: Option<Fault>,
 }
@@ -70,7 +70,7 @@ impl Lane {
             stream,
             role,
             rail,
-            _census: census,
+            census,
             is_readable: true,
             is_writable: true,
             is_hung_up: false,
@@ -117,6 +117,11 @@ impl Lane {
 
     pub(super) fn stream_mut(&mut self) -> &mut dyn Stream {
         &mut *self.stream
+    }
+
+    /// Whether it has come by a request to join.
+    pub(super) fn has_joined(&self) -> bool {
+        self.census.is_some()
     }
 
     pub fn role(&self) -> Role {
@@ -177,11 +182,17 @@ impl Lane {
         self.start_of(|stream| stream.unacked()).is_none()
     }
 
+    /// Whether the peer has ended its direction in good order, whatever has happened since.
+    pub(super) fn is_closed_by_peer(&self) -> bool {
+        self.has_fin || (self.fault).map_or(self.is_hung_up, |it| it == Errno::PIPE.into())
+    }
+
     /// Its fault, if the stream may lack bytes because of it.
     pub(super) fn harm(&self) -> Option<Fault> {
-        let is_late = self.has_fin || self.fault == Some(Errno::PIPE.into());
         let is_ours = |fault: &Fault| !matches!(fault, Fault::Failed(_));
-        (self.fault).filter(|it| is_ours(it) || (self.has_carried && !is_late) || !self.is_acked())
+        (self.fault).filter(|it| {
+            is_ours(it) || (self.has_carried && !self.is_closed_by_peer()) || !self.is_acked()
+        })
     }
 
     /// Its fault, if the peer may have written a first chunk that has been lost with it.

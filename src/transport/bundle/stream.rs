@@ -96,6 +96,8 @@ impl Bundle {
     pub fn take_plain(&mut self) -> Option<Lane> {
         let is_plain = matches!(&self.lanes[..], [lane] if lane.is_plain(self.written, self.received))
             && self.fault.is_none()
+            // The peer begins an open chunk only when it has accounted for its other lanes.
+            && (self.doubt.is_none() || self.lanes[0].has_joined())
             // The connection's own counts would be wrong about chunks that others have come between.
             && (self.alone_from).is_some_and(|from| self.written - self.unacked() as u64 >= from);
         self.lanes.pop_if(|_| is_plain)
@@ -181,7 +183,7 @@ impl Bundle {
 
     /// Its fault. A broken pipe says that the peer has ended the stream, which one lane cannot.
     fn error(&self) -> Option<io::Error> {
-        let is_closed = self.lanes.iter().all(Lane::is_hung_up);
+        let is_closed = self.doubt.is_none() && self.lanes.iter().all(Lane::is_closed_by_peer);
         Some(match self.fault? {
             Fault::Failed(Errno::PIPE) if !is_closed => Fault::Failed(Errno::CONNRESET).into(),
             fault => fault.into(),
