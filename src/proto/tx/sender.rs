@@ -824,7 +824,9 @@ impl Sender {
     pub fn stop(&mut self, error: Errno, tx: &mut TxPool, events: &mut impl Events) {
         self.flow = Flow::Stopped;
         self.log.clear();
-        self.finish_all(self.queues.withheld(), Ok(()), tx, events);
+        // What the kernel has, it delivers even after a close.
+        let outcome = if self.is_held { Err(error) } else { Ok(()) };
+        self.finish_all(self.queues.withheld(), outcome, tx, events);
         for list in [self.queues.awaiting()]
             .into_iter()
             .chain(self.queues.unsent())

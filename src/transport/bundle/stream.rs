@@ -151,9 +151,6 @@ impl Bundle {
         if self.fault.is_none() {
             self.fault = self.lanes.iter().find_map(Lane::harm);
         }
-        if self.fault.is_none() && !self.lanes.iter().any(Lane::is_usable) {
-            self.fault = self.lanes.iter().find_map(Lane::fault);
-        }
         let mut index = 0;
         while let Some(lane) = self.lanes.get(index).filter(|_| self.fault.is_none()) {
             if lane.is_over() && self.lanes.len() > 1 {
@@ -266,6 +263,11 @@ impl Stream for Bundle {
             if lane.fault().is_some() {
                 self.tidy();
             }
+        }
+        // Until there is something to write, the peer may go on over a lane that we have finished.
+        if count == 0 && !self.lanes.iter().any(Lane::is_usable) {
+            let cause = self.lanes.iter().find_map(Lane::fault).or(self.doubt);
+            (self.fault).get_or_insert(cause.unwrap_or(Errno::PIPE.into()));
         }
         match (count, self.error()) {
             (0, Some(error)) => Err(error),
