@@ -628,12 +628,14 @@ impl Link {
         let next = (self.striped())
             .and_then(|(it, mut at)| it.look(&mut at, (moved, written + received), res));
         self.set_timer(LinkTimer::Stripe, next, res);
-        if next.is_none()
-            && let Some(striping) = &mut self.striping
-        {
-            striping.drop_joins();
+        if next.is_none() {
+            self.drop_joins();
         }
         self.on_lanes_changed(res);
+    }
+
+    fn drop_joins(&mut self) {
+        self.striping.iter_mut().for_each(|it| it.drop_joins());
     }
 
     /// How much of each direction the present connection and those before it have had.
@@ -779,6 +781,7 @@ impl Link {
         if let Some(session) = &mut self.session {
             session.end(pool);
         }
+        self.drop_joins();
         (self.connections.iter_mut()).for_each(Connection::shut_down_write);
     }
 
