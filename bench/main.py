@@ -4,6 +4,7 @@ import argparse
 import os
 import platform
 import re
+import secrets
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,8 +14,8 @@ from pathlib import Path
 import report
 import sweep
 from mpi import Hpcc, Mpi, Petsc
-from programs import HOST_VERSION, Client, Fabtest, RunFailed, Setup, prepare_machine
-from workloads import Row, Workload, all_workloads
+from programs import HOST_VERSION, Client, Fabtest, RunFailed, Setup, allow_many_sockets
+from workloads import KEY_FILE, Row, Workload, all_workloads
 
 SWEEPS = ["rdm/pingpong", "rdm/stream"]
 
@@ -23,7 +24,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="bench/run", allow_abbrev=False)
     add = parser.add_argument
     add("patterns", nargs="*", metavar="PATTERN", help="shell pattern for the start of a name")
-    add("--list", action="store_true", help="name the workloads; apps/, rivals/, socket/ and flush/ run on request")
+    add("--list", action="store_true", help="name the workloads; apps/, flush/, link/, rivals/ and socket/ are extra")
     add("--quick", action="store_true", help="3 rounds of 0.06 s, without the bare socket and UCX")
     add("--rounds", type=int, help="runs of each contender (default 5)")
     add("--seconds", type=float, help="measured time of a run (default 0.12), or of a cell (0.025)")
@@ -160,7 +161,8 @@ def main() -> int:
         our_environment=dict(setting.split("=", 1) for setting in arguments.env),
         client_options=arguments.option,
     )
-    prepare_machine()
+    allow_many_sockets()
+    Path(KEY_FILE).write_text(secrets.token_hex())
     if arguments.profile:
         if len(workloads) != 1 or not isinstance(workloads[0].subject, Client | Mpi | Hpcc | Petsc):
             sys.exit("--profile takes one workload, of the libfabric client or of MPI")

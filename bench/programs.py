@@ -1,5 +1,6 @@
 """Runs one program once, checks which provider answered, and returns its figures."""
 
+import json
 import os
 import resource
 import signal
@@ -7,10 +8,12 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
+
+from networks import Network
 
 Figures = dict[str, float]
 
@@ -18,7 +21,8 @@ HOST_VERSION = "2.6"
 OUR_MAJOR_VERSION = 1000
 TIMEOUT_SECONDS = 60
 PORT = 13337
-VETH_ADDRESSES = ("10.77.0.1", "10.77.0.2")
+# Long enough for the provider to find how many streams a link is worth.
+LINK_SECONDS = 3
 
 
 class RunFailed(Exception):
@@ -70,23 +74,9 @@ def path(variable: str, *parts: str) -> Path:
     return Path(os.environ[f"BENCH_{variable}"], *parts)
 
 
-def prepare_machine() -> None:
-    """Makes the namespaces `near` and `far`, joined by a veth pair, and allows many sockets."""
+def allow_many_sockets() -> None:
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit))
-    commands = ["netns add near", "netns add far"]
-    commands.append("link add veth0 netns near type veth peer name veth0 netns far")
-    for namespace, address in zip(("near", "far"), VETH_ADDRESSES, strict=True):
-        commands.append(f"-n {namespace} address add {address}/24 dev veth0")
-        commands.append(f"-n {namespace} link set veth0 mtu 1500 up")
-        commands.append(f"-n {namespace} link set lo up")
-    for command in commands:
-        subprocess.run(["ip", *command.split()], check=True)
-    # A link that is not yet running is not offered by fi_getinfo.
-    for namespace in ("near", "far"):
-        show = ["ip", "-n", namespace, "link", "show", "veth0"]
-        while b"state UP" not in subprocess.check_output(show):
-            time.sleep(0.05)
 
 
 @contextmanager
@@ -127,16 +117,18 @@ def run(setup: Setup, command: Sequence[object], environment: dict[str, str]) ->
         return output_of(process)
 
 
-def is_listening() -> bool:
-    sockets = (line.split() for line in Path("/proc/net/tcp").read_text().splitlines())
-    return any(row[1].endswith(f":{PORT:04X}") and row[3] == "0A" for row in sockets)
+def await_listener(process: "subprocess.Popen[str]", port: int = PORT) -> None:
+    while process.poll() is None:
+        sockets = (line.split() for line in Path(f"/proc/{process.pid}/net/tcp").read_text().splitlines())
+        if any(row[1].endswith(f":{port:04X}") and row[3] == "0A" for row in sockets):
+            return
+        time.sleep(0.005)
 
 
 def run_pair(setup: Setup, server: Sequence[object], client: Sequence[object], environment: dict[str, str]) -> str:
     """Runs a server that listens on PORT and its client, and returns the client's output."""
     with started(setup, ["taskset", "-c", setup.cpus[1], *server], environment) as process:
-        while process.poll() is None and not is_listening():
-            time.sleep(0.005)
+        await_listener(process)
         output = run(setup, ["taskset", "-c", setup.cpus[0], *client], environment)
         output_of(process)
         return output
@@ -161,27 +153,32 @@ def profiled(setup: Setup, command: Sequence[object]) -> Sequence[object]:
 def parse_figures(output: str) -> Figures:
     """Reads `NAME VALUE` lines."""
     rows = (line.split() for line in output.splitlines())
-    return {row[0]: float(row[1]) for row in rows if len(row) == 2 and row[1][0] in "-0123456789"}
+    return with_link({row[0]: float(row[1]) for row in rows if len(row) == 2 and row[1][0] in "-0123456789"})
 
 
-def pair_command(setup: Setup, program: str, options: str, veth: bool) -> list[object]:
+def with_link(figures: Figures) -> Figures:
+    """Adds the bandwidth in the unit that links are sold in."""
+    return figures | {"link": figures.get("bandwidth", 0) * 8e3}
+
+
+def pair_command(setup: Setup, program: str, options: str, network: Network | None) -> list[object]:
     command = [path("BIN", program), f"seconds={setup.seconds}", *options.split()]
     command += [f"cpu{side}={cpu}" for side, cpu in enumerate(setup.cpus)]
-    if not veth:
+    if not network:
         return [*command]
-    command += [f"address{side}={address}" for side, address in enumerate(VETH_ADDRESSES)]
-    return ["ip", "netns", "exec", "near", *command, "netns1=/run/netns/far"]
+    command += [f"address{side}={network.address(side)}" for side in (0, 1)]
+    return [*network.enter(0), *command, f"netns1=/run/netns/{network.namespace(1)}"]
 
 
 @dataclass(frozen=True)
 class Client:
     provider: Provider
     options: str
-    veth: bool = False
+    network: Network | None = None
 
     def run(self, setup: Setup) -> Figures:
         options = " ".join([f"provider={self.provider.name}", self.options, *setup.client_options])
-        command = pair_command(setup, "client", options, self.veth)
+        command = pair_command(setup, "client", options, self.network)
         output = run(setup, profiled(setup, command), self.provider.environment(setup))
         self.provider.verify(setup, output)
         return parse_figures(output)
@@ -190,10 +187,40 @@ class Client:
 @dataclass(frozen=True)
 class Socket:
     options: str
-    veth: bool = False
+    network: Network | None = None
 
     def run(self, setup: Setup) -> Figures:
-        return parse_figures(run(setup, pair_command(setup, "socket", self.options, self.veth), {}))
+        return parse_figures(run(setup, pair_command(setup, "socket", self.options, self.network), {}))
+
+
+@dataclass(frozen=True)
+class BareTls:
+    size: int
+    window: int
+
+    def run(self, setup: Setup) -> Figures:
+        return parse_figures(run(setup, [path("TLS"), setup.seconds, self.size, self.window, *setup.cpus], {}))
+
+
+@dataclass(frozen=True)
+class Iperf:
+    """One iperf3 on each card at once, with this many flows."""
+
+    network: Network
+    flows: int
+
+    def run(self, setup: Setup) -> Figures:
+        with ExitStack() as stack:
+            commands = []
+            for card in range(len(self.network.cards)):
+                address, common = self.network.address(1, card), ["iperf3", "--port", PORT + card]
+                server = [*self.network.enter(1), *common, "--server", "--one-off", "--bind", address]
+                await_listener(stack.enter_context(started(setup, server, {})), PORT + card)
+                client = ["--client", address, "--parallel", self.flows, "--time", LINK_SECONDS, "--json"]
+                commands.append([*self.network.enter(0), *common, *client])
+            clients = [stack.enter_context(started(setup, command, {})) for command in commands]
+            results = [json.loads(output_of(process))["end"]["sum_received"] for process in clients]
+        return {"link": sum(result["bits_per_second"] for result in results) / 1e6}
 
 
 def iterations(setup: Setup, size: int) -> int:
@@ -223,14 +250,22 @@ class Fabtest:
 class Ucx:
     size: int
     window: int
+    # One whose cards have limits. UCX gets a rail for each.
+    network: Network | None = None
 
     def run(self, setup: Setup) -> Figures:
-        count = iterations(setup, self.size)
+        count, host, environment = iterations(setup, self.size), "127.0.0.1", {"UCX_NET_DEVICES": "lo"}
         server: list[object] = [path("MPI", "bin", "ucx_perftest"), "-p", PORT]
-        client = [*server, "127.0.0.1", "-f", "-v", "-s", self.size, "-n", count, "-w", count // 5]
+        client = server
+        if network := self.network:
+            megabits = network.flow_rate or sum(rate or 0 for rate in network.cards)
+            count, host = int(LINK_SECONDS * megabits * 1e6 / 8 / self.size), network.address(1)
+            environment = {"UCX_NET_DEVICES": network.devices(), "UCX_MAX_RNDV_RAILS": "2"}
+            client, server = [*network.enter(0), *server], [*network.enter(1), *server]
+        client = [*client, host, "-f", "-v", "-s", self.size, "-n", count, "-w", count // 5]
         client += ["-t", "tag_lat"] if self.window == 1 else ["-t", "tag_bw", "-O", self.window]
-        output = run_pair(setup, server, client, {"UCX_TLS": "tcp", "UCX_NET_DEVICES": "lo"})
+        output = run_pair(setup, server, client, environment | {"UCX_TLS": "tcp"})
         # The fourth column is the overall latency, and the last the overall message rate.
         row = [line for line in output.splitlines() if "," in line][-1].split(",")
         rate = float(row[-1])
-        return {"latency": float(row[3]), "rate": rate / 1e6, "bandwidth": rate * self.size / 1e9}
+        return with_link({"latency": float(row[3]), "rate": rate / 1e6, "bandwidth": rate * self.size / 1e9})

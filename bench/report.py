@@ -19,6 +19,7 @@ UNITS = {
     "poll": "ns per read",
     "rate": "M/s",
     "bandwidth": "GB/s",
+    "link": "Mbit/s",
     "resident": "KiB resident",
     "private": "KiB anonymous",
     "peer_memory": "B per peer",
@@ -72,7 +73,8 @@ def number(amount: float) -> str:
 
 def missed(runs: Runs, row: Row) -> bool:
     if row.limit is not None:
-        return value(runs, "subject", row.figure) > row.limit
+        ours = value(runs, "subject", row.figure)
+        return ours < row.limit if row.figure in HIGHER_IS_BETTER else ours > row.limit
     return row.ratio is not None and ratio(runs, "subject", row.figure).median < row.ratio
 
 
@@ -89,7 +91,8 @@ def line(workload: Workload, runs: Runs, row: Row) -> str:
     baseline = number(value(runs, "baseline", row.figure))
     if workload.baseline_name != "C":
         baseline += f" ({workload.baseline_name})"
-    target = f"≤ {row.limit:g}" if row.limit else f"{row.ratio:g}x" if row.ratio else ""
+    bound = "≥" if row.figure in HIGHER_IS_BETTER else "≤"
+    target = f"{bound} {row.limit:g}" if row.limit else f"{row.ratio:g}x" if row.ratio else ""
     references = (
         f"{number(ratio(runs, name, row.figure).median)}x" if name in runs else "" for name in ("socket", "ucx")
     )

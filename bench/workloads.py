@@ -4,10 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from mpi import BTL_TCP, HPCC_FIGURES, UCX_TCP, Hpcc, Mpi, OpenMpi, Petsc
-from programs import Client, Fabtest, Program, Provider, Socket, Ucx
+from networks import CAPPED, TWO_CARDS, VETH, Network
+from programs import LINK_SECONDS, BareTls, Client, Fabtest, Iperf, Program, Provider, Socket, Ucx
 
 KIB = 1024
 MIB = 1024 * KIB
+# The benchmark has a /run of its own.
+KEY_FILE = "/run/key"
 SWEEP_SIZES = (8, 128, KIB, 4 * KIB, 16 * KIB, 128 * KIB, MIB)
 
 OURS = Provider(ours=True)
@@ -15,11 +18,13 @@ C = Provider(ours=False)
 RXM = Provider(ours=False, name="tcp;ofi_rxm")
 # By default the C provider stops reading a peer after 64 unexpected messages.
 C_BUFFERING = Provider(ours=False, variables={"FI_TCP_MAX_SAVED": "1000000"})
+ONE_STREAM = Provider(ours=True, variables={"FI_TCP_STREAMS": "1"})
+ENCRYPTING = Provider(ours=True, variables={"FI_TCP_ENCRYPT": "1", "FI_TCP_AUTH_KEY_FILE": KEY_FILE})
 
 
 @dataclass(frozen=True)
 class Row:
-    """One figure of a workload. Its target is a least ratio, a greatest value of ours, or none."""
+    """One figure of a workload. Its target is a least ratio, the worst value of ours, or none."""
 
     figure: str
     ratio: float | None = 1.0
@@ -60,8 +65,10 @@ def at_most(figure: str, limit: float) -> Row:
     return Row(figure, ratio=None, limit=limit)
 
 
-def client(name: str, options: str, *rows: Row, c: Provider = C, veth: bool = False, **references: Program) -> Workload:
-    ours, theirs = Client(OURS, options, veth), Client(c, options, veth)
+def client(
+    name: str, options: str, *rows: Row, c: Provider = C, network: Network | None = None, **references: Program
+) -> Workload:
+    ours, theirs = Client(OURS, options, network), Client(c, options, network)
     return Workload(name, rows, ours, theirs, "rxm" if c is RXM else "C", references)
 
 
@@ -170,10 +177,47 @@ def modes() -> Iterator[Workload]:
 
 
 def veth() -> Iterator[Workload]:
-    yield client("veth/pingpong/8B", "", Row("latency"), veth=True, socket=Socket("", veth=True))
+    yield client("veth/pingpong/8B", "", Row("latency"), network=VETH, socket=Socket("", VETH))
     for size in (4 * KIB, MIB):
-        name, bare = f"veth/stream/{size_name(size)}", Socket(f"{stream(size)} write=more", True)
-        yield client(name, stream(size), Row("bandwidth"), veth=True, socket=bare)
+        name, bare = f"veth/stream/{size_name(size)}", Socket(f"{stream(size)} write=more", VETH)
+        yield client(name, stream(size), Row("bandwidth"), network=VETH, socket=bare)
+
+
+def links() -> Iterator[Workload]:
+    """The column of the bare socket has iperf3."""
+    lasting = f"seconds={LINK_SECONDS}"
+    for network, flows, target in ((CAPPED, 8, 1700), (TWO_CARDS, 1, 1300)):
+        ours = Provider(ours=True, variables={"FI_TCP_IFACE": network.devices()})
+        others: dict[str, Program] = {"socket": Iperf(network, flows), "ucx": Ucx(MIB, window_for(MIB), network)}
+        for name, options, limit, references in (
+            ("stream", stream(MIB), target, others),
+            ("write", f"op=write {stream(MIB)}", target, {}),
+            ("read", f"op=read {stream(MIB)}", target, {}),
+            ("pingpong", f"size={MIB} reply_size=8", None, {}),
+        ):
+            subject, c = (Client(provider, f"{options} {lasting}", network) for provider in (ours, C))
+            rows = (Row("link", limit=limit),)
+            yield Workload(f"link/{network.name}/{name}/1MiB", rows, subject, c, "C", references, on_request=True)
+    # More streams do not help here, and the short messages have no use for those that are forced on them.
+    eight = Provider(ours=True, variables={"FI_TCP_MIN_STREAMS": "8"})
+    for name, provider, options, row in (
+        ("trials/1MiB", OURS, f"{stream(MIB)} {lasting}", Row("bandwidth", 0.95)),
+        ("eight/1MiB", eight, f"{stream(MIB)} {lasting}", Row("bandwidth", None)),
+        ("eight/pingpong/8B", eight, "seconds=0.5", Row("latency", None)),
+    ):
+        subject, one = Client(provider, options, VETH), Client(ONE_STREAM, options, VETH)
+        yield Workload(f"link/veth/{name}", (row,), subject, one, "ours, one stream", on_request=True)
+
+
+def encryption() -> Iterator[Workload]:
+    for name, options, row in (
+        ("pingpong/8B", "", Row("latency", 0.85)),
+        ("stream/8B", stream(8), Row("rate", None)),
+        ("connect", "test=first", Row("first", None)),
+    ):
+        yield Workload(f"tls/{name}", (row,), Client(ENCRYPTING, options), Client(OURS, options), "ours, plain")
+    bare = BareTls(MIB, window_for(MIB))
+    yield Workload("tls/stream/1MiB", (Row("bandwidth", 0.8),), Client(ENCRYPTING, stream(MIB)), bare, "bare rustls")
 
 
 MPI_BENCHMARKS = (
@@ -265,4 +309,5 @@ def socket_experiments() -> Iterator[Workload]:
 
 def all_workloads() -> list[Workload]:
     groups = (tagged, request_response, computing, polling, endpoints, one_sided, modes, veth, other_programs, scale)
-    return [workload for group in (*groups, applications, rivals, socket_experiments) for workload in group()]
+    extras = (encryption, links, applications, rivals, socket_experiments)
+    return [workload for group in (*groups, *extras) for workload in group()]

@@ -7,7 +7,7 @@ pub use crate::settings::{Settings, VARIABLES};
 
 pub mod ext {
     pub use crate::abi::ext::*;
-    pub use crate::abi::stats::NAME as STATS_OPS_NAME;
+    pub use crate::abi::stats::{NAME as STATS_OPS_NAME, NAME_V2 as STATS_OPS_NAME_V2};
 }
 
 pub mod host {
@@ -17,7 +17,7 @@ pub mod host {
 }
 
 pub mod iface {
-    pub use crate::os::iface::{Choice, Interface, Links, choose};
+    pub use crate::os::iface::{Choice, Interface, Links, cards, choose};
 }
 
 pub mod sockaddr {

@@ -12,6 +12,7 @@
 #include <rdma/fabric.h>
 
 #define FI_TCP_STATS_OPS "fi_tcp_stats_ops_v1"
+#define FI_TCP_STATS_OPS_V2 "fi_tcp_stats_ops_v2"
 
 // There is no connection. The next transmit dials.
 #define FI_TCP_PEER_IDLE 0
@@ -75,6 +76,24 @@ struct fi_tcp_stats_ops {
   // Fills in at most `count` entries. Returns the number of peers, which may be larger, or a
   // negative error code.
   ptrdiff_t (*peers)(struct fid *ep, struct fi_tcp_peer_stats *stats, size_t count);
+};
+
+// One peer of an endpoint, with how it is connected.
+struct fi_tcp_peer_stats_v2 {
+  struct fi_tcp_peer_stats v1;
+  // The TCP connections that carry its traffic now, or 0.
+  uint32_t streams;
+  // How many of this host's cards those use.
+  uint32_t cards;
+  // As a C string, such as `TLS13_AES_256_GCM_SHA384`. It is empty without encryption.
+  char cipher[48];
+};
+
+// What `fi_open_ops` gives for the name FI_TCP_STATS_OPS_V2. The calls work as those above.
+struct fi_tcp_stats_ops_v2 {
+  size_t size;
+  int (*endpoint)(struct fid *ep, struct fi_tcp_ep_stats *stats);
+  ptrdiff_t (*peers)(struct fid *ep, struct fi_tcp_peer_stats_v2 *stats, size_t count);
 };
 
 #endif /* FI_EXT_TCP_H */

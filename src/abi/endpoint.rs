@@ -40,6 +40,7 @@ impl Exposed for Endpoint {
     fn open_ops(this: &Arc<Self>, name: &CStr, context: *mut c_void) -> Result<*mut c_void> {
         match name {
             _ if name == stats::NAME => Ok((&raw const stats::OPS).cast_mut().cast()),
+            _ if name == stats::NAME_V2 => Ok((&raw const stats::OPS_V2).cast_mut().cast()),
             _ if name == profile::NAME => profile::open(this, context),
             _ => Err(Errno::NOSYS),
         }

@@ -68,3 +68,24 @@ pub struct fi_tcp_stats_ops {
     pub peers:
         unsafe extern "C" fn(ep: *mut fid, stats: *mut fi_tcp_peer_stats, count: usize) -> isize,
 }
+
+/// One peer of an endpoint, with how it is connected.
+#[repr(C)]
+pub struct fi_tcp_peer_stats_v2 {
+    pub v1: fi_tcp_peer_stats,
+    /// The TCP connections that carry its traffic now, or 0.
+    pub streams: u32,
+    /// How many of this host's cards those use.
+    pub cards: u32,
+    /// As a C string, such as `TLS13_AES_256_GCM_SHA384`. It is empty without encryption.
+    pub cipher: [c_char; 48],
+}
+
+/// What `fi_open_ops` gives for the name FI_TCP_STATS_OPS_V2. The calls work as those above.
+#[repr(C)]
+pub struct fi_tcp_stats_ops_v2 {
+    pub size: usize,
+    pub endpoint: unsafe extern "C" fn(ep: *mut fid, stats: *mut fi_tcp_ep_stats) -> c_int,
+    pub peers:
+        unsafe extern "C" fn(ep: *mut fid, stats: *mut fi_tcp_peer_stats_v2, count: usize) -> isize,
+}

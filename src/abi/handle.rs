@@ -105,7 +105,7 @@ pub const fn table<T: Exposed>() -> fi_ops {
     }
 }
 
-/// For connection requests, on which only `fi_endpoint` and `fi_reject` work.
+/// They all refuse. Connection requests have them, on which only `fi_endpoint` and `fi_reject` work.
 pub static INERT_OPS: fi_ops = {
     extern "C" fn close(_: *mut fid) -> c_int {
         -Errno::INVAL.0

@@ -7,8 +7,8 @@ use std::ffi::{c_char, c_void};
 use std::net::SocketAddr;
 use std::ptr::{self, NonNull};
 
-use super::host;
 use super::string::{c_string, read_string};
+use super::{host, nic};
 use crate::error::{Errno, Result};
 use crate::info::{AuthKey, Info, PROVIDER_VERSION};
 use crate::os::sockaddr;
@@ -173,6 +173,10 @@ impl OwnedInfo {
             (*(*c).domain_attr).auth_key = duplicate(info.domain.auth_key.as_deref())?;
             (*(*c).domain_attr).name = duplicate_string(info.domain.name.as_deref())?;
             (*(*c).fabric_attr).name = duplicate_string(info.fabric.name.as_deref())?;
+            (*c).nic = info
+                .nic
+                .as_deref()
+                .map_or(Ok(ptr::null_mut()), nic::create)?;
         }
         Ok(owned)
     }

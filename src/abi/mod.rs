@@ -19,6 +19,7 @@ pub mod host;
 pub mod info;
 mod log;
 mod mr;
+mod nic;
 mod operations;
 pub mod params;
 #[cfg(plant)]

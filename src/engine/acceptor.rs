@@ -1,5 +1,7 @@
 //! How an RDM endpoint answers a request: who has sent it, and what becomes of an earlier association.
 
+use std::net::SocketAddr;
+
 use super::connection::ConnRequest;
 use super::peer::{Close, Peer};
 use super::peer_table::PeerTable;
@@ -123,9 +125,12 @@ impl<'a> Acceptor<'a> {
         if theirs.firewalled && !is_self {
             self.table()?.av().mark_firewalled(name);
         }
-        let reach = match claim.names.claimed == name && !claim.names.is_direct() {
+        let is_from_card = |card: &SocketAddr| card.ip() == claim.names.source.ip();
+        let is_direct =
+            claim.names.is_direct() || request.hello().paths().cards.iter().any(is_from_card);
+        let reach = match claim.names.claimed == name && !is_direct {
             _ if theirs.firewalled => Reach::Never,
-            false if name != claim.names.source || claim.names.is_direct() => Reach::Sure,
+            false if name != claim.names.source || is_direct => Reach::Sure,
             _ => Reach::Unsure,
         };
         let session = session.and_then(|(key, _)| self.session(key, (name, reach), claim.names));

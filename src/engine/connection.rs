@@ -1,5 +1,6 @@
 //! One stream of bytes, from its handshake to its end. All reads and writes happen here.
 
+use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -559,6 +560,14 @@ impl Connection {
     pub fn streams(&self) -> usize {
         let lanes = self.bundle().into_iter().flat_map(Bundle::lanes);
         lanes.filter(|lane| lane.is_live()).count().max(1)
+    }
+
+    /// How many of this host's addresses those sockets have, or 1.
+    pub fn cards(&self) -> usize {
+        let lanes = self.bundle().into_iter().flat_map(Bundle::lanes);
+        let local = |lane: &Lane| Some(lane.stream().local_addr().ok()?.ip());
+        let addresses = lanes.filter(|lane| lane.is_live()).filter_map(local);
+        BTreeSet::from_iter(addresses).len().max(1)
     }
 
     #[inline(always)]

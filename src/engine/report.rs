@@ -27,6 +27,10 @@ pub struct PeerReport {
     pub state: PeerState,
     pub extended: bool,
     pub authenticated: bool,
+    /// The connections that carry it, and the cards that they leave by.
+    pub streams: usize,
+    pub cards: usize,
+    pub cipher: Option<&'static str>,
     /// Operations that have not been sent.
     pub unsent: usize,
     /// Operations that wait for the peer's answer or receive.
@@ -62,6 +66,10 @@ impl PeerReport {
             };
             self.extended = peer.association().receiver().is_extended();
             self.authenticated = peer.dialer().is_none() && has_key;
+            let connection = peer.connection().filter(|_| peer.dialer().is_none());
+            self.streams = connection.map_or(0, Connection::streams);
+            self.cards = connection.map_or(0, Connection::cards);
+            self.cipher = connection.and_then(|connection| connection.stream().cipher());
             let attempt = peer.dialer().and_then(Dialer::last_fault);
             self.last_error = attempt.map(Fault::errno).or(self.last_error);
         }

@@ -38,7 +38,12 @@ pub struct Rail {
 }
 
 impl Route {
+    /// It goes `from` there, unless only another of the endpoint's cards is in the peer's subnet.
     pub fn new(from: Option<SocketAddr>, to: SocketAddr, options: Options, reach: Reach) -> Self {
+        let from = from.map(|from| match &options.cards {
+            Some(cards) => pair(cards, from.ip(), (to, &[]))[0].from,
+            None => from,
+        });
         Self {
             from,
             to,
@@ -68,9 +73,8 @@ impl Route {
     /// The addresses at the ends of a `rail`.
     pub fn ends(&self, rail: u8) -> (Option<SocketAddr>, SocketAddr) {
         match (self.rails.as_ref()).and_then(|rails| rails.get(usize::from(rail))) {
-            Some(first) if rail == 0 => (Some(first.from), self.to),
-            Some(other) => (Some(other.from), other.to),
-            None => (self.from, self.to),
+            Some(further) if rail > 0 => (Some(further.from), further.to),
+            _ => (self.from, self.to),
         }
     }
 

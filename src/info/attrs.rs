@@ -3,11 +3,13 @@
 use std::net::SocketAddr;
 use std::ops::Deref;
 use std::path::Path;
+use std::sync::Arc;
 use std::{fmt, io};
 
 use super::caps::{RX_CAPS, TX_CAPS};
 use super::key_file;
 use crate::error::{Errno, Result};
+use crate::os::iface::Nic;
 use crate::settings::Settings;
 use crate::sys::*;
 
@@ -39,6 +41,8 @@ pub struct Info {
     pub ep: EpAttr,
     pub domain: DomainAttr,
     pub fabric: FabricAttr,
+    /// Only the results of `fi_getinfo` have one.
+    pub nic: Option<Arc<Nic>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -1,11 +1,13 @@
 //! The addresses and names of the entries that answer a query.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use super::attrs::{Info, Query};
 use crate::addr;
 use crate::error::{Errno, Result};
-use crate::os::iface::{self, Interface, Links};
+use crate::os::iface::{self, Choice, Interface, Links, Nic};
 use crate::os::resolve::{resolve, source_for};
 use crate::sys::{FI_REMOTE_COMM, FI_SOURCE};
 
@@ -22,6 +24,7 @@ pub struct Location {
     domain: String,
     /// It is a loopback address that the caller did not ask for.
     local_only: bool,
+    nic: Option<Arc<Nic>>,
 }
 
 impl Location {
@@ -32,6 +35,7 @@ impl Location {
             fabric: owner.map_or(UNNAMED.into(), |owner| owner.subnet().to_string()),
             domain: owner.map_or(UNNAMED, |owner| &owner.name).into(),
             local_only: false,
+            nic: None,
         }
     }
 
@@ -51,6 +55,7 @@ impl Location {
         }
         info.fabric.name = Some(self.fabric.clone());
         info.domain.name = Some(self.domain.clone());
+        info.nic = self.nic.clone();
         // Open MPI insists on FI_REMOTE_COMM, even on a machine that has only loopback.
         if self.local_only {
             info.caps &= !FI_REMOTE_COMM | query.hints.as_ref().map_or(0, Info::all_caps);
@@ -79,13 +84,7 @@ pub fn find(query: &Query, only_iface: Option<&str>) -> Result<Vec<Location>> {
             tracing::warn!("FI_TCP_IFACE selects no address in the addr_format of the hints");
             return Err(Errno::NODATA);
         }
-        let listed = fitting.map(|interface| Location {
-            local_only: interface.addr.ip().is_loopback(),
-            ..Location::new(Some(interface.addr), None, Some(interface))
-        });
-        let listed: Vec<_> = listed
-            .filter(|location| location.has_names_of(hints))
-            .collect();
+        let listed = list(fitting, hints, &choice);
         if !listed.is_empty() {
             return Ok(listed);
         }
@@ -93,13 +92,42 @@ pub fn find(query: &Query, only_iface: Option<&str>) -> Result<Vec<Location>> {
     let owner = interfaces
         .iter()
         .find(|i| src.is_some_and(|src| is_same_host(i.addr, src)));
-    let location = Location::new(src, dest, owner);
+    let location = Location {
+        nic: owner.and_then(|owner| choice.survey.nic(owner).map(Arc::new)),
+        ..Location::new(src, dest, owner)
+    };
     // A utility provider passes on names of its own, which libfabric checks against its result.
     if location.has_names_of(hints) || query.flags & LAYERED != 0 {
         return Ok(vec![location]);
     }
     tracing::info!("no interface has the fabric and domain names in the hints");
     Err(Errno::NODATA)
+}
+
+/// A location for each of the `interfaces` that has the names in the `hints`.
+///
+/// MPI libraries spread their ranks over all cards that have a place on the PCI bus, and one may
+/// be the management network's. So only the first shows its place, unless the user has listed several.
+fn list<'a>(
+    interfaces: impl Iterator<Item = &'a Interface>,
+    hints: &Info,
+    choice: &Choice,
+) -> Vec<Location> {
+    let (mut listed, mut nics) = (Vec::new(), BTreeMap::new());
+    for interface in interfaces {
+        let mut location = Location::new(Some(interface.addr), None, Some(interface));
+        if location.has_names_of(hints) {
+            let shows_bus = listed.is_empty() || choice.is_list;
+            let nic = nics.entry(interface.device).or_insert_with(|| {
+                let nic = choice.survey.nic(interface)?;
+                let pci = nic.pci.filter(|_| shows_bus);
+                Some(Arc::new(Nic { pci, ..nic }))
+            });
+            (location.nic, location.local_only) = (nic.clone(), interface.addr.ip().is_loopback());
+            listed.push(location);
+        }
+    }
+    listed
 }
 
 fn is_same_host(a: SocketAddr, b: SocketAddr) -> bool {

@@ -157,6 +157,7 @@ constants! {
         FI_CLASS_WAIT = 16,
         FI_CLASS_POLL = 17,
         FI_CLASS_CONNREQ = 18,
+        FI_CLASS_NIC = 20,
         #[since(1, 20)] FI_CLASS_PROFILE = 30,
     }
 
@@ -165,6 +166,7 @@ constants! {
         FI_GETOPSFLAG = 2,
         FI_SETOPSFLAG = 3,
         FI_ALIAS = 4,
+        FI_DUP = 15,
         FI_GETWAIT = 5,
         FI_ENABLE = 6,
         FI_BACKLOG = 7,
@@ -308,5 +310,12 @@ constants! {
         FI_LOG_TRACE = 1,
         FI_LOG_INFO = 2,
         FI_LOG_DEBUG = 3,
+    }
+
+    // The attributes of a card.
+    c_int {
+        FI_BUS_UNKNOWN = 0,
+        FI_BUS_PCI = 1,
+        FI_LINK_UP = 2,
     }
 }

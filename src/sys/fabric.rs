@@ -32,7 +32,44 @@ layouts! {
         ep_attr: *mut fi_ep_attr,
         domain_attr: *mut fi_domain_attr,
         fabric_attr: *mut fi_fabric_attr,
-        nic: *mut c_void,
+        nic: *mut fid_nic,
+    }
+
+    struct fid_nic {
+        fid: fid,
+        device_attr: *mut fi_device_attr,
+        bus_attr: *mut fi_bus_attr,
+        link_attr: *mut fi_link_attr,
+        prov_attr: *mut c_void,
+    }
+
+    struct fi_device_attr {
+        name: *mut c_char,
+        device_id: *mut c_char,
+        device_version: *mut c_char,
+        vendor_id: *mut c_char,
+        driver: *mut c_char,
+        firmware: *mut c_char,
+    }
+
+    struct fi_bus_attr {
+        bus_type: c_int,
+        attr: fi_pci_attr,
+    }
+
+    struct fi_pci_attr {
+        domain_id: u16,
+        bus_id: u8,
+        device_id: u8,
+        function_id: u8,
+    }
+
+    struct fi_link_attr {
+        address: *mut c_char,
+        mtu: usize,
+        speed: usize,
+        state: c_int,
+        network_type: *mut c_char,
     }
 
     struct fi_eq_cm_entry {

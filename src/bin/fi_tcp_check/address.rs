@@ -1,6 +1,6 @@
 //! Shows which address a job would publish, and why.
 
-use tcp_fi::for_check::iface::{Choice, Interface};
+use tcp_fi::for_check::iface::{self, Choice, Interface};
 
 use crate::report::{show, show_all};
 
@@ -11,7 +11,8 @@ fn name(interface: &Interface) -> String {
     format!("{}, {}", interface.name, interface.addr.ip())
 }
 
-pub fn explain(choice: &Choice) {
+/// `text` is the value of `FI_TCP_IFACE`.
+pub fn explain(choice: &Choice, text: Option<&str>) {
     let Some((chosen, others)) = choice.survey.offered.split_first() else {
         return;
     };
@@ -22,7 +23,14 @@ pub fn explain(choice: &Choice) {
     };
     show("chosen as", format_args!("{by}: {}", chosen.merit));
 
-    let others = others.iter().map(|own| (own, lost_to(chosen, own)));
+    let cards = iface::cards(text, chosen.addr);
+    show_all("stripes over", cards.iter().map(name));
+
+    let is_unused = |own: &&Interface| cards.iter().all(|card| card.addr != own.addr);
+    let others = others
+        .iter()
+        .filter(is_unused)
+        .map(|own| (own, lost_to(chosen, own)));
     let withheld = choice.survey.withheld.iter();
     let passed = others.chain(withheld.map(|(own, why)| (own, why.to_string())));
     let passed = passed.filter(|(own, _)| !own.addr.ip().is_loopback());

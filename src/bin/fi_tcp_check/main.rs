@@ -70,7 +70,7 @@ fn run(options: &Options) -> Result<(), Failure> {
         ),
     );
     let (settings, choice) = check_provider(&library)?;
-    address::explain(&choice);
+    address::explain(&choice, settings.iface.as_deref());
     let meeting = Meeting {
         library: &library,
         settings: &settings,
@@ -140,6 +140,9 @@ fn check_settings(given: &[(&str, String)]) -> Result<(Settings, Choice), Failur
             .iter()
             .any(|text| text.contains(&format!("{name}=")));
         let value = match text(variable.name) {
+            Some(text) if refused && variable.name == "encrypt" => {
+                format!("1 (since {text} is refused)")
+            }
             Some(text) if refused => {
                 format!("{} (default, since {text} is refused)", variable.default)
             }
@@ -157,6 +160,12 @@ fn check_settings(given: &[(&str, String)]) -> Result<(Settings, Choice), Failur
     };
     if let Some(path) = &settings.auth_key_file {
         AuthKey::load(path, &settings).map_err(|error| remedy::bad_key_file(path, &error))?;
+    }
+    if settings.encrypt && settings.auth_key_file.is_none() {
+        return Err(remedy::failure(
+            "FI_TCP_ENCRYPT=1 needs a key",
+            "set FI_TCP_AUTH_KEY_FILE to a file that has the same key on every node",
+        ));
     }
     Ok((settings, choice))
 }

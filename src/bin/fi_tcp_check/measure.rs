@@ -1,10 +1,13 @@
 //! The leading side of an exchange through the provider, and what it reports.
 
+use std::ffi::CStr;
 use std::net::SocketAddr;
 use std::time::Duration;
 
 use tcp_fi::for_check::Result;
-use tcp_fi::for_check::ext::{FI_TCP_PEER_AUTHENTICATED, FI_TCP_PEER_EXTENDED};
+use tcp_fi::for_check::ext::{
+    FI_TCP_PEER_AUTHENTICATED, FI_TCP_PEER_EXTENDED, fi_tcp_peer_stats_v2,
+};
 
 use crate::fabric::Endpoint;
 use crate::report::show;
@@ -26,12 +29,18 @@ pub fn lead(
 }
 
 fn report(client: &mut Client<'_>) -> Result<()> {
-    let flags = client.peer_flags()?;
+    let stats = client.stats()?;
+    let flags = stats.v1.flags;
     let either = |flag, yes, no| if flags & flag != 0 { yes } else { no };
     show(
         "authentication",
         either(FI_TCP_PEER_AUTHENTICATED, "the keys match", "off"),
     );
+    let cipher = stats.cipher.map(|byte| byte as u8);
+    match CStr::from_bytes_until_nul(&cipher).unwrap_or_default() {
+        cipher if cipher.is_empty() => show("encryption", "off"),
+        cipher => show("encryption", cipher.to_string_lossy()),
+    }
     let off = "off (FI_TCP_EXTENSIONS=0 on either side)";
     show("extensions", either(FI_TCP_PEER_EXTENDED, "on", off));
     let latency = client.latency()?.as_secs_f64() * 1e6;
@@ -43,6 +52,12 @@ fn report(client: &mut Client<'_>) -> Result<()> {
     show(
         "bandwidth",
         format_args!("{bandwidth:.1} MB/s (1 MiB messages)"),
+    );
+    let fi_tcp_peer_stats_v2 { streams, cards, .. } = client.stats()?;
+    let plural = if cards == 1 { "" } else { "s" };
+    show(
+        "streams",
+        format_args!("{streams}, over {cards} card{plural}"),
     );
     Ok(())
 }

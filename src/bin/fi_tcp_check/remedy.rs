@@ -56,7 +56,7 @@ pub fn errno(error: &io::Error) -> Errno {
 fn remedy_for(error: Errno) -> &'static str {
     match error {
         Errno::ACCES => {
-            "give both nodes the same key in FI_TCP_AUTH_KEY_FILE, or neither; \
+            "give both nodes the same key in FI_TCP_AUTH_KEY_FILE, or neither, and the same FI_TCP_ENCRYPT; \
              listen only on a port that this user may bind"
         }
         Errno::ADDRINUSE => "choose another port with --port",

@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
+use tcp_fi::for_check::ext::fi_tcp_peer_stats_v2;
 use tcp_fi::for_check::sockaddr;
 use tcp_fi::for_check::{Errno, Result};
 
@@ -80,9 +81,8 @@ impl<'a> Client<'a> {
         Ok(client)
     }
 
-    /// The `FI_TCP_PEER_*` flags of the connection.
-    pub fn peer_flags(&self) -> Result<u32> {
-        self.endpoint.first_peer().map(|peer| peer.flags)
+    pub fn stats(&self) -> Result<fi_tcp_peer_stats_v2> {
+        self.endpoint.first_peer()
     }
 
     /// Sends a pattern there and back; a difference is `FI_EIO`.

@@ -10,6 +10,8 @@ pub struct Choice {
     /// It offers at least one address.
     pub survey: Survey,
     pub is_restricted: bool,
+    /// It lists several cards by name, which asks for all of them to be used.
+    pub is_list: bool,
 }
 
 /// `text` is the variable's value. The error is a message for the user.
@@ -22,6 +24,7 @@ pub fn choose(text: Option<&str>) -> Result<Choice, String> {
         return Ok(Choice {
             survey,
             is_restricted: !selection.is_everything(),
+            is_list: selection.names().len() > 1,
         });
     }
     let listed = survey.withheld.iter().take(MAX_LISTED).map(|(own, why)| {

@@ -26,6 +26,11 @@ pub struct Device {
     pub has_link_layer: bool,
     /// The bridge, bond or VRF that it is a port of.
     pub master: Option<u32>,
+    /// `ARPHRD_*`.
+    pub hardware: u16,
+    /// Its address on the link, if it has one.
+    pub address: Vec<u8>,
+    pub mtu: u32,
 }
 
 impl Device {

@@ -141,6 +141,9 @@ fn device(message: &[u8]) -> Option<(u32, Device)> {
     let device = Device {
         name: text(get(libc::IFLA_IFNAME)?),
         kind: kind.map(text).unwrap_or_default(),
+        hardware,
+        address: get(libc::IFLA_ADDRESS).unwrap_or_default().into(),
+        mtu: get(libc::IFLA_MTU).map_or(0, |mtu| parse_u32(mtu).unwrap_or(0)),
         flags: flags
             | if is_coming_up {
                 libc::IFF_RUNNING as u32

@@ -8,7 +8,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use ipnet::IpNet;
 use socket2::{Domain, Socket, Type};
 
-use super::inventory::Inventory;
+use super::inventory::{Device, Inventory};
+use super::nic::Nic;
 use super::reach::{Judge, Reach};
 use super::selection::Selection;
 use super::{ioctl, netlink};
@@ -98,6 +99,14 @@ pub struct Survey {
     pub offered: Vec<Interface>,
     /// Each with the reason.
     pub withheld: Vec<(Interface, &'static str)>,
+    pub devices: BTreeMap<u32, Device>,
+}
+
+impl Survey {
+    /// The card of one of its addresses.
+    pub fn nic(&self, own: &Interface) -> Option<Nic> {
+        Some(Nic::of(self.devices.get(&own.device)?, own.merit.speed))
+    }
 }
 
 pub fn survey(selection: &Selection) -> Survey {
@@ -145,7 +154,10 @@ pub fn survey(selection: &Selection) -> Survey {
     if ipv6.is_some_and(|socket| socket.bind(&loopback.addr.into()).is_ok()) {
         found.push((loopback, None));
     }
-    select(found, selection)
+    Survey {
+        devices: inventory.devices,
+        ..select(found, selection)
+    }
 }
 
 fn select(found: Vec<(Interface, Option<&'static str>)>, selection: &Selection) -> Survey {

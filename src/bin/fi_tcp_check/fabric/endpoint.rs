@@ -1,13 +1,13 @@
 //! An RDM endpoint that owns the buffers of its operations.
 
-use std::ffi::c_void;
+use std::ffi::{CStr, c_void};
 use std::mem;
 use std::net::SocketAddr;
 use std::ptr::{null, null_mut};
 use std::time::{Duration, Instant};
 
 use slab::Slab;
-use tcp_fi::for_check::ext::{STATS_OPS_NAME, fi_tcp_peer_stats, fi_tcp_stats_ops};
+use tcp_fi::for_check::ext::*;
 use tcp_fi::for_check::sockaddr;
 use tcp_fi::for_check::sys::*;
 use tcp_fi::for_check::{Errno, Result};
@@ -187,19 +187,32 @@ impl Endpoint {
         })
     }
 
-    pub fn first_peer(&self) -> Result<fi_tcp_peer_stats> {
+    pub fn first_peer(&self) -> Result<fi_tcp_peer_stats_v2> {
         let (ep, mut ops) = (self.ep.cast::<fid>(), null_mut());
         // SAFETY: these are the calls that `fi_ext_tcp.h` declares, with room for one peer.
         unsafe {
-            checked(((*(*ep).ops).ops_open)(
-                ep,
-                STATS_OPS_NAME.as_ptr(),
-                0,
-                &mut ops,
-                null_mut(),
-            ))?;
-            let mut peer = mem::zeroed();
-            let count = checked(((*ops.cast::<fi_tcp_stats_ops>()).peers)(ep, &mut peer, 1))?;
+            let mut open = |name: &CStr| {
+                checked(((*(*ep).ops).ops_open)(
+                    ep,
+                    name.as_ptr(),
+                    0,
+                    &mut ops,
+                    null_mut(),
+                ))
+                .map(|_| ops)
+            };
+            let mut peer = fi_tcp_peer_stats_v2 {
+                streams: 1,
+                cards: 1,
+                ..mem::zeroed()
+            };
+            let count = checked(match open(STATS_OPS_NAME_V2) {
+                Ok(ops) => ((*ops.cast::<fi_tcp_stats_ops_v2>()).peers)(ep, &mut peer, 1),
+                // libfabric may have loaded an earlier release, which has one plain connection.
+                Err(_) => {
+                    ((*open(STATS_OPS_NAME)?.cast::<fi_tcp_stats_ops>()).peers)(ep, &mut peer.v1, 1)
+                }
+            })?;
             (count > 0).then_some(peer).ok_or(Errno::NOTCONN)
         }
     }
