@@ -91,7 +91,7 @@ impl Default for Settings {
             encrypt: false,
             streams: 16,
             min_streams: 1,
-            stripe_size: 128 << 10,
+            stripe_size: 256 << 10,
             av_remove_cleanup: false,
             universe_size: 1024,
         }
@@ -249,7 +249,7 @@ variables! {
         streams => settings.streams;
     min_streams = "1", "Connections that a busy RDM peer gets without a trial, whatever it is sent",
         streams => settings.min_streams;
-    stripe_size = "131072", "Most bytes that one of several connections takes at a time",
+    stripe_size = "262144", "Most bytes that one of several connections takes at a time",
         within(1, MAX_BUFFER_SIZE) => settings.stripe_size;
     max_saved = "ignored", "Accepted for compatibility; see FI_TCP_UNEXPECTED_BYTES", limit;
     zerocopy_size = "ignored", "Accepted for compatibility; MSG_ZEROCOPY is not used", limit;

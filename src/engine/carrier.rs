@@ -42,6 +42,7 @@ impl Carrier {
         }
     }
 
+    #[inline(always)]
     pub fn bundle(&self) -> Option<&Bundle> {
         match self {
             Self::Single(..) => None,

@@ -348,11 +348,6 @@ impl Connection {
         }
     }
 
-    #[inline(always)]
-    pub fn is_layered(&self) -> bool {
-        self.is_layered
-    }
-
     /// Whether the kernel lacks a part of what has been written.
     #[inline(always)]
     pub fn holds(&self) -> bool {
@@ -381,7 +376,7 @@ impl Connection {
         events: &mut impl Events,
     ) -> Result<Stop, Fault> {
         let stop = self.read_stream(association, buffers, pools, events)?;
-        match self.is_layered && self.tend() {
+        match self.bundle().is_some() && self.tend() {
             true => Ok(Stop::Yield),
             false => Ok(stop),
         }
@@ -548,10 +543,12 @@ impl Connection {
 
 /// Lanes.
 impl Connection {
+    #[inline(always)]
     pub fn bundle(&self) -> Option<&Bundle> {
         self.stream.bundle()
     }
 
+    #[inline(always)]
     pub fn bundle_mut(&mut self) -> Option<&mut Bundle> {
         self.stream.bundle_mut()
     }

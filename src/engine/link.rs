@@ -139,6 +139,11 @@ impl Link {
         (self.session()).map_or(0, |session| session.replay().pending())
     }
 
+    #[inline(always)]
+    pub fn is_bundle(&self) -> bool {
+        self.connection().is_some_and(|it| it.bundle().is_some())
+    }
+
     /// Whether the kernel lacks bytes that count as written.
     #[inline(always)]
     pub fn is_behind(&self) -> bool {
@@ -257,6 +262,13 @@ impl Link {
         if let Some(session) = &self.session {
             res.reactor.set_in_transit(true);
             res.reclaimer.add(self.slot, session.replay().len());
+            if let Some(bundle) = self
+                .connections
+                .first_mut()
+                .and_then(Connection::bundle_mut)
+            {
+                bundle.pace(res.reactor.turned());
+            }
         }
     }
 
@@ -700,9 +712,9 @@ impl Link {
     }
 
     /// A greeting or the end of a lane may be in transit, on a rail that has failed.
+    #[inline(always)]
     pub fn on_lanes_changed(&mut self, res: &mut Resources) {
-        let is_bundle = self.connection().is_some_and(|it| it.bundle().is_some());
-        if is_bundle && self.deadline(LinkTimer::Liveness).is_none() {
+        if self.is_bundle() && self.deadline(LinkTimer::Liveness).is_none() {
             self.watch_liveness(res.reactor.now(), res);
         }
     }

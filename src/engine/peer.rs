@@ -331,10 +331,8 @@ impl Peer {
                 &mut res.pools,
                 &mut res.endpoints,
             );
-            let (is_hung_up, is_layered) = (connection.is_hung_up(), connection.is_layered());
-            if is_layered {
-                self.link.on_lanes_changed(res);
-            }
+            let is_hung_up = connection.is_hung_up();
+            self.link.on_lanes_changed(res);
             if association.parser().received() != before {
                 self.link.on_traffic(res);
                 res.reactor
@@ -525,7 +523,9 @@ impl Peer {
         let is_urgent = self.is_closing()
             || self.association.sender().is_urgent()
             || self.link.is_resuming()
-            || self.link.is_behind();
+            || self.link.is_behind()
+            // Lanes keep short queues, where one socket would have taken megabytes.
+            || (self.link.is_bundle() && self.association.has_output());
         res.reactor.set_urgent(&mut self.is_urgent, is_urgent);
     }
 }

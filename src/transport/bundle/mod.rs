@@ -5,6 +5,7 @@
 
 mod lane;
 mod stream;
+mod stripe;
 
 pub use self::lane::{Lane, Role};
 pub use self::stream::Bundle;

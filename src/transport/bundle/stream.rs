@@ -5,9 +5,10 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use super::lane::{Lane, Role};
+use super::stripe::Stripe;
 use crate::error::Errno;
 use crate::mem::{Gather, Scatter};
-use crate::net::{Event, Socket, Stream, Transit, Tuning};
+use crate::net::{Event, Socket, Stream, Time, Transit, Tuning};
 use crate::proto::Fault;
 
 /// The most that one call writes.
@@ -18,8 +19,7 @@ pub struct Bundle {
     lanes: Vec<Lane>,
     /// The dialler adds lanes and retires them. The acceptor follows.
     role: Role,
-    /// The longest chunk, while there are several lanes.
-    stripe: usize,
+    stripe: Stripe,
     /// The offsets of the next byte each way.
     written: u64,
     received: u64,
@@ -42,11 +42,11 @@ pub struct Bundle {
 /// Lanes.
 impl Bundle {
     /// For a connection that has had so much of each direction. [`Self::start`] must follow.
-    pub fn new(role: Role, (written, received): (u64, u64), stripe: usize) -> Self {
+    pub fn new(role: Role, (written, received): (u64, u64), max_stripe: usize) -> Self {
         Self {
             lanes: Vec::new(),
             role,
-            stripe,
+            stripe: Stripe::new(max_stripe),
             written,
             received,
             reading: 0,
@@ -73,9 +73,14 @@ impl Bundle {
     pub fn add(&mut self, lane: Lane) {
         self.lanes.push(lane);
         (self.is_untended, self.is_settled, self.alone_from) = (true, false, None);
-        // A short queue lets each lane take chunks at its own speed.
-        let limit = self.stripe.saturating_mul(2);
-        self.each(|stream| stream.limit_unsent(limit));
+        self.limit_unsent(2 * self.stripe.size());
+    }
+
+    /// Suits the size of its chunks to how fast it has been written to by `now`.
+    pub fn pace(&mut self, now: Time) {
+        if self.lanes.len() > 1 && self.stripe.adapt((now, self.written), self.lanes.len()) {
+            self.limit_unsent(2 * self.stripe.size());
+        }
     }
 
     /// Begins to close a lane, and returns false if no other could take over yet.
@@ -197,7 +202,7 @@ impl Bundle {
             return self.lanes[index].is_writable().then_some(index);
         }
         // Short writes stay where the peer is looking.
-        let is_short = self.run + len <= self.stripe / 2;
+        let is_short = self.run + len <= self.stripe.size() / 2;
         if is_short && self.lanes.get(self.writing).is_some_and(Lane::is_writable) {
             return Some(self.writing);
         }
@@ -243,9 +248,10 @@ impl Stream for Bundle {
     fn send(&mut self, from: &Gather<'_>) -> io::Result<usize> {
         let (len, mut count) = (from.len().min(MAX_SEND), 0);
         let usable = self.lanes.iter().filter(|lane| lane.is_usable()).count();
+        let stripe = self.stripe.size();
         let size = match usable {
             0 | 1 => len,
-            _ => (len.div_ceil(usable)).clamp(self.stripe.div_ceil(4), self.stripe),
+            _ => (len.div_ceil(usable)).clamp(stripe.div_ceil(2), stripe),
         };
         while count < len
             && self.fault.is_none()

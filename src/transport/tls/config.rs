@@ -7,7 +7,7 @@ use ring::rand::SystemRandom;
 use ring::signature::Ed25519KeyPair;
 use rustls::client::Resumption;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::ring::sign;
+use rustls::crypto::ring::{kx_group, sign};
 use rustls::crypto::{
     CryptoProvider, WebPkiSupportedAlgorithms, verify_tls13_signature_with_raw_key,
 };
@@ -28,7 +28,11 @@ const PROTOCOL: &[u8] = b"libfabric-tcp/1";
     reason = "the provider with a post-quantum key exchange is a large C library that may abort"
 )]
 fn provider() -> CryptoProvider {
-    rustls::crypto::ring::default_provider()
+    CryptoProvider {
+        // The other groups take ten times as long, and a job makes a handshake for each peer.
+        kx_groups: vec![kx_group::X25519],
+        ..rustls::crypto::ring::default_provider()
+    }
 }
 
 pub fn connector() -> Result<Connection, Error> {

@@ -153,7 +153,10 @@ impl Stream for Tls {
             return self.send_early(from);
         }
         let (len, mut count) = (from.len().min(MAX_SEND), 0);
-        let mut outcome = self.flush();
+        let mut outcome = match (self.held, self.fault) {
+            (0, None) => Ok(()),
+            _ => self.flush(),
+        };
         while count < len && self.held == 0 && outcome.is_ok() {
             let batch = count..len.min(count + BATCH);
             let sealed = from.read(batch, |slices| self.records.seal(slices));
@@ -185,7 +188,7 @@ impl Stream for Tls {
                 Some(fault) => Err(fault.into()),
             },
             Err(Stop::Failed(fault)) => Err(self.fail(fault)),
-            Err(Stop::Refused(rustls::Error::AlertReceived(_))) => {
+            Err(Stop::Refused(error)) if matches!(*error, rustls::Error::AlertReceived(_)) => {
                 return Err(self.refuse(Fault::CorruptAtPeer));
             }
             Err(Stop::Refused(_)) => return Err(self.refuse(Fault::Corrupt)),
@@ -200,7 +203,7 @@ impl Stream for Tls {
         self.held
     }
 
-    #[inline]
+    #[inline(always)]
     fn flush(&mut self) -> io::Result<()> {
         if let Some(fault) = self.fault {
             return Err(fault.into());
