@@ -85,7 +85,7 @@ struct fi_tcp_peer_stats_v2 {
   uint32_t streams;
   // How many of this host's cards those use.
   uint32_t cards;
-  // As a C string, such as `TLS13_AES_256_GCM_SHA384`. It is empty without encryption.
+  // As a C string, such as `TLS13_AES_128_GCM_SHA256`. It is empty without encryption.
   char cipher[48];
 };
 

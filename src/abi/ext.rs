@@ -77,7 +77,7 @@ pub struct fi_tcp_peer_stats_v2 {
     pub streams: u32,
     /// How many of this host's cards those use.
     pub cards: u32,
-    /// As a C string, such as `TLS13_AES_256_GCM_SHA384`. It is empty without encryption.
+    /// As a C string, such as `TLS13_AES_128_GCM_SHA256`. It is empty without encryption.
     pub cipher: [c_char; 48],
 }
 

@@ -233,7 +233,10 @@ impl<'a> Scatter<'a> {
             )),
             Target::Nowhere => {}
         }
-        pieces.push(piece(self.ahead.as_mut_ptr(), self.ahead.len()));
+        // One piece takes a cheaper system call.
+        if !self.ahead.is_empty() {
+            pieces.push(piece(self.ahead.as_mut_ptr(), self.ahead.len()));
+        }
         let count = recv(&mut pieces)?;
         let direct = count.min(self.direct);
         match self.target {

@@ -7,7 +7,7 @@ use ring::rand::SystemRandom;
 use ring::signature::Ed25519KeyPair;
 use rustls::client::Resumption;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::ring::{kx_group, sign};
+use rustls::crypto::ring::{cipher_suite, kx_group, sign};
 use rustls::crypto::{
     CryptoProvider, WebPkiSupportedAlgorithms, verify_tls13_signature_with_raw_key,
 };
@@ -31,6 +31,8 @@ fn provider() -> CryptoProvider {
     CryptoProvider {
         // The other groups take ten times as long, and a job makes a handshake for each peer.
         kx_groups: vec![kx_group::X25519],
+        // As strong as that, and faster than the longer key.
+        cipher_suites: vec![cipher_suite::TLS13_AES_128_GCM_SHA256],
         ..rustls::crypto::ring::default_provider()
     }
 }
