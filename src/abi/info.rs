@@ -3,12 +3,13 @@
 //! Everything goes field by field through raw pointers, since the C structures may be shorter than
 //! their newest layouts.
 
-use std::ffi::{c_char, c_void};
+use std::ffi::c_void;
 use std::net::SocketAddr;
 use std::ptr::{self, NonNull};
 
-use super::string::{c_string, read_string};
-use super::{host, nic};
+use super::host;
+use super::nic::OwnedNic;
+use super::string::{duplicate, duplicate_string, read_string};
 use crate::error::{Errno, Result};
 use crate::info::{AuthKey, Info, PROVIDER_VERSION};
 use crate::os::sockaddr;
@@ -173,10 +174,9 @@ impl OwnedInfo {
             (*(*c).domain_attr).auth_key = duplicate(info.domain.auth_key.as_deref())?;
             (*(*c).domain_attr).name = duplicate_string(info.domain.name.as_deref())?;
             (*(*c).fabric_attr).name = duplicate_string(info.fabric.name.as_deref())?;
-            (*c).nic = info
-                .nic
-                .as_deref()
-                .map_or(Ok(ptr::null_mut()), nic::create)?;
+            if let Some(nic) = &info.nic {
+                (*c).nic = OwnedNic::new(nic)?.into_raw();
+            }
         }
         Ok(owned)
     }
@@ -196,23 +196,6 @@ impl Drop for OwnedInfo {
         // SAFETY: this owns the list, and everything in it is from the C allocator.
         unsafe { (host::get().fi_freeinfo)(self.0.as_ptr()) }
     }
-}
-
-/// A copy in memory from `malloc`, or null for nothing.
-fn duplicate<T>(bytes: Option<&[u8]>) -> Result<*mut T> {
-    let Some(bytes) = bytes else {
-        return Ok(ptr::null_mut());
-    };
-    // SAFETY: the new block is checked, and has room for the bytes.
-    unsafe {
-        let copy = NonNull::new(libc::malloc(bytes.len())).ok_or(Errno::NOMEM)?;
-        ptr::copy_nonoverlapping(bytes.as_ptr(), copy.as_ptr().cast(), bytes.len());
-        Ok(copy.as_ptr().cast())
-    }
-}
-
-fn duplicate_string(text: Option<&str>) -> Result<*mut c_char> {
-    duplicate(text.map(c_string).as_ref().map(|c| c.as_bytes_with_nul()))
 }
 
 fn duplicate_address(address: Option<SocketAddr>) -> Result<(*mut c_void, usize)> {

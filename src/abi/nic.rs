@@ -1,28 +1,19 @@
 //! The `fid_nic` of an `fi_info`, which libfabric copies, prints and frees through its operations.
+//!
+//! Utility providers put these operations into copies of their own. So they rely on nothing but the
+//! public layout, with every part from `malloc`.
 
-use std::ffi::{CString, c_char, c_int, c_void};
+use std::ffi::{c_char, c_int, c_void};
 use std::fmt::Write;
-use std::ptr;
+use std::ptr::NonNull;
 
 use super::convert::{put, put_text};
 use super::guard;
 use super::handle::INERT_OPS;
-use super::string::c_string;
+use super::string::{duplicate_string, read_string};
 use crate::error::{Errno, Result};
-use crate::mem::heap;
-use crate::os::iface::Nic;
+use crate::os::iface::{Nic, Pci};
 use crate::sys::*;
-
-/// The C structures point into it, so it stays in its box.
-#[repr(C)]
-struct Owned {
-    head: fid_nic,
-    device: fi_device_attr,
-    bus: fi_bus_attr,
-    link: fi_link_attr,
-    _strings: Vec<CString>,
-    nic: Nic,
-}
 
 static OPS: fi_ops = fi_ops {
     close,
@@ -31,75 +22,125 @@ static OPS: fi_ops = fi_ops {
     ..INERT_OPS
 };
 
-/// Its owner frees it with `fi_close`, as `fi_freeinfo` does.
-pub fn create(nic: &Nic) -> Result<*mut fid_nic> {
-    heap::check()?;
-    let mut strings = Vec::new();
-    let mut keep = |text: Option<&str>| {
-        strings.extend(text.map(c_string));
-        let kept = strings.last().filter(|_| text.is_some());
-        kept.map_or(ptr::null_mut(), |kept| kept.as_ptr().cast_mut())
-    };
-    let owned = Box::into_raw(Box::new(Owned {
-        head: fid_nic {
-            fid: fid {
-                fclass: FI_CLASS_NIC,
-                context: ptr::null_mut(),
-                ops: &OPS,
-            },
-            device_attr: ptr::null_mut(),
-            bus_attr: ptr::null_mut(),
-            link_attr: ptr::null_mut(),
-            prov_attr: ptr::null_mut(),
-        },
-        device: fi_device_attr {
-            name: keep(Some(&nic.name)),
-            device_id: keep(nic.device_id.as_deref()),
-            device_version: keep(nic.version.as_deref()),
-            vendor_id: keep(nic.vendor_id.as_deref()),
-            driver: keep(nic.driver.as_deref()),
-            firmware: ptr::null_mut(),
-        },
-        bus: fi_bus_attr {
-            bus_type: nic.pci.map_or(FI_BUS_UNKNOWN, |_| FI_BUS_PCI),
-            attr: fi_pci_attr {
-                domain_id: nic.pci.map_or(0, |pci| pci.domain),
-                bus_id: nic.pci.map_or(0, |pci| pci.bus),
-                device_id: nic.pci.map_or(0, |pci| pci.device),
-                function_id: nic.pci.map_or(0, |pci| pci.function),
-            },
-        },
-        link: fi_link_attr {
-            address: keep(nic.address.as_deref()),
-            mtu: nic.mtu,
-            speed: nic.speed,
+/// Frees it when dropped.
+pub struct OwnedNic(NonNull<fid_nic>);
+
+/// # Safety
+/// All zeros is a valid `T`.
+unsafe fn zeroed<T>() -> Result<NonNull<T>> {
+    // SAFETY: the call has no preconditions.
+    NonNull::new(unsafe { libc::calloc(1, size_of::<T>()) }.cast()).ok_or(Errno::NOMEM)
+}
+
+impl OwnedNic {
+    pub fn new(nic: &Nic) -> Result<Self> {
+        let text = |text: &Option<String>| duplicate_string(text.as_deref());
+        // SAFETY: all hold only numbers and pointers. Each part is stored at once, so that `owned`
+        // frees it after a later failure.
+        unsafe {
+            let owned = Self(zeroed()?);
+            let head = &mut *owned.0.as_ptr();
+            (head.fid.fclass, head.fid.ops) = (FI_CLASS_NIC, &OPS);
+            head.device_attr = zeroed()?.as_ptr();
+            head.bus_attr = zeroed()?.as_ptr();
+            head.link_attr = zeroed()?.as_ptr();
+            let (device, link) = (&mut *head.device_attr, &mut *head.link_attr);
+            device.name = text(&nic.name)?;
+            device.device_id = text(&nic.device_id)?;
+            device.device_version = text(&nic.version)?;
+            device.vendor_id = text(&nic.vendor_id)?;
+            device.driver = text(&nic.driver)?;
+            link.address = text(&nic.address)?;
+            link.network_type = text(&nic.network_type)?;
             // No other is offered.
-            state: FI_LINK_UP,
-            network_type: keep(nic.network_type),
-        },
-        _strings: strings,
-        nic: nic.clone(),
-    }));
-    // SAFETY: the box is new, and nothing else has it yet.
-    unsafe {
-        (*owned).head.device_attr = &raw mut (*owned).device;
-        (*owned).head.bus_attr = &raw mut (*owned).bus;
-        (*owned).head.link_attr = &raw mut (*owned).link;
+            (link.mtu, link.speed, link.state) = (nic.mtu, nic.speed, FI_LINK_UP);
+            if let Some(pci) = nic.pci {
+                (*head.bus_attr).bus_type = FI_BUS_PCI;
+                (*head.bus_attr).attr = fi_pci_attr {
+                    domain_id: pci.domain,
+                    bus_id: pci.bus,
+                    device_id: pci.device,
+                    function_id: pci.function,
+                };
+            }
+            Ok(owned)
+        }
     }
-    Ok(owned.cast())
+
+    /// Hands it to a C owner, who frees it with `fi_close`, as `fi_freeinfo` does.
+    pub fn into_raw(self) -> *mut fid_nic {
+        std::mem::ManuallyDrop::new(self).0.as_ptr()
+    }
+}
+
+impl Drop for OwnedNic {
+    fn drop(&mut self) {
+        // SAFETY: this owns it, and each part is null or from the C allocator.
+        unsafe {
+            let head = self.0.read();
+            let device = head.device_attr.as_ref().map(|it| {
+                [
+                    it.name,
+                    it.device_id,
+                    it.device_version,
+                    it.vendor_id,
+                    it.driver,
+                    it.firmware,
+                ]
+            });
+            let link = (head.link_attr.as_ref()).map(|it| [it.address, it.network_type]);
+            for text in device
+                .into_iter()
+                .flatten()
+                .chain(link.into_iter().flatten())
+            {
+                libc::free(text.cast());
+            }
+            libc::free(head.device_attr.cast());
+            libc::free(head.bus_attr.cast());
+            libc::free(head.link_attr.cast());
+            libc::free(self.0.as_ptr().cast());
+        }
+    }
+}
+
+/// # Safety
+/// `fid` is that of a `fid_nic` which has all its attributes.
+unsafe fn read(fid: *const fid) -> Nic {
+    // SAFETY: the caller's promise, and each string is null or a C string.
+    unsafe {
+        let head = &*fid.cast::<fid_nic>();
+        let (device, bus, link) = (*head.device_attr, *head.bus_attr, *head.link_attr);
+        Nic {
+            name: read_string(device.name),
+            device_id: read_string(device.device_id),
+            version: read_string(device.device_version),
+            vendor_id: read_string(device.vendor_id),
+            driver: read_string(device.driver),
+            pci: (bus.bus_type == FI_BUS_PCI).then_some(Pci {
+                domain: bus.attr.domain_id,
+                bus: bus.attr.bus_id,
+                device: bus.attr.device_id,
+                function: bus.attr.function_id,
+            }),
+            address: read_string(link.address),
+            mtu: link.mtu,
+            speed: link.speed,
+            network_type: read_string(link.network_type),
+        }
+    }
 }
 
 unsafe extern "C" fn close(fid: *mut fid) -> c_int {
-    // SAFETY: only what `create` makes has these operations.
-    drop(unsafe { Box::from_raw(fid.cast::<Owned>()) });
+    drop(NonNull::new(fid.cast()).map(OwnedNic));
     0
 }
 
 unsafe extern "C" fn control(fid: *mut fid, command: c_int, arg: *mut c_void) -> c_int {
     guard::call(|| match command {
-        // SAFETY: as in `close`, and this command passes a place for the copy.
+        // SAFETY: only a `fid_nic` has these operations, and the command passes a place for the copy.
         FI_DUP if !arg.is_null() => unsafe {
-            put(arg.cast(), create(&(*fid.cast::<Owned>()).nic)?)
+            put(arg.cast(), OwnedNic::new(&read(fid))?.into_raw())
         },
         _ => Err(Errno::NOSYS),
     })
@@ -108,20 +149,21 @@ unsafe extern "C" fn control(fid: *mut fid, command: c_int, arg: *mut c_void) ->
 /// Appends to the text in `buffer`.
 unsafe extern "C" fn tostr(fid: *const fid, buffer: *mut c_char, room: usize) -> c_int {
     guard::call(|| {
-        // SAFETY: as in `close`, and the buffer has that much room.
+        // SAFETY: as in `control`, and the buffer has that much room.
         unsafe {
-            let (text, used) = (
-                describe(&(*fid.cast::<Owned>()).nic),
-                libc::strnlen(buffer, room),
+            let used = libc::strnlen(buffer, room);
+            put_text(
+                buffer.add(used),
+                room - used,
+                describe(read(fid)).as_bytes(),
             );
-            put_text(buffer.add(used), room - used, text.as_bytes());
         }
         Ok(())
     })
 }
 
 /// In the form that `fi_info -v` has for the other attributes.
-fn describe(nic: &Nic) -> String {
+fn describe(nic: Nic) -> String {
     let mut text = String::from("    nic:\n");
     let mut section = |title: &str, fields: &[(&str, Option<String>)]| {
         let _ = writeln!(text, "        {title}:");
@@ -134,29 +176,23 @@ fn describe(nic: &Nic) -> String {
         }
     };
     let device = [
-        ("name", Some(nic.name.clone())),
-        ("device_id", nic.device_id.clone()),
-        ("device_version", nic.version.clone()),
-        ("vendor_id", nic.vendor_id.clone()),
-        ("driver", nic.driver.clone()),
+        ("name", nic.name),
+        ("device_id", nic.device_id),
+        ("device_version", nic.version),
+        ("vendor_id", nic.vendor_id),
+        ("driver", nic.driver),
     ];
     section("fi_device_attr", &device);
     let bus_type = nic.pci.map_or("FI_BUS_UNKNOWN", |_| "FI_BUS_PCI");
     let mut bus = vec![("bus_type", Some(bus_type.into()))];
-    bus.extend(nic.pci.map(|pci| {
-        let slot = format!(
-            "{:04x}:{:02x}:{:02x}.{:x}",
-            pci.domain, pci.bus, pci.device, pci.function
-        );
-        ("pci", Some(slot))
-    }));
+    bus.extend(nic.pci.map(|pci| ("pci", Some(pci.to_string()))));
     section("fi_bus_attr", &bus);
     let link = [
-        ("address", nic.address.clone()),
+        ("address", nic.address),
         ("mtu", Some(nic.mtu.to_string())),
         ("speed", Some(nic.speed.to_string())),
         ("state", Some("FI_LINK_UP".into())),
-        ("network_type", nic.network_type.map(String::from)),
+        ("network_type", nic.network_type),
     ];
     section("fi_link_attr", &link);
     text

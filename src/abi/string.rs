@@ -1,6 +1,9 @@
 //! C strings.
 
 use std::ffi::{CString, c_char};
+use std::ptr::{self, NonNull};
+
+use crate::error::{Errno, Result};
 
 /// Cuts a text that is too long for any name or path, so that copying it cannot exhaust memory.
 ///
@@ -17,4 +20,21 @@ pub unsafe fn read_string(text: *const c_char) -> Option<String> {
 /// `text` as a C string, with any NUL made visible.
 pub fn c_string(text: &str) -> CString {
     CString::new(text.replace('\0', "\\0")).unwrap_or_default()
+}
+
+/// A copy in memory from `malloc`, or null for nothing.
+pub fn duplicate<T>(bytes: Option<&[u8]>) -> Result<*mut T> {
+    let Some(bytes) = bytes else {
+        return Ok(ptr::null_mut());
+    };
+    // SAFETY: the new block is checked, and has room for the bytes.
+    unsafe {
+        let copy = NonNull::new(libc::malloc(bytes.len())).ok_or(Errno::NOMEM)?;
+        ptr::copy_nonoverlapping(bytes.as_ptr(), copy.as_ptr().cast(), bytes.len());
+        Ok(copy.as_ptr().cast())
+    }
+}
+
+pub fn duplicate_string(text: Option<&str>) -> Result<*mut c_char> {
+    duplicate(text.map(c_string).as_ref().map(|c| c.as_bytes_with_nul()))
 }

@@ -314,7 +314,6 @@ constants! {
 
     // The attributes of a card.
     c_int {
-        FI_BUS_UNKNOWN = 0,
         FI_BUS_PCI = 1,
         FI_LINK_UP = 2,
     }

@@ -14,5 +14,5 @@ mod survey;
 pub use cards::cards;
 pub use choice::{Choice, choose};
 pub use link::Links;
-pub use nic::Nic;
+pub use nic::{Nic, Pci};
 pub use survey::{Interface, has_ipv6};

@@ -1,13 +1,13 @@
 //! What `fi_info` says about the card behind an address.
 
-use std::fs;
 use std::path::Path;
+use std::{fmt, fs};
 
 use super::inventory::Device;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Nic {
-    pub name: String,
+    pub name: Option<String>,
     /// The next four come from sysfs, and only hardware has them.
     pub device_id: Option<String>,
     pub version: Option<String>,
@@ -19,7 +19,7 @@ pub struct Nic {
     pub mtu: usize,
     /// In bit/s, or 0 if it is unknown.
     pub speed: usize,
-    pub network_type: Option<&'static str>,
+    pub network_type: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -46,6 +46,16 @@ impl Pci {
     }
 }
 
+impl fmt::Display for Pci {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{:04x}:{:02x}:{:02x}.{:x}",
+            self.domain, self.bus, self.device, self.function
+        )
+    }
+}
+
 impl Nic {
     /// `speed` is in Mbit/s.
     pub(super) fn of(device: &Device, speed: u32) -> Self {
@@ -60,7 +70,7 @@ impl Nic {
         let driver = hardware.and_then(|path| fs::read_link(path.join("driver")).ok());
         let bytes = device.address.iter().map(|byte| format!("{byte:02x}"));
         Self {
-            name: device.name.clone(),
+            name: Some(device.name.clone()),
             device_id: read("device"),
             version: read("revision"),
             vendor_id: read("vendor"),
@@ -70,9 +80,9 @@ impl Nic {
             mtu: device.mtu as usize,
             speed: speed as usize * 1_000_000,
             network_type: match device.hardware {
-                libc::ARPHRD_ETHER => Some("Ethernet"),
-                libc::ARPHRD_INFINIBAND => Some("InfiniBand"),
-                libc::ARPHRD_LOOPBACK => Some("Loopback"),
+                libc::ARPHRD_ETHER => Some("Ethernet".into()),
+                libc::ARPHRD_INFINIBAND => Some("InfiniBand".into()),
+                libc::ARPHRD_LOOPBACK => Some("Loopback".into()),
                 _ => None,
             },
         }
