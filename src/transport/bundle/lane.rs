@@ -198,7 +198,8 @@ impl Lane {
     /// Its fault, if the peer may have written a first chunk that has been lost with it.
     pub(super) fn doubt(&self) -> Option<Fault> {
         let may_be_used = self.role == Role::Dialler || self.is_greeted;
-        self.fault.filter(|_| may_be_used && !self.has_fin)
+        self.fault
+            .filter(|_| may_be_used && !self.is_closed_by_peer())
     }
 
     pub(super) fn fault(&self) -> Option<Fault> {

@@ -35,7 +35,7 @@ pub struct Bundle {
     alone_from: Option<u64>,
     /// The stream cannot go on, but what has arrived in order is still read.
     fault: Option<Fault>,
-    /// It takes the place of the end of the stream, which may lack what a failed lane had.
+    /// The fault of a lane that has gone, and that the peer may have written to.
     doubt: Option<Fault>,
 }
 
@@ -183,6 +183,12 @@ impl Bundle {
         starts.min().map_or(0, |start| self.written - start) as usize
     }
 
+    /// What takes the place of the end of the stream, if a failed lane may have had more.
+    fn ending(&self) -> Option<io::Error> {
+        let doubt = self.doubt.or(self.lanes.iter().find_map(Lane::doubt));
+        doubt.map(|_| Fault::Failed(Errno::CONNRESET).into())
+    }
+
     /// Its fault. A broken pipe says that the peer has ended the stream, which one lane cannot.
     fn error(&self) -> Option<io::Error> {
         let is_closed = self.doubt.is_none() && self.lanes.iter().all(Lane::is_closed_by_peer);
@@ -299,10 +305,7 @@ impl Stream for Bundle {
             (count @ 1.., _) => Ok(count),
             (0, Some(error)) => Err(error),
             (0, None) if !is_stuck => Err(ErrorKind::WouldBlock.into()),
-            (0, None) => {
-                let doubt = self.doubt.or(self.lanes.iter().find_map(Lane::doubt));
-                doubt.map_or(Ok(0), |_| Err(Fault::Failed(Errno::CONNRESET).into()))
-            }
+            (0, None) => self.ending().map_or(Ok(0), Err),
         }
     }
 
@@ -347,7 +350,7 @@ impl Stream for Bundle {
 
     fn take_error(&mut self) -> Option<io::Error> {
         self.tend();
-        self.error()
+        (self.error()).or_else(|| self.ending().filter(|_| self.is_hung_up()))
     }
 
     fn has_room(&self) -> bool {

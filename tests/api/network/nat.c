@@ -404,7 +404,7 @@ TEST(a_client_that_does_not_read_keeps_its_name)
 
 struct introduced {
 	struct hello hello;
-	uint8_t id[16], name[18], ticket[16], secret[16], serial[8], previous[16];
+	uint8_t id[16], name[18], ticket[16], secret[16], serial[8], previous[16], paths[2];
 } __attribute__((packed));
 
 /* Every peer of `node` learns what this returns. */

@@ -393,6 +393,15 @@ impl Network {
         }
     }
 
+    /// Resets all of a host's connections that neither side has begun to close, as `ss -K` can.
+    pub fn reset_all(&self, host: &Host) {
+        for end in self.state().ends.values_mut().filter(|end| host.has(end)) {
+            if matches!(end.phase, Phase::Connected(_)) && !end.finishing && !end.finished {
+                end.fail(libc::ECONNRESET);
+            }
+        }
+    }
+
     /// Makes one connection lose all packets from now on.
     pub fn cut_any(&self) {
         let state = &mut *self.state();

@@ -39,6 +39,9 @@ impl World {
             56 if !self.rdm && self.endpoints.len() < 16 => self.connect(),
             57..=60 => _ = self.answer_request(),
             61 | 62 => self.disturb(),
+            56 if self.resets && self.dice.one_in(2) => {
+                self.network.reset_all(&self.nodes[node].host)
+            }
             56 | 63 if self.resets => self.network.reset_any(),
             _ => {}
         }
