@@ -14,7 +14,7 @@ use super::keys::Token;
 use super::resources::{Resources, Task};
 use super::route::Reach;
 use super::session::Session;
-use super::striping::{Striped, Striping};
+use super::striping::{Offsets, Striped, Striping};
 use super::suspicion::Suspicion;
 use super::timer::{LinkTimer, PeerTimer, Timer};
 use crate::error::Errno;
@@ -636,9 +636,12 @@ impl Link {
 
     fn look_at_stripes(&mut self, association: &Association, res: &mut Resources) {
         let (written, received) = self.offsets(association);
-        let moved = self.acked(association.sender().log().written()) + received;
-        let next = (self.striped())
-            .and_then(|(it, mut at)| it.look(&mut at, (moved, written + received), res));
+        let progress = Offsets {
+            written,
+            acked: self.acked(association.sender().log().written()),
+            received,
+        };
+        let next = (self.striped()).and_then(|(it, mut at)| it.look(&mut at, progress, res));
         self.set_timer(LinkTimer::Stripe, next, res);
         if next.is_none() {
             self.drop_joins();

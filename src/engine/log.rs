@@ -39,7 +39,8 @@ pub fn rail_down(from: IpAddr, to: SocketAddr, fault: Fault) {
 }
 
 fn wrong_key(peer: impl Display, fault: Fault) {
-    tracing::error!("closing the connection with {peer}: {fault}");
+    let cause = fault.to_string();
+    tracing::error!(cause, "closing the connection with {peer}: {cause}");
 }
 
 /// `error` is what its operations fail with.

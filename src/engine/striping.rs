@@ -42,6 +42,14 @@ pub struct Striped<'a> {
     pub token: Token,
 }
 
+/// How far a session has got.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Offsets {
+    pub written: u64,
+    pub acked: u64,
+    pub received: u64,
+}
+
 pub struct Striping {
     ramp: Ramp,
     rails: Vec<RailState>,
@@ -50,8 +58,9 @@ pub struct Striping {
     has_news: bool,
     /// When a look has last found long transfers.
     busy_at: Time,
-    /// The bytes of the session at the last look.
-    handled: u64,
+    /// Those of the last look, and what had been written when one last found long transfers.
+    offsets: Offsets,
+    bulk_end: u64,
     /// The streams at the last look, and since when there have been that many.
     steady: (usize, Time),
     /// The shortest time that a join has taken.
@@ -67,7 +76,8 @@ impl Striping {
             joins: Vec::new(),
             has_news: false,
             busy_at: Time::ZERO,
-            handled: 0,
+            offsets: Offsets::default(),
+            bulk_end: 0,
             steady: (1, Time::ZERO),
             join_time: None,
         })
@@ -91,17 +101,15 @@ impl Striping {
         self.joins.clear();
     }
 
-    /// The session has `moved` so many bytes to their hosts, and has `handled` so many in all.
     /// Returns when to look again, unless that can wait for more long transfers.
     pub fn look(
         &mut self,
         at: &mut Striped<'_>,
-        (moved, handled): (u64, u64),
+        offsets: Offsets,
         res: &mut Resources,
     ) -> Option<Time> {
         let now = res.reactor.now();
-        let has_moved = std::mem::replace(&mut self.handled, handled) != handled;
-        let is_busy = at.connection.take_bulk() > 0 || (has_moved && res.settings.min_streams > 1);
+        let is_busy = self.is_busy(at.connection, offsets, res);
         if let (Some(rail), None) = (at.session.dialled(), at.connection.bundle()) {
             self.rails[usize::from(rail)].is_up = true;
         }
@@ -116,7 +124,9 @@ impl Striping {
             );
         }
         let (streams, (fewest, most)) = (at.connection.streams(), self.allowed(at.session, res));
-        if streams != self.steady.0 || self.pending().next().is_some() {
+        // A lane that closes may have megabytes queued, for which the others have to wait.
+        let is_closing = (at.connection.bundle()).is_some_and(|it| it.lanes().len() > streams);
+        if streams != self.steady.0 || is_closing || self.pending().next().is_some() {
             self.steady = (streams, now);
             self.ramp.restart();
         }
@@ -125,7 +135,11 @@ impl Striping {
             self.busy_at = now;
         }
         if is_busy && now + LOOKS.0 >= self.steady.1 + slow_start {
-            self.ramp.look((now, moved), streams, fewest..=most);
+            self.ramp.look(
+                (now, offsets.acked + offsets.received),
+                streams,
+                fewest..=most,
+            );
         } else {
             self.ramp.restart();
         }
@@ -143,6 +157,16 @@ impl Striping {
             (_, true) => Some(now + LOOKS.1),
             (_, false) => Some(now + LOOKS.0),
         }
+    }
+
+    /// Whether long transfers have moved since the last look, if only out of the kernel's buffers.
+    fn is_busy(&mut self, connection: &mut Connection, now: Offsets, res: &Resources) -> bool {
+        let before = std::mem::replace(&mut self.offsets, now);
+        if connection.take_bulk() > 0 {
+            self.bulk_end = now.written;
+            return true;
+        }
+        now != before && (before.acked < self.bulk_end || res.settings.min_streams > 1)
     }
 
     /// The joins that are likely to succeed.

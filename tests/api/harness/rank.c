@@ -46,3 +46,10 @@ int count_alerts(const char *text)
 	fclose(log);
 	return count;
 }
+
+void encrypt_everything(void)
+{
+	shell("printf 'a key of sufficient length' > key");
+	setenv("FI_TCP_AUTH_KEY_FILE", "key", 1);
+	setenv("FI_TCP_ENCRYPT", "1", 1);
+}

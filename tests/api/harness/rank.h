@@ -17,3 +17,5 @@ void expect_number_at(const char *at, struct node *node, uint64_t number);
 #define expect_number(node, number) expect_number_at(HERE, node, number)
 /* How many lines for a person this case and its peers have printed. */
 int count_alerts(const char *text);
+/* Makes this case and its peers use TLS, with a key file. */
+void encrypt_everything(void);

@@ -71,3 +71,21 @@ void host_become(const char *host)
 	OK(unshare(CLONE_NEWNS));
 	OK(mount("sysfs", "/sys", "sysfs", 0, NULL));
 }
+
+void cap_rate(const char *host, const char *device, int rate)
+{
+	on_host(host, "tc qdisc add dev %s root tbf rate %dmbit burst 64k latency 20ms", device, rate);
+}
+
+void cap_flows(const char *host, const char *device, int rate, int flow_rate)
+{
+	on_host(host,
+		"dev=%s; { echo qdisc add dev $dev root handle 1: htb; "
+		"echo class add dev $dev parent 1: classid 1:ffff htb rate %dmbit burst 64k cburst 64k quantum 60000; "
+		"for i in $(seq 64); do echo class add dev $dev parent 1:ffff classid 1:$i htb rate 1mbit ceil %dmbit "
+		"burst 32k cburst 32k quantum 60000; done; } | tc -batch -; "
+		"nft \"table inet flows { chain out { type filter hook output priority 0; "
+		"meta l4proto tcp ct mark 0 ct mark set numgen inc mod 64 offset 1; "
+		"meta priority set ct mark map { $(for i in $(seq 64); do printf \"$i : 1:$i, \"; done) }; }; }\"",
+		device, rate, flow_rate);
+}

@@ -19,3 +19,7 @@ void firewall(const char *host, const char *rules);
 void host_settle(const char *host);
 /* Moves this process, which must have one thread, to a host. */
 void host_become(const char *host);
+/* Limits what a host sends on a device, in Mbit/s. */
+void cap_rate(const char *host, const char *device, int rate);
+/* The same with a lower limit for each TCP flow, as clouds have. It replaces no nftables rules. */
+void cap_flows(const char *host, const char *device, int rate, int flow_rate);

@@ -1,13 +1,14 @@
 /* Firewalls that reset or forget a connection. The case is on host a, and its peer on host b. */
 #include <poll.h>
 
+#include "duet.h"
 #include "network.h"
 #include "plain.h"
-#include "rank.h"
 #include "usage.h"
 
 #define A "10.1.0.2"
 #define B "10.2.0.2"
+#define KEY 1
 #define FORWARD(rules) "table inet t { chain f { type filter hook forward priority 0; " rules "; }; }"
 #define RESET_ALL FORWARD("meta l4proto tcp reject with tcp reset")
 
@@ -42,76 +43,6 @@ static void finish(struct node *node, struct peer *peer)
 
 /* ---- Streams in both directions ---- */
 
-#define WINDOW 8
-#define KEY 1
-
-/* Round n has a message, a write that announces itself, and an addition, all of which depend on n. */
-static void stream(struct node *node, struct peer *other, size_t len, bool (*is_over)(void))
-{
-	char *out = zeroed(WINDOW * len), *in = zeroed(WINDOW * len), *region = zeroed(WINDOW * len + 8);
-	uint64_t one = 1, *sum = (uint64_t *)(region + WINDOW * len), round = 0;
-	int64_t before = heap_bytes();
-
-	node_mr(node, region, WINDOW * len + 8, KEY);
-	peer_barrier(other);
-	for (uint64_t last = 0; !last; round += WINDOW) {
-		uint64_t messages = 0, writes = 0;
-
-		for (int i = 0; i < WINDOW; i++) {
-			char *buf = out + i * len;
-
-			fill(buf, len, round + i);
-			post_on(node->ep, node->peer, TRECV, in + i * len, len, .tag = 1);
-			post(node, TSEND, buf, len, .tag = 1);
-			post(node, ADD, &one, 8, .key = KEY, .offset = WINDOW * len);
-			post(node, WRITE, buf, len, .key = KEY, .offset = i * len, .data = round + i,
-			     .flags = FI_REMOTE_CQ_DATA);
-		}
-		for (int i = 0; i < 3 * WINDOW; i++)
-			CHECK_EQ(cq_next(node->txcq).err, 0);
-		/* Completed buffers are the application's again. */
-		memset(out, 0, WINDOW * len);
-		while (messages + writes < 2 * WINDOW) {
-			struct completion done = cq_next(node->rxcq);
-
-			CHECK_EQ(done.err, 0);
-			if (done.flags & FI_REMOTE_WRITE) {
-				CHECK_EQ(done.data, round + writes);
-				CHECK(filled(region + writes++ * len, len, done.data));
-			} else {
-				CHECK(done.context == in + messages * len);
-				CHECK(filled(done.context, len, round + messages++));
-			}
-		}
-		CHECK_EQ(*sum, round + WINDOW);
-		CHECK_AT_MOST(heap_bytes() - before, 32 * MIB);
-		/* Neither side starts the next round before the other has checked this one. */
-		last = is_over && is_over();
-		post_on(node->ep, node->peer, TRECV, in, 8);
-		send_number(node, last);
-		expect(node->rxcq, in);
-		last |= *(uint64_t *)in;
-	}
-	expect_none(node->rxcq);
-	finish(node, other);
-	free(out), free(in), free(region);
-}
-
-static void stream_on_b(struct peer *parent)
-{
-	struct node node;
-
-	open_b(&node, parent);
-	stream(&node, parent, parent->arg, NULL);
-}
-
-static struct peer disturber;
-
-static bool disturber_is_done(void)
-{
-	return peer_ready(&disturber);
-}
-
 /* Resets at the router, and then at each end alone. */
 static void disturb(struct peer *parent)
 {
@@ -131,15 +62,15 @@ static void disturb(struct peer *parent)
 
 static void stream_through_resets(size_t len)
 {
-	struct peer peer;
-	struct node node;
+	struct peer disturber;
+	struct duet duet;
 
 	routed_open();
 	disturber = peer_start(disturb);
-	peer = peer_start(stream_on_b, .arg = len);
-	open_a(&node, &peer);
+	duet_open(&duet, A, B);
 	peer_signal(&disturber);
-	stream(&node, &peer, len, disturber_is_done);
+	DUET_UNTIL(&duet, TRAFFIC(EVERYTHING, EVERYTHING, len), peer_ready(&disturber));
+	duet_close(&duet);
 	peer_finish(&disturber);
 	CHECK(log_count("resumed with") >= 8);
 	CHECK_EQ(count_alerts(""), 0);
@@ -163,6 +94,13 @@ TEST(streams_with_a_key_lose_nothing)
 	setenv("FI_TCP_AUTH_KEY_FILE", "key", 1);
 	setenv("FI_LOG_LEVEL", "info", 1);
 	stream_through_resets(64);
+}
+
+TEST(encrypted_streams_lose_nothing)
+{
+	encrypt_everything();
+	setenv("FI_LOG_LEVEL", "info", 1);
+	stream_through_resets(100 * KIB);
 }
 
 /* ---- Single messages ---- */
