@@ -111,6 +111,12 @@ isolated() {
         exit' isolated "$@"
 }
 
+# Prints the path of a key file for tests, which it makes on first use.
+test_key() {
+    [[ -s $cache/key ]] || (umask 077 && mkdir -p "$cache" && head -c 32 /dev/urandom | base64 >"$cache/key")
+    echo "$cache/key"
+}
+
 # Up to GCC 13, the sanitizer's runtime can misjudge the bounds of a thread's dynamic TLS, and crash on them.
 export ASAN_OPTIONS=intercept_tls_get_addr=0:${ASAN_OPTIONS:-}
 

@@ -36,6 +36,10 @@ pub mod table {
     pub use crate::table::*;
 }
 
+pub mod transport {
+    pub use crate::transport::*;
+}
+
 pub mod wire {
     pub use crate::wire::*;
 }

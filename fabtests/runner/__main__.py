@@ -17,7 +17,7 @@ from pathlib import Path
 from . import SetupError, report
 from .catalog import SETS, Skip, Test, read_skips, skip_for, tests_of
 from .launch import launch
-from .setup import Setup, build_preload, find_fabtests, find_host, find_providers, find_sshd, linked_libraries
+from .setup import Setup, build_preload, find_fabtests, find_host, find_providers, find_sshd, linked_libraries, shell
 from .verdict import Result, judge
 
 EPILOG = """sets:
@@ -43,6 +43,7 @@ def parse_arguments() -> argparse.Namespace:
         add(f"--{side}", metavar="PROVIDER", default="rust", help="rust (default), c, or a directory with a build")
     add("--host", choices=("2.1", "2.6"), default="2.1", help="the libfabric that loads it (default: 2.1)")
     add("--asan", action="store_true", help="check every process with AddressSanitizer and LeakSanitizer")
+    add("--encrypt", action="store_true", help="set FI_TCP_ENCRYPT=1 and a key on both sides")
     add("--unpatched", action="store_true", help="build fabtests without fabtests/patches/")
     add("--ssh", action="store_true", help="start each server through an sshd on loopback")
     add("-j", "--jobs", type=int, metavar="N", help="tests side by side (default: by set and processor count)")
@@ -113,6 +114,8 @@ def main() -> int:
     providers = find_providers({"server": args.server, "client": args.client}, args.asan)
     if args.host != "2.1":
         os.environ["LD_LIBRARY_PATH"] = f"{find_host(args.host)}/lib"
+    if args.encrypt:
+        os.environ |= {"FI_TCP_ENCRYPT": "1", "FI_TCP_AUTH_KEY_FILE": shell("test_key")}
     sshd = find_sshd() if args.ssh else None
     logs = log_directory(args.logs)
     results: list[Result] = []

@@ -13,8 +13,6 @@ use crate::transport::{Lane, Role};
 use crate::wire::hello::{Extension, Hello, Kind};
 use crate::wire::session::Resumption;
 
-/// What the proof of a request to join claims to answer, so that it cannot pass for one to resume.
-const JOIN: u64 = u64::MAX;
 /// Beyond the lanes that settings ask for, an engine has at most this many.
 const ENGINE_LANES: usize = 64;
 
@@ -44,7 +42,7 @@ impl Join {
         if !res.reactor.net().can_spare(stream.descriptor()) {
             return Err(Errno(libc::EMFILE).into());
         }
-        let data = session.key().sign(serial, 0, JOIN).encode();
+        let data = session.key().sign(serial, 0, Resumption::JOIN).encode();
         let request = Hello::new(Kind::Join, Extension::default(), &data);
         let trust = Trust::of(&route.options);
         let mut connection = Connection::dialled(stream, request, trust, &res.reactor)?;
@@ -95,7 +93,7 @@ impl Join {
 
 /// Checks that a request to join has proved the session's secret.
 pub fn verify(session: &Session, theirs: &Resumption) -> Result<(), Fault> {
-    Ok(session.key().verify(theirs, JOIN)?)
+    Ok(session.key().verify(theirs, Resumption::JOIN)?)
 }
 
 /// Answers such a request, which has this `serial`, for a `connection` that the peer has dialled.

@@ -42,6 +42,8 @@ mod striping;
 mod suspicion;
 mod timer;
 
+#[cfg(feature = "simulation")]
+pub use self::carrier::Carrier;
 pub use self::coalescer::Leeway;
 pub use self::connection::ConnRequest;
 pub use self::endpoint::{Card, CmEvent, EndpointBindings, Observer, Options, RxContext};

@@ -139,6 +139,8 @@ pub struct Resumption {
 
 impl Resumption {
     pub(super) const SIZE: usize = 48;
+    /// What the proof of a request to join claims to answer, so that it cannot pass for one to resume.
+    pub const JOIN: u64 = u64::MAX;
 
     pub fn encode(&self) -> Vec<u8> {
         let mut bytes = self.handle.to_vec();

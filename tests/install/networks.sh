@@ -58,7 +58,7 @@ both_say() {
     listener=$!
     await_port 47600 on a
     # shellcheck disable=SC2086
-    says "$@" -- on b env ${at_b:-} "$built/fi_tcp_check" --timeout 2 "${target:-10.1.0.2}"
+    says "$@" -- on b env ${at_b:-} "$built/fi_tcp_check" --timeout 2 "${target:-10.1.0.2}" | tee b.log
     wait $listener || die "$(cat a.log)"
 }
 
@@ -75,6 +75,27 @@ the_choice_is_explained() {
         on a env FI_TCP_LINGER=0 "$built/fi_tcp_check" --timeout 0.5
 }
 check_networks_the_published_address_is_explained_and_tested() { apart the_choice_is_explained; }
+
+two_cards_and_tls() {
+    local card
+    hosts a b
+    for card in 0 1; do
+        on a ip link add "eth$card" up type veth peer name "eth$card" netns b
+        on a ip address add "10.$((card + 1)).0.2/24" dev "eth$card"
+        on b sh -ec "ip link set eth$card up; ip address add 10.$((card + 1)).0.3/24 dev eth$card"
+    done
+    settle a b
+    both_say 0 '^result +ok'
+    says 0 '^encryption +off$' '^streams +[0-9]+, over 1 card$' -- cat a.log b.log
+    echo 'a key' >key
+    export FI_TCP_IFACE=eth0,eth1 FI_TCP_ENCRYPT=1
+    says 1 '^cause +FI_TCP_ENCRYPT=1 needs a key' -- on a "$built/fi_tcp_check"
+    export FI_TCP_AUTH_KEY_FILE=key
+    both_say 0 '^stripes over +eth0, 10.1.0' '^ +eth1, 10.2.0'
+    says 0 '^encryption +TLS13_AES_128_GCM_SHA256$' '^streams +[0-9]+, over 2 cards$' -- cat a.log b.log
+    at_a=FI_TCP_ENCRYPT=0 both_say 1 '^remedy .*FI_TCP_ENCRYPT'
+}
+check_networks_streams_cards_and_the_cipher_are_shown() { apart two_cards_and_tls; }
 
 docker_hosts() {
     routed

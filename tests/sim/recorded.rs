@@ -19,7 +19,8 @@ use tcp_fi::for_simulation::wire::frame::{
     Dialect, Flags, Frame, Header, MAX_HEADER_SIZE, Segment, Segments,
 };
 use tcp_fi::for_simulation::wire::hello::{Extension, Features, Hello, Kind, RdmData};
-use tcp_fi::for_simulation::wire::session::{Introduction, Previous};
+use tcp_fi::for_simulation::wire::session::{Introduction, Paths, Previous, Resumption};
+use tcp_fi::for_simulation::wire::stripe;
 
 use crate::harness::net::Network;
 use crate::harness::parsers::encode;
@@ -514,4 +515,59 @@ fn a_resumption() {
              316da006c2bdf63b688c272a45d79faa"
         )
     );
+}
+
+/// Likewise.
+#[test]
+fn a_request_to_join() {
+    let data = SessionKey::new([0x5e; 16], Side::Opener).sign(9, 0, Resumption::JOIN);
+    let recorded = hex(
+        "f1c68780f98a67b3d51716bd1c5bb08e 0000000000000009 0000000000000000 \
+         44cf83389cda554ef555ae99db10d7c4",
+    );
+    assert_eq!(data.encode(), recorded);
+    assert_eq!(
+        Hello::new(Kind::Join, Extension::default(), &recorded).encode()[..4],
+        [3, 67, 0, 48]
+    );
+}
+
+#[test]
+fn paths() {
+    let cards = ["10.1.2.3:7000", "[fd00::1]:80"].map(|card| card.parse().unwrap());
+    let mut paths = Paths {
+        streams: 16,
+        cards: cards.into(),
+    };
+    let recorded = hex("10 1a 04 0a010203 1b58 10 fd000000000000000000000000000001 0050");
+    let mut bytes = Vec::new();
+    paths.encode(&mut bytes);
+    assert_eq!(bytes, recorded);
+    assert_eq!(Paths::decode(&recorded), paths);
+    assert_eq!(
+        Paths::decode(&[]),
+        Paths {
+            streams: 1,
+            cards: Vec::new()
+        }
+    );
+
+    // A request to resume has room for these behind all that it repeats.
+    paths.cards = vec![cards[0]; 20];
+    bytes.clear();
+    paths.encode(&mut bytes);
+    assert_eq!(Paths::decode(&bytes).cards.len(), 15);
+    assert!(48 + 8 + 90 + bytes.len() <= 256);
+}
+
+#[test]
+fn chunks() {
+    for (chunk, recorded) in [
+        (300..556, "000000000000012c 00000100"),
+        (7..u64::MAX, "0000000000000007 ffffffff"),
+    ] {
+        assert_eq!(stripe::encode(&chunk)[..], hex(recorded));
+        assert_eq!(stripe::decode(&stripe::encode(&chunk)), chunk);
+    }
+    assert_eq!(stripe::GREETING, 0x4c);
 }

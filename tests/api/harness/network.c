@@ -16,6 +16,14 @@ void network_open(int count)
 		      "ip -n host$n link set lo up", host, host_address(host));
 }
 
+void network_add_cards(int count)
+{
+	shell("ip link add second up type bridge");
+	for (int host = 1; host <= count; host++)
+		shell("n=%d; ip link add spare$n up master second type veth peer name spare netns host$n && "
+		      "ip -n host$n address add 10.78.0.$n/24 dev spare && ip -n host$n link set spare up", host);
+}
+
 const char *host_address(int host)
 {
 	static char text[8][24];

@@ -5,6 +5,8 @@
 
 /* Makes hosts 1 to `count`. The case itself is host 0, which holds the bridge. */
 void network_open(int count);
+/* Gives each a second card, spare, on a bridge of its own. Its cable ends at spareN on host 0. */
+void network_add_cards(int count);
 /* A string that lasts as long as the process. */
 const char *host_address(int host);
 /* Sockets and threads that this thread makes from now on belong to `host`. */

@@ -3,13 +3,13 @@
  * A worker's life number changes whenever it is about to be killed. A stream is what one life
  * sends to another. It opens with a greeting, which may fail while the old connection is found
  * dead. From then on nothing in it may fail, or arrive damaged, twice or out of order, for as long
- * as both lives last, whatever resets and NAT do.
+ * as both lives last, whatever resets, NAT and a failing card do.
  * At each checkpoint all that was sent must have arrived. */
 #include <fcntl.h>
 #include <sys/mman.h>
 
 #include "network.h"
-#include "transfer.h"
+#include "rank.h"
 #include "usage.h"
 
 #define MAX_WORKERS 16
@@ -292,6 +292,8 @@ static void mesh_open(int count, int hosts, int pause_ms)
 	*ledger = (struct ledger){ count, hosts, pause_ms, .seed = option_value("TEST_SEED", 1) };
 	if (hosts)
 		network_open(hosts);
+	if (getenv("FI_TCP_IFACE"))
+		network_add_cards(hosts);
 	for (int i = 0; i < count; i++)
 		ledger->worker[i].life = 1;
 	for (int i = 0; i < count; i++)
@@ -385,16 +387,27 @@ static void masquerade(int host)
 	      "ss -K -t state established >/dev/null'", host);
 }
 
+/* Pulls a cable for long enough that sessions move to the other. */
+static void flap(int host, const char *port)
+{
+	shell("ip -n host0 link set %1$s%2$d down && sleep 4 && ip -n host0 link set %1$s%2$d up", port, host);
+}
+
 /* Workers 0 and 1 are never killed, so that a leak in them would add up. */
-static void soak(int count, int hosts, long seconds)
+static void soak(int count, int hosts, long seconds, bool is_layered)
 {
 	uint64_t state = option_value("TEST_SEED", 1);
 	int64_t start = now_ms(), warm[2] = { 0 };
 	int kills = 0, resets = 0;
 
+	if (is_layered) {
+		encrypt_everything();
+		setenv("FI_TCP_IFACE", "wire,spare", 1);
+		setenv("FI_TCP_MIN_STREAMS", "3", 1);
+	}
 	mesh_open(count, hosts, 2);
 	for (int host = 1; host <= hosts; host++)
-		host_drop(host, "iifname wire ip protocol tcp numgen random mod 100 < 1");
+		host_drop(host, "iifname { wire, spare } ip protocol tcp numgen random mod 100 < 1");
 	masquerade(2);
 	do {
 		for (int i = 0; i < 3; i++, kills++) {
@@ -405,6 +418,8 @@ static void soak(int count, int hosts, long seconds)
 			}
 			restart(2 + next_random(&state) % (count - 2), next_random(&state) % 200);
 		}
+		if (is_layered)
+			flap(1 + next_random(&state) % hosts, kills / 3 % 2 ? "port" : "spare");
 		checkpoint();
 		for (int i = 0; i < 2; i++) {
 			if (!warm[i] || now_ms() - start < seconds * 250)
@@ -420,10 +435,21 @@ static void soak(int count, int hosts, long seconds)
 
 TEST(a_short_soak)
 {
-	soak(4, 2, 1);
+	soak(4, 2, 1, false);
+}
+
+TEST(a_short_soak_with_streams_a_flapping_card_and_encryption)
+{
+	soak(4, 2, 1, true);
+	CHECK(log_count("going on over the other cards"));
 }
 
 TEST(soak, .full = true, .timeout = 7200)
 {
-	soak(16, 4, option_value("TEST_SECONDS", 600));
+	soak(16, 4, option_value("TEST_SECONDS", 600), false);
+}
+
+TEST(soak_with_streams_a_flapping_card_and_encryption, .full = true, .timeout = 7200)
+{
+	soak(16, 4, option_value("TEST_SECONDS", 600), true);
 }

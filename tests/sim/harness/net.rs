@@ -294,6 +294,22 @@ impl Network {
         Box::new(Handle(self.clone(), id))
     }
 
+    /// A connection between two hosts, which is past any handshake.
+    pub fn pair(&self, hosts: &[Arc<Host>; 2]) -> [Box<dyn Stream>; 2] {
+        let mut state = self.state();
+        let first = state.last + 1;
+        [0, 1].map(|side| {
+            let (local, remote) = ((hosts[side].1, 1).into(), hosts[1 - side].1);
+            let id = state.add(
+                local,
+                Some(remote),
+                Phase::Connected(first + 1 - side as i32),
+            );
+            state.end(id).greeting = false;
+            Box::new(Handle(self.clone(), id)) as Box<dyn Stream>
+        })
+    }
+
     pub fn masquerade(&self) {
         self.state().nat = Some([192, 0, 2, 1].into());
     }
