@@ -21,7 +21,7 @@ struct End {
     carrier: Carrier,
     written: usize,
     received: usize,
-    /// How its input has ended.
+    /// How it has ended.
     end: Option<Result<(), ErrorKind>>,
     narrowed: usize,
 }
@@ -65,7 +65,11 @@ impl End {
         bytes
             .chunks(len.div_ceil(3))
             .for_each(|part| gather.push_bytes(part));
-        self.written += self.carrier.send(&gather).unwrap_or(0);
+        match self.carrier.send(&gather) {
+            Ok(count) => self.written += count,
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+            Err(error) => _ = self.end.get_or_insert(Err(error.kind())),
+        }
     }
 
     /// Returns whether it has read anything.
@@ -167,11 +171,7 @@ fn a_reset_leaves_all_that_is_acknowledged_readable_and_is_never_taken_for_the_e
             drain(&network, &mut ends);
         }
         for end in &mut ends {
-            // A plain socket tells of its failure once, and perhaps to a write.
-            assert!(
-                end.end != Some(Ok(())) || end.carrier.bundle().is_none(),
-                "seed {seed}"
-            );
+            assert_ne!(end.end, Some(Ok(())), "seed {seed}");
             failed += usize::from(end.end.is_some());
             end.carrier.freeze();
             while end.read(100, 100) {}
