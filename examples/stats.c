@@ -26,20 +26,25 @@ static long checked(long status, const char *call)
 static void print_stats(struct fid_ep *ep)
 {
 	static const char *const states[] = { "idle", "connecting", "connected", "stalled", "closing" };
-	struct fi_tcp_peer_stats peers[64];
+	struct fi_tcp_peer_stats_v2 peers[64];
 	struct fi_tcp_ep_stats queues;
-	struct fi_tcp_stats_ops *ops;
+	struct fi_tcp_stats_ops_v2 *ops;
 
-	/* -FI_ENOSYS means that another provider is in charge. */
-	TRY(fi_open_ops(&ep->fid, FI_TCP_STATS_OPS, 0, (void **)&ops, NULL));
+	/* -FI_ENOSYS means that another provider, or an earlier release, is in charge. */
+	TRY(fi_open_ops(&ep->fid, FI_TCP_STATS_OPS_V2, 0, (void **)&ops, NULL));
 	TRY(ops->endpoint(&ep->fid, &queues));
 	printf("%" PRIu64 " receives posted, %" PRIu64 " messages unexpected\n",
 	       queues.posted_receives, queues.unexpected_messages);
 
 	long count = TRY(ops->peers(&ep->fid, peers, 64));
-	for (struct fi_tcp_peer_stats *peer = peers; peer < peers + (count < 64 ? count : 64); peer++)
-		printf("%s %s: %" PRIu64 " queued, %" PRIu64 " awaiting, %" PRIu64 " reconnects\n",
+	for (long i = 0; i < count && i < 64; i++) {
+		const struct fi_tcp_peer_stats *peer = &peers[i].v1;
+
+		printf("%s %s: %" PRIu64 " queued, %" PRIu64 " awaiting, %" PRIu64 " reconnects",
 		       peer->address, states[peer->state], peer->queued, peer->awaiting, peer->reconnects);
+		printf("; streams: %" PRIu32 ", cards: %" PRIu32 ", cipher: %s\n", peers[i].streams,
+		       peers[i].cards, *peers[i].cipher ? peers[i].cipher : "none");
+	}
 }
 
 int main(void)

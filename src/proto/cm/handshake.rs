@@ -32,7 +32,7 @@ impl Transcript {
     fn new(credentials: Credentials, request: &Hello) -> Self {
         // Release 75d9e51 leaves out the features that it does not know, so proofs always do.
         let mut request = request.clone();
-        request.extension.features -= Features::ASK;
+        request.extension.features -= Features::ASK | Features::TLS;
         let mut bytes = request.encode();
         // The byte order mark differs between the two sides' copies.
         bytes[HEADER_SIZE - 8..HEADER_SIZE].fill(0);
