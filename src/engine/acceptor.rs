@@ -2,11 +2,11 @@
 
 use std::net::SocketAddr;
 
-use super::connection::ConnRequest;
 use super::peer::{Close, Peer};
 use super::peer_table::PeerTable;
 use super::peers::Peers;
 use super::rdm::Rdm;
+use super::request::ConnRequest;
 use super::resources::{Resources, Task};
 use super::route::{Reach, Route};
 use super::session::Session;

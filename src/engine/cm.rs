@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::acceptor::Acceptor;
-use super::connection::{ConnRequest, Connection};
+use super::connection::Connection;
 use super::dialer::Purpose;
 use super::endpoint::{CmEvent, Endpoint, EndpointBindings, Options, Role};
 use super::keys::ListenerKey;
@@ -18,6 +18,7 @@ use super::peer::Close;
 use super::peer_table::PeerTable;
 use super::peers::Peers;
 use super::rdm::Rdm;
+use super::request::ConnRequest;
 use super::resources::{Resources, Task};
 use super::route::{Reach, Route};
 use crate::addr::Addr;

@@ -2,21 +2,21 @@
 
 use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use super::carrier::Carrier;
-use super::endpoint::Options;
 use super::keys::Token;
 use super::reactor::Reactor;
 use super::recorder::{Buffers, Recorder};
+use super::request::{ConnRequest, Requester, send};
+use super::trust::Trust;
 use crate::error::Errno;
 use crate::mem::{Gather, Scatter, Target};
 use crate::net::{Event, Stream, Time, Transit};
 use crate::proto::{Association, BULK, Events, Fault, Handshake, Pools, Replay, SharedKey};
 use crate::transport::{Bundle, Lane, Role, Tls};
 use crate::wire::Violation;
-use crate::wire::hello::{Extension, Features, HEADER_SIZE, Hello, Kind, MAX_PAYLOAD};
+use crate::wire::hello::{HEADER_SIZE, Hello, MAX_PAYLOAD};
 
 /// The most bytes that one connection writes before others get a turn.
 const TURN_WRITE: usize = 8 << 20;
@@ -32,41 +32,6 @@ pub enum Stop {
     Yield,
     /// The association has nothing that it may write, or no room for what it would read.
     Idle,
-}
-
-/// What a peer must prove, and whether that and all else is encrypted.
-pub struct Trust {
-    pub key: Option<SharedKey>,
-    pub encrypts: bool,
-}
-
-impl Trust {
-    pub fn of(options: &Options) -> Self {
-        Self {
-            key: options.key.clone(),
-            encrypts: options.encrypts,
-        }
-    }
-
-    /// The stream for the handshake, and the key that is left for that to prove.
-    fn apply(
-        self,
-        stream: Box<dyn Stream>,
-        wrap: fn(Box<dyn Stream>, SharedKey) -> io::Result<Tls>,
-    ) -> io::Result<(Box<dyn Stream>, Option<SharedKey>)> {
-        match (self.encrypts, self.key) {
-            (false, key) => Ok((stream, key)),
-            (true, Some(key)) => Ok((Box::new(wrap(stream, key)?), None)),
-            (true, None) => Err(Fault::Unencrypted("this endpoint has no key").into()),
-        }
-    }
-}
-
-/// Who has connected to a listener, and what it has said and proved.
-pub struct Requester {
-    pub addr: SocketAddr,
-    pub request: Hello,
-    pub key: Option<SharedKey>,
 }
 
 enum State {
@@ -95,76 +60,6 @@ pub struct Connection {
     is_writable: bool,
     /// The peer has closed, or the connection has failed.
     is_hung_up: bool,
-}
-
-/// A connection that waits for the answer to its request. Dropping it hangs up.
-pub struct ConnRequest {
-    stream: Carrier,
-    requester: Box<Requester>,
-}
-
-impl ConnRequest {
-    pub fn peer(&self) -> SocketAddr {
-        self.requester.addr
-    }
-
-    /// The `auth_key` that the peer has proved.
-    pub fn key(&self) -> Option<&SharedKey> {
-        self.requester.key.as_ref()
-    }
-
-    pub fn data(&self) -> &[u8] {
-        &self.requester.request.payload
-    }
-
-    pub fn stream(&self) -> &dyn Stream {
-        &*self.stream
-    }
-
-    pub fn reject(mut self, data: &[u8]) {
-        // A peer that has gone needs no answer.
-        let _ = send(
-            &mut *self.stream,
-            &Hello::new(Kind::Reject, Extension::default(), data),
-        );
-    }
-
-    /// Tells the peer to ask again.
-    pub(super) fn put_off(mut self) {
-        let _ = send(&mut *self.stream, &Hello::dismissal(Features::RETRY));
-    }
-
-    pub(super) fn hello(&self) -> &Hello {
-        &self.requester.request
-    }
-
-    /// Sends the `response`, and returns the established connection and the proved key.
-    pub(super) fn accept(
-        self,
-        response: &Hello,
-        token: Token,
-        reactor: &Reactor,
-    ) -> io::Result<(Connection, Option<SharedKey>)> {
-        let mut connection = Connection::new(self.stream, State::Established);
-        connection.register(token, reactor)?;
-        send(&mut *connection.stream, response)?;
-        Ok((connection, self.requester.key))
-    }
-
-    /// Keeps it for a later answer, which [`Connection::into_request`] allows.
-    pub(super) fn into_connection(self) -> Connection {
-        Connection::new(self.stream, State::Requested(self.requester))
-    }
-}
-
-/// Sends a message in one write, as C peers require. A new connection always has room for it.
-fn send(stream: &mut dyn Stream, hello: &Hello) -> io::Result<()> {
-    let (bytes, mut gather) = (hello.encode(), Gather::default());
-    gather.push_bytes(&bytes);
-    match stream.send(&gather)? == bytes.len() && stream.held() == 0 {
-        true => Ok(()),
-        false => Err(io::Error::from_raw_os_error(libc::ENOBUFS)),
-    }
 }
 
 /// Returns `None` if nothing has arrived.
@@ -293,13 +188,32 @@ impl Connection {
             return Err(Violation("it has sent data in the middle of the handshake").into());
         }
         self.deregister();
-        let (stream, requester) = (self.stream, Box::new(requester));
-        Ok(ConnRequest { stream, requester })
+        Ok(ConnRequest::new(self.stream, Box::new(requester)))
+    }
+
+    /// Sends the `response`, and returns the established connection and the proved key.
+    pub fn answer(
+        request: ConnRequest,
+        response: &Hello,
+        token: Token,
+        reactor: &Reactor,
+    ) -> io::Result<(Self, Option<SharedKey>)> {
+        let (stream, requester) = request.into_parts();
+        let mut connection = Self::new(stream, State::Established);
+        connection.register(token, reactor)?;
+        send(&mut *connection.stream, response)?;
+        Ok((connection, requester.key))
+    }
+
+    /// Keeps a request for a later answer, which [`Self::into_request`] allows.
+    pub fn requested(request: ConnRequest) -> Self {
+        let (stream, requester) = request.into_parts();
+        Self::new(stream, State::Requested(requester))
     }
 
     pub fn into_request(self) -> Option<ConnRequest> {
         match (self.state, self.stream) {
-            (State::Requested(requester), stream) => Some(ConnRequest { stream, requester }),
+            (State::Requested(requester), stream) => Some(ConnRequest::new(stream, requester)),
             _ => None,
         }
     }

@@ -3,11 +3,12 @@
 use std::io;
 use std::time::Duration;
 
-use super::connection::{Connection, Trust};
+use super::connection::Connection;
 use super::keys::Token;
 use super::log;
 use super::reactor::Reactor;
 use super::route::{Reach, Route};
+use super::trust::Trust;
 use crate::error::Errno;
 use crate::net::{Stream, Time};
 use crate::proto::{Fault, SharedKey};

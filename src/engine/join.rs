@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use super::connection::{ConnRequest, Connection, Trust};
+use super::connection::Connection;
 use super::keys::Token;
+use super::request::ConnRequest;
 use super::resources::Resources;
 use super::session::Session;
+use super::trust::Trust;
 use crate::error::Errno;
 use crate::net::{Event, Time};
 use crate::proto::Fault;
@@ -96,7 +98,7 @@ pub fn verify(session: &Session, theirs: &Resumption) -> Result<(), Fault> {
     Ok(session.key().verify(theirs, Resumption::JOIN)?)
 }
 
-/// Answers such a request, which has this `serial`, for a `connection` that the peer has dialled.
+/// Answers such a request, which has this `serial`, if the peer has dialled the `connection` too.
 pub fn answer(
     (request, serial): (ConnRequest, u64),
     (connection, session): (&Connection, &Session),
@@ -106,7 +108,9 @@ pub fn answer(
     // One of them may be the first connection, which is about to close.
     let others = connection.streams().saturating_sub(1);
     let asked_for = usize::from(res.settings.min_streams.max(session.route().rails()));
-    if others > usize::from(session.streams())
+    if session.dialled().is_some()
+        || session.streams() == 1
+        || others > usize::from(session.streams())
         || (others >= asked_for && !is_affordable(res))
         || !res.reactor.net().can_spare(request.stream().descriptor())
     {
@@ -116,6 +120,6 @@ pub fn answer(
     let data = session.key().sign(res.next_serial(), 0, serial).encode();
     let response = Hello::new(Kind::Response, Extension::default(), &data);
     request.stream().tune(session.route().options.tuning);
-    let (joined, _) = request.accept(&response, token, &res.reactor).ok()?;
+    let (joined, _) = Connection::answer(request, &response, token, &res.reactor).ok()?;
     joined.into_lane(Role::Acceptor, 0, res.lanes.clone())
 }

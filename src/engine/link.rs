@@ -6,22 +6,23 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::connection::{ConnRequest, Connection};
+use super::connection::Connection;
 use super::contest::Contest;
 use super::dialer::{Dialer, Progress, REFUSAL_LIMIT};
-use super::join;
 use super::keys::Token;
+use super::lanes::{self, Lanes};
+use super::request::ConnRequest;
 use super::resources::{Resources, Task};
 use super::route::Reach;
 use super::session::Session;
-use super::striping::{Offsets, Striped, Striping};
+use super::striping::Striping;
 use super::suspicion::Suspicion;
 use super::timer::{LinkTimer, PeerTimer, Timer};
 use crate::error::Errno;
 use crate::mem::Pool;
 use crate::net::{Event, Stream, Time, Transit};
 use crate::proto::{Association, AssociationSlot, Existing, Fault, Replay, SharedKey, Side};
-use crate::transport::{Bundle, Lane};
+use crate::transport::Bundle;
 use crate::wire::hello::{Hello, Kind, RdmData};
 
 /// How long a connection in doubt is probed for.
@@ -31,8 +32,6 @@ const PROBE_TIME: Duration = Duration::from_secs(3);
 const LOOKS: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(4));
 /// A session is not resumed while broken connections have left it more unused bytes than this.
 const MAX_SALVAGE: usize = 16 << 20;
-/// Further connections are considered once long payloads have come to this many bytes.
-const STRIPE_FROM: u32 = 1 << 20;
 
 /// What the owner of a link has to act on.
 pub enum News {
@@ -244,7 +243,7 @@ impl Link {
                 self.set_timer(timer, Some(next), res);
             }
             LinkTimer::Liveness => return self.check_liveness(association, res),
-            LinkTimer::Stripe => self.look_at_stripes(association, res),
+            LinkTimer::Stripe => self.look_at_lanes(association, res),
             LinkTimer::Probe => {
                 self.contest = None;
                 self.connections.first_mut()?.set_probing(false);
@@ -553,7 +552,7 @@ impl Link {
     /// Keeps the peer's crossed request until our own has had its answer.
     pub fn defer(&mut self, request: ConnRequest, res: &mut Resources) {
         self.connections.truncate(1);
-        self.connections.push(request.into_connection());
+        self.connections.push(Connection::requested(request));
         self.probe(res);
     }
 
@@ -565,7 +564,8 @@ impl Link {
         response: &Hello,
         res: &mut Resources,
     ) -> io::Result<Option<SharedKey>> {
-        let (connection, key) = request.accept(response, Token::Peer(self.slot), &res.reactor)?;
+        let (connection, key) =
+            Connection::answer(request, response, Token::Peer(self.slot), &res.reactor)?;
         self.drop_connections(res);
         self.connections.push(connection);
         (self.session.iter_mut()).for_each(|session| session.set_dialled(None));
@@ -609,109 +609,45 @@ impl Link {
 
 /// Striping.
 impl Link {
-    /// Bytes have been moved. Begins to look at the session if that may be worth more connections.
+    /// `None` unless its connection may get another lane.
+    pub fn lanes<'a>(&'a mut self, association: &'a Association) -> Option<Lanes<'a>> {
+        let (connection, session) = (self.connections.first_mut()?, self.session.as_deref()?);
+        let at = (connection, session, Token::Peer(self.slot));
+        Lanes::new(at, &mut self.striping, association)
+    }
+
+    /// Bytes have been moved, which may call for more lanes.
     #[inline(always)]
     pub fn on_traffic(&mut self, res: &mut Resources) {
-        if let Some(session) = &self.session
-            && session.streams() > 1
-            && session.dialled().is_some()
+        if let Some((session, connection)) = self.session().zip(self.connection())
+            && lanes::deserve_a_look(connection, session, res)
             && self.deadline(LinkTimer::Stripe).is_none()
-            && let Some(connection) = self.connections.first_mut()
-            && (connection.bulk() >= STRIPE_FROM || res.settings.min_streams > 1)
         {
             self.set_timer(LinkTimer::Stripe, Some(res.reactor.turned()), res);
         }
     }
 
-    fn striped(&mut self) -> Option<(&mut Striping, Striped<'_>)> {
-        let session = (self.session.as_deref()).filter(|session| session.is_resumable())?;
-        let at = Striped {
-            connection: self.connections.first_mut().filter(|it| it.is_up())?,
-            session,
-            token: Token::Peer(self.slot),
-        };
-        let striping = self.striping.get_or_insert_with(|| Striping::new(session));
-        Some((striping, at))
-    }
-
-    fn look_at_stripes(&mut self, association: &Association, res: &mut Resources) {
-        let (written, received) = self.offsets(association);
-        let progress = Offsets {
-            written,
-            acked: self.acked(association.sender().log().written()),
-            received,
-        };
-        let next = (self.striped()).and_then(|(it, mut at)| it.look(&mut at, progress, res));
-        self.set_timer(LinkTimer::Stripe, next, res);
-        if next.is_none() {
-            self.drop_joins();
+    fn look_at_lanes(&mut self, association: &Association, res: &mut Resources) {
+        match self.lanes(association).and_then(|lanes| lanes.look(res)) {
+            None => self.drop_joins(),
+            next => self.set_timer(LinkTimer::Stripe, next, res),
         }
         self.on_lanes_changed(res);
     }
 
+    /// Goes on with the connections that are joining, if an event has come for one.
+    #[inline(always)]
+    pub fn advance_joins(&mut self, association: &Association, res: &mut Resources) {
+        if self.striping.as_ref().is_some_and(|it| it.has_news()) {
+            match self.lanes(association) {
+                Some(lanes) => lanes.advance(res),
+                None => self.drop_joins(),
+            }
+        }
+    }
+
     fn drop_joins(&mut self) {
         self.striping.iter_mut().for_each(|it| it.drop_joins());
-    }
-
-    /// How much of each direction the present connection and those before it have had.
-    fn offsets(&self, association: &Association) -> (u64, u64) {
-        let log = association.sender().log();
-        let written = log.written() + log.deferred_bytes() as u64 - self.to_repeat() as u64;
-        (written, association.parser().received())
-    }
-
-    /// Whether an event has come for a connection that is joining.
-    #[inline(always)]
-    pub fn has_joining_news(&self) -> bool {
-        self.striping.as_ref().is_some_and(|it| it.has_news())
-    }
-
-    /// Goes on with those connections.
-    #[cold]
-    pub fn advance_joins(&mut self, association: &Association, res: &mut Resources) {
-        let Some((striping, session)) = self.striping.as_mut().zip(self.session.as_ref()) else {
-            return;
-        };
-        for lane in striping.advance(session, res) {
-            self.add_lane(lane, association, res);
-        }
-        if let Some((striping, mut at)) = self.striped() {
-            striping.balance(&mut at, res);
-        }
-    }
-
-    /// Answers a request to join, which has proved the session's secret and has this `serial`.
-    pub fn accept_join(
-        &mut self,
-        (request, serial): (ConnRequest, u64),
-        association: &Association,
-        res: &mut Resources,
-    ) {
-        let is_open = |session: &&Session| {
-            session.is_resumable() && session.streams() > 1 && session.dialled().is_none()
-        };
-        let connection = self.connection().filter(|connection| connection.is_up());
-        let Some(at) = connection.zip(self.session().filter(is_open)) else {
-            return request.reject(&[]);
-        };
-        if let Some(lane) = join::answer((request, serial), at, Token::Peer(self.slot), res) {
-            self.add_lane(lane, association, res);
-        }
-    }
-
-    fn add_lane(&mut self, lane: Lane, association: &Association, res: &mut Resources) {
-        let new = Bundle::new(
-            lane.role(),
-            self.offsets(association),
-            res.settings.stripe_size,
-        );
-        let rail = self.session().and_then(Session::dialled).unwrap_or(0);
-        if self.attach(res).is_ok()
-            && let Some(connection) = self.connections.first_mut().filter(|it| it.is_up())
-        {
-            connection.add_lane(lane, (new, rail));
-            self.on_lanes_changed(res);
-        }
     }
 
     /// A greeting or the end of a lane may be in transit, on a rail that has failed.

@@ -4,12 +4,14 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use super::connection::{ConnRequest, Connection, Requester, Trust};
+use super::connection::Connection;
 use super::keys::{AcceptedKey, ListenerKey, Token};
 use super::log;
 use super::reactor::Reactor;
+use super::request::{ConnRequest, Requester};
 use super::resources::{Resources, Task};
 use super::timer::Timer;
+use super::trust::Trust;
 use crate::error::Result;
 use crate::list::{Arena, List};
 use crate::net::{self, Registration, Stream, Time};

@@ -6,12 +6,13 @@ use std::io;
 use std::time::Duration;
 
 use super::burst::Burst;
-use super::connection::{ConnRequest, Connection, Stop};
+use super::connection::{Connection, Stop};
 use super::dialer::Dialer;
 use super::endpoint::CmEvent;
 use super::link::{Link, News};
 use super::peer_table::PeerTable;
 use super::recorder::{Buffers, Recorder};
+use super::request::ConnRequest;
 use super::resources::{Resources, Task};
 use super::session::Session;
 use super::timer::{LinkTimer, PeerTimer, Timer};
@@ -272,9 +273,7 @@ impl Peer {
     #[inline]
     pub fn on_ready(&mut self, res: &mut Resources) {
         self.is_ready = false;
-        if self.link.has_joining_news() {
-            self.link.advance_joins(&self.association, res);
-        }
+        self.link.advance_joins(&self.association, res);
         self.service(res);
     }
 
@@ -773,7 +772,10 @@ impl Peer {
 
     /// Answers a request to join, which has proved the session's secret and has this `serial`.
     pub fn join(&mut self, request: ConnRequest, serial: u64, res: &mut Resources) {
-        (self.link).accept_join((request, serial), &self.association, res);
+        match self.link.lanes(&self.association) {
+            Some(lanes) => lanes.accept(request, serial, res),
+            None => request.reject(&[]),
+        }
         self.make_ready(res);
     }
 

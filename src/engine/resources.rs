@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::connection::ConnRequest;
 use super::endpoint::CmEvent;
 use super::endpoints::Endpoints;
 use super::reactor::Reactor;
 use super::reclaimer::Reclaimer;
+use super::request::ConnRequest;
 use crate::addr::Addr;
 use crate::error::Errno;
 use crate::proto::{AssociationKey, EndpointKey, Pools};

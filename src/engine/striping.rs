@@ -99,6 +99,7 @@ impl Striping {
 
     pub fn drop_joins(&mut self) {
         self.joins.clear();
+        self.has_news = false;
     }
 
     /// Returns when to look again, unless that can wait for more long transfers.

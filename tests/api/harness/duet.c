@@ -148,8 +148,8 @@ static void follow(struct peer *parent)
 
 	OK(getrlimit(RLIMIT_NOFILE, &usual));
 	peer_get(parent, addresses, sizeof addresses);
-	rank_open(&node, "b", addresses[1]);
-	join(&node, parent, addresses[0], parent->arg == PEER_DIALS);
+	rank_open(&node, "b", parent->arg & PEER_ON_WILDCARD ? "0.0.0.0" : addresses[1]);
+	join(&node, parent, addresses[0], parent->arg & PEER_DIALS);
 	while (peer_get(parent, &order, sizeof order), order.what != QUIT) {
 		if (order.what == LIMIT) {
 			limit_descriptors(order.spare);
@@ -171,7 +171,7 @@ void duet_open_with(struct duet *duet, const char *ours, const char *theirs, con
 	duet->peer = peer_start_with(follow, opts);
 	peer_put(&duet->peer, addresses, sizeof addresses);
 	rank_open(&duet->node, "a", ours);
-	join(&duet->node, &duet->peer, theirs, opts->arg != PEER_DIALS);
+	join(&duet->node, &duet->peer, theirs, !(opts->arg & PEER_DIALS));
 }
 
 void duet_begin(struct duet *duet, struct traffic traffic)

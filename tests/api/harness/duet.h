@@ -19,8 +19,8 @@ struct traffic {
 };
 #define TRAFFIC(...) ((struct traffic){ __VA_ARGS__ })
 
-/* The two listen at these addresses. The case dials, unless the peer's `arg` is PEER_DIALS. */
-#define PEER_DIALS 1
+/* The two listen at these addresses. The case dials, unless the peer's `arg` says otherwise. */
+enum { PEER_DIALS = 1, PEER_ON_WILDCARD = 2 };
 #define duet_open(duet, ours, theirs, ...) duet_open_with(duet, ours, theirs, &(struct peer_opts){ __VA_ARGS__ })
 void duet_open_with(struct duet *duet, const char *ours, const char *theirs, const struct peer_opts *opts);
 /* Goes on until `cond` holds after a round. That must be within a minute. */

@@ -70,6 +70,18 @@ TEST(a_list_as_people_type_it_uses_both_over_ipv6)
 	use_both("fd00::1", "fd00::2", PEER_DIALS);
 }
 
+TEST(a_listener_on_the_wildcard_uses_both)
+{
+	cards_open("eth0,eth1");
+	use_both(A, B, PEER_ON_WILDCARD);
+}
+
+TEST(a_dialler_on_the_wildcard_uses_both)
+{
+	cards_open("eth0,eth1");
+	use_both(A, B, PEER_ON_WILDCARD | PEER_DIALS);
+}
+
 /* As when MPI has spread its ranks over the cards. */
 TEST(endpoints_on_different_cards_get_through_a_strict_reverse_path_filter)
 {

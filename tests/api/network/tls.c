@@ -353,6 +353,29 @@ TEST_BOTH(the_c_provider_is_refused)
 	refuse(type, (struct peer_opts){ .provider = PROVIDER_C }, HANGS_UP, NO_TLS);
 }
 
+/* TLS replaces its keys after 2^24 records, in the middle of the stream. */
+TEST(a_connection_outlives_its_first_keys, .full = true, .timeout = 1800)
+{
+	const uint64_t count = (1 << 24) + 1024;
+	struct completion done;
+	struct node a, b;
+	uint64_t number;
+
+	encrypt_everything();
+	setenv("FI_TCP_STAGING_SBUF_SIZE", "0", 1);
+	pair_open(&a, &b, OPTS());
+	ping(&a, &b);
+	for (uint64_t i = 0; i < count; i++) {
+		post(&b, RECV, &number, sizeof number);
+		POST(fi_inject(a.ep, &i, sizeof i, a.peer));
+		UNTIL(cq_poll(b.rxcq, &done));
+		CHECK(!done.err && number == i);
+	}
+	ping(&b, &a);
+	CHECK_EQ(peer_stats(&a).v1.reconnects, 0);
+	pair_close(&a, &b);
+}
+
 /* ---- Settings ---- */
 
 TEST(without_a_key_nothing_opens)
