@@ -38,9 +38,12 @@ pub fn rail_down(from: IpAddr, to: SocketAddr, fault: Fault) {
     );
 }
 
-fn wrong_key(peer: impl Display, fault: Fault) {
-    let cause = fault.to_string();
-    tracing::error!(cause, "closing the connection with {peer}: {cause}");
+fn distrust(peer: impl Display, fault: Fault) {
+    let cause = match fault {
+        Fault::Unencrypted(cause) => cause,
+        _ => "key",
+    };
+    tracing::error!(cause, "closing the connection with {peer}: {fault}");
 }
 
 /// `error` is what its operations fail with.
@@ -50,7 +53,7 @@ pub fn association_ended(association: &Association, is_open: bool, fault: Fault,
         association.sender().queues().depths(),
     );
     match fault {
-        _ if fault.is_distrust() => wrong_key(peer, fault),
+        _ if fault.is_distrust() => distrust(peer, fault),
         Fault::Corrupt | Fault::CorruptAtPeer => {
             tracing::error!(
                 "closing the connection with {peer}: {fault}; check the network between"
@@ -86,7 +89,7 @@ pub fn handshake_failed(addr: SocketAddr, fault: Fault) {
         Fault::Closed | Fault::Failed(_) => {
             tracing::debug!("{addr} has left its handshake: {fault}")
         }
-        _ if fault.is_distrust() => wrong_key(addr, fault),
+        _ if fault.is_distrust() => distrust(addr, fault),
         _ => tracing::warn!("closing the connection with {addr}: {fault}"),
     }
 }

@@ -48,6 +48,6 @@ check_the_example_builds_and_reports() {
     make install PREFIX="$scratch"
     read -ra flags < <(PKG_CONFIG_PATH=$scratch/lib/pkgconfig pkg-config --cflags --libs libfabric-tcp)
     cc -Wall -Wextra -Werror examples/stats.c -o "$scratch/stats" "${flags[@]}"
-    says 0 '^0 receives posted, 1 messages unexpected$' '^127.0.0.1:[0-9]+ connected: 0 queued, 0 awaiting, 0 reconnects$' -- \
+    says 0 '^0 receives posted, 1 messages unexpected$' '^127.0.0.1:[0-9]+ connected: 0 queued, 0 awaiting, 0 reconnects; streams: 1, cards: 1, cipher: none$' -- \
         isolated env FI_PROVIDER=tcp FI_PROVIDER_PATH="@$scratch/lib/libfabric" "$scratch/stats"
 }

@@ -93,7 +93,11 @@ two_cards_and_tls() {
     export FI_TCP_AUTH_KEY_FILE=key
     both_say 0 '^stripes over +eth0, 10.1.0' '^ +eth1, 10.2.0'
     says 0 '^encryption +TLS13_AES_128_GCM_SHA256$' '^streams +[0-9]+, over 2 cards$' -- cat a.log b.log
-    at_a=FI_TCP_ENCRYPT=0 both_say 1 '^remedy .*FI_TCP_ENCRYPT'
+    # A listener goes on waiting after it has refused a node.
+    on a "$built/fi_tcp_check" --listen >a.log 2>&1 &
+    await_port 47600 on a
+    says 1 'the peer encrypts and we do not' '^remedy .*FI_TCP_ENCRYPT' -- \
+        on b env FI_TCP_ENCRYPT=0 "$built/fi_tcp_check" 10.1.0.2
 }
 check_networks_streams_cards_and_the_cipher_are_shown() { apart two_cards_and_tls; }
 

@@ -8,8 +8,8 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 
+#include "duet.h"
 #include "network.h"
-#include "rank.h"
 #include "usage.h"
 
 #define MAX_WORKERS 16
@@ -29,7 +29,7 @@ static struct ledger {
 	int workers, hosts, pause_ms;
 	uint64_t seed;
 	_Atomic int checkpoint; /* odd: stop sending */
-	_Atomic bool over;
+	_Atomic bool over, was_layered;
 	_Atomic unsigned stuck; /* a bit for each worker that should describe itself */
 	_Atomic uint64_t messages, failures, gaps, kills;
 	struct {
@@ -217,6 +217,21 @@ static void describe_operations(void)
 	}
 }
 
+/* Notes a peer that is reached over several encrypted streams on both cards. */
+static void look_for_layers(void)
+{
+	struct fi_tcp_peer_stats_v2 peers[MAX_WORKERS];
+	struct fi_tcp_stats_ops_v2 *ops;
+	ssize_t count;
+
+	OK(fi_open_ops(&self.node.ep->fid, FI_TCP_STATS_OPS_V2, 0, (void **)&ops, NULL));
+	count = ops->peers(&self.node.ep->fid, peers, COUNT(peers));
+	for (ssize_t i = 0; i < count && i < MAX_WORKERS; i++) {
+		if (peers[i].streams >= 3 && peers[i].cards == 2 && *peers[i].cipher)
+			ledger->was_layered = true;
+	}
+}
+
 static void work(void)
 {
 	while (!ledger->over) {
@@ -232,6 +247,8 @@ static void work(void)
 			ledger->worker[self.index].heap = heap_bytes();
 			ledger->worker[self.index].quiet_at = checkpoint;
 		}
+		if (!ledger->was_layered && getenv("FI_TCP_ENCRYPT"))
+			look_for_layers();
 		if (ledger->stuck >> self.index & 1) {
 			describe_operations();
 			pause();
@@ -429,6 +446,7 @@ static void soak(int count, int hosts, long seconds, bool is_layered)
 	} while (now_ms() - start < seconds * 1000);
 	mesh_close();
 	fprintf(stderr, "%d kills, and %d resets of all of a host's connections\n", kills, resets);
+	CHECK_EQ(ledger->was_layered, is_layered);
 	for (int i = 0; i < 2; i++)
 		CHECK_AT_MOST(ledger->worker[i].heap - warm[i], 4 * MIB);
 }
@@ -441,7 +459,6 @@ TEST(a_short_soak)
 TEST(a_short_soak_with_streams_a_flapping_card_and_encryption)
 {
 	soak(4, 2, 1, true);
-	CHECK(log_count("going on over the other cards"));
 }
 
 TEST(soak, .full = true, .timeout = 7200)
