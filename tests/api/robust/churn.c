@@ -8,9 +8,11 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 
-#include "duet.h"
 #include "network.h"
+#include "rank.h"
 #include "usage.h"
+
+#include "../../../include/rdma/fi_ext_tcp.h"
 
 #define MAX_WORKERS 16
 #define WINDOW 16
