@@ -113,7 +113,7 @@ pub trait Stream: Socket {
         Ok(())
     }
 
-    /// The name of the cipher suite that protects it.
+    /// The name of the cipher suite that protects it, once the peer has proved the key.
     fn cipher(&self) -> Option<&'static str> {
         None
     }

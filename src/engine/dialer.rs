@@ -23,6 +23,14 @@ const RESUME_ATTEMPT: Duration = Duration::from_secs(3);
 /// The same if the next can try another rail.
 const RAIL_ATTEMPT: Duration = Duration::from_millis(1200);
 
+/// How long it may take to try every rail of a `route` that has several.
+pub fn time_for_rails(route: &Route) -> Duration {
+    match route.rails() {
+        1 => Duration::ZERO,
+        rails => (RAIL_ATTEMPT + LAST_PAUSE) * rails.into(),
+    }
+}
+
 /// Why it dials, which decides when it gives up.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {

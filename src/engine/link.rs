@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::connection::Connection;
 use super::contest::Contest;
-use super::dialer::{Dialer, Progress, REFUSAL_LIMIT};
+use super::dialer::{Dialer, Progress, REFUSAL_LIMIT, time_for_rails};
 use super::keys::Token;
 use super::lanes::{self, Lanes};
 use super::request::ConnRequest;
@@ -685,13 +685,18 @@ impl Link {
         else {
             return Err(cause);
         };
+        if let Some(striping) = &mut self.striping {
+            striping.blame(connection, session, res.reactor.now());
+        }
         connection.freeze();
         let (now, salvaged) = (res.reactor.now(), connection.salvage(association));
         let began = now - silence;
         let earlier = session.break_off(connection.stream().unacked(), began);
         let since = earlier.unwrap_or(began);
         // A connection that has timed out leaves the time for a few attempts.
-        let grace = |limit: Duration| earlier.map_or(now + REFUSAL_LIMIT.min(limit / 4), |_| since);
+        let attempts =
+            |limit: Duration| (REFUSAL_LIMIT.min(limit / 4)).max(time_for_rails(session.route()));
+        let grace = |limit| earlier.map_or(now + attempts(limit), |_| since);
         let limit = res.settings.keepalive_timeout;
         let deadline = limit.map_or(Time::MAX, |limit| (since + limit).max(grace(limit)));
         let rail = self.suspicion.as_ref().and_then(|it| it.open_rail());

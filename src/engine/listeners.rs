@@ -205,11 +205,18 @@ impl Listeners {
         if self.accepted.slab().get(key).is_none() {
             return;
         }
-        let Some(outcome) = self.accepted[key]
-            .connection
-            .handshake(&res.reactor)
-            .transpose()
-        else {
+        let Accepted {
+            connection,
+            deadline,
+            ..
+        } = &mut self.accepted[key];
+        let was_secured = connection.stream().cipher().is_some();
+        let Some(outcome) = connection.handshake(&res.reactor).transpose() else {
+            // Under TLS the request follows our proof, which may have waited long for this turn.
+            if deadline.is_some() && !was_secured && connection.stream().cipher().is_some() {
+                let time = res.reactor.now() + res.settings.handshake_timeout;
+                (res.reactor).set_timer(deadline, Timer::Handshake(key), Some(time));
+            }
             return;
         };
         let Accepted {

@@ -10,7 +10,7 @@ use super::ramp::Ramp;
 use super::resources::Resources;
 use super::session::Session;
 use crate::error::Errno;
-use crate::net::{Event, Time};
+use crate::net::{Event, Time, Transit};
 use crate::proto::Fault;
 use crate::transport::Lane;
 
@@ -21,6 +21,9 @@ const IDLE: Duration = Duration::from_secs(3);
 const JOIN_TIMEOUT: Duration = Duration::from_secs(2);
 /// The pause after a failure to join doubles from the first to the last of these.
 const RETRIES: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(2));
+/// A rail that stalls the session within this time of coming up rests, twice as long each time.
+const PROBATION: Duration = Duration::from_secs(5);
+const RESTS: (Duration, Duration) = (Duration::from_secs(4), Duration::from_secs(256));
 /// New streams get this many times the time of a join to reach their speed, within `MAX_SLOW_START`.
 const SLOW_START: u32 = 4;
 const MAX_SLOW_START: Duration = Duration::from_secs(2);
@@ -32,6 +35,9 @@ struct RailState {
     is_up: bool,
     retry_at: Time,
     pause: Duration,
+    /// When it has last come up, and how long it rests if it stalls the session soon after that.
+    up_since: Time,
+    rest: Duration,
     has_alerted: bool,
 }
 
@@ -95,6 +101,26 @@ impl Striping {
         let most = usize::from(session.streams());
         let rails = self.rails.iter().filter(|rail| rail.is_up).count();
         (rails.max(res.settings.min_streams.into()).min(most), most)
+    }
+
+    /// The `connection` is about to be given up. A rail that takes connections and loses their
+    /// chunks, as one with too small an MTU does, would stall the next one as well.
+    pub fn blame(&mut self, connection: &Connection, session: &Session, now: Time) {
+        let lanes = connection.bundle().into_iter().flat_map(|it| it.lanes());
+        let is_stalled = |lane: &&Lane| matches!(lane.stream().transit(), Transit::Unanswered(_));
+        for rail in lanes.filter(is_stalled).map(Lane::rail) {
+            let state = &self.rails[usize::from(rail)];
+            if !state.is_up || self.rails.len() == 1 || session.dialled().is_none() {
+                continue;
+            }
+            let rest = match now < state.up_since + PROBATION {
+                true => (state.rest * 2).clamp(RESTS.0, RESTS.1),
+                false => Duration::ZERO,
+            };
+            self.fail((rail, false), Errno::TIMEDOUT.into(), session, now);
+            let state = &mut self.rails[usize::from(rail)];
+            (state.rest, state.retry_at) = (rest, state.retry_at.max(now + rest));
+        }
     }
 
     pub fn drop_joins(&mut self) {
@@ -278,6 +304,9 @@ impl Striping {
                 Ok(false) => self.joins.push(join),
                 Ok(true) => {
                     let state = &mut self.rails[usize::from(join.rail())];
+                    if !state.is_up {
+                        state.up_since = now;
+                    }
                     (state.is_up, state.pause) = (true, Duration::ZERO);
                     let time = now - join.since();
                     self.join_time = Some(self.join_time.map_or(time, |best| best.min(time)));

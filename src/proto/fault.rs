@@ -71,6 +71,15 @@ impl Fault {
         )
     }
 
+    /// The one to report if a `later` fault follows. What the peer has sent explains an error of the socket.
+    pub fn then(self, later: Self) -> Self {
+        match (self, later) {
+            (Self::Failed(_), Self::Failed(_)) => self,
+            (Self::Failed(_), _) => later,
+            _ => self,
+        }
+    }
+
     /// Whether the two sides do not trust each other, which no other attempt changes.
     pub fn is_distrust(self) -> bool {
         matches!(self, Self::Unauthenticated(_) | Self::Unencrypted(_))

@@ -184,6 +184,43 @@ fn a_reset_leaves_all_that_is_acknowledged_readable_and_is_never_taken_for_the_e
     assert!(failed > 500, "{failed} ends have seen a failure");
 }
 
+/// The acceptor may have left the last lane for the one that has failed.
+#[test]
+fn a_bundle_in_doubt_does_not_become_plain() {
+    let network = Network::new(1, 4096);
+    let hosts = [1, 2].map(|host| network.host([10, 0, 0, host].into()));
+    let [near, far] = network.pair(&hosts);
+    let mut ends = [
+        End::new(hosts[0].clone(), Role::Dialler, near),
+        End::new(hosts[1].clone(), Role::Acceptor, far),
+    ];
+    let [near, far] = network.pair(&hosts);
+    ends[1].add(far, 64);
+    ends[0].add(near, 64);
+    drain(&network, &mut ends);
+    // Both begin open chunks on the lane that has joined, and the dialler has yet to notice.
+    ends[0].carrier.bundle_mut().unwrap().settle();
+    for side in [0, 1] {
+        while ends[1 - side].received == 0 {
+            ends[side].write(1);
+            network.flow();
+            ends[1 - side]
+                .carrier
+                .bundle_mut()
+                .unwrap()
+                .assume_readable(false);
+            ends[1 - side].read(0, 100);
+        }
+    }
+    let [near, mut far] = network.pair(&hosts);
+    ends[0].add(near, 64);
+    far.reset();
+    drain(&network, &mut ends);
+    ends[1].carrier.finish();
+    drain(&network, &mut ends);
+    assert_eq!(ends[0].end, Some(Err(ErrorKind::ConnectionReset)));
+}
+
 #[test]
 fn arbitrary_bytes_on_a_lane_never_give_more_than_they_are() {
     for seed in 0..2000 {

@@ -1,18 +1,19 @@
-//! A process in the middle, which ends TLS on both sides and passes the plain text on.
+//! TLS against a process in the middle, which mostly ends it on both sides and passes the plain text on.
 
 #[path = "../../src/transport/tls/config.rs"]
 mod config;
 
 use std::io::{ErrorKind, Read, Write};
+use std::sync::Arc;
 
 use hmac::{Hmac, Mac};
 use rustls::Connection;
 use sha2::Sha256;
 use tcp_fi::for_simulation::Errno;
 use tcp_fi::for_simulation::mem::{Gather, Scatter, Target};
-use tcp_fi::for_simulation::net::Stream;
+use tcp_fi::for_simulation::net::{Net, Registration, Socket, Stream};
 use tcp_fi::for_simulation::proto::Fault;
-use tcp_fi::for_simulation::transport::Tls;
+use tcp_fi::for_simulation::transport::{Bundle, Lane, Role, Tls};
 
 use crate::harness::net::Network;
 
@@ -137,4 +138,44 @@ fn nor_does_giving_the_connector_its_own_proof_back() {
     });
     assert_eq!(outcome.ends[0], Err(Errno::ACCES));
     assert_eq!(outcome.heard.len(), 32);
+}
+
+/// The peer closes behind its alert, so the kernel has an error of its own to tell first.
+#[test]
+fn a_bundle_reports_the_alert_and_not_the_broken_pipe() {
+    let network = Network::new(1, 1 << 16);
+    let hosts = [1, 2].map(|host| network.host([10, 0, 0, host].into()));
+    let [near, far] = network.pair(&hosts);
+    let mut near = Tls::connect(near, KEY.into()).unwrap();
+    let mut far = Tls::accept(far, KEY.into()).unwrap();
+    let read = |stream: &mut dyn Stream| stream.recv(Scatter::new(Target::Nowhere, 0, &mut [0; 9]));
+    let flow = || (0..200).for_each(|_| _ = network.flow());
+    while near.cipher().is_none() {
+        flow();
+        let _ = (read(&mut near), read(&mut far));
+    }
+    network.force(&near, b"\x17\x03\x03\x00\x14 not what TLS wrote.");
+    flow();
+    assert_eq!(read(&mut far).map_err(Fault::from), Err(Fault::Corrupt));
+    far.finish();
+    flow();
+    far.reset();
+    flow();
+
+    let net: Arc<dyn Net> = hosts[0].clone();
+    let registration = Registration::new(&net, near.descriptor(), 0).unwrap();
+    let mut bundle = Bundle::new(Role::Dialler, (0, 0), 64);
+    bundle.start(Lane::new(
+        (Box::new(near), registration),
+        Role::Dialler,
+        0,
+        None,
+    ));
+    let mut events = Vec::new();
+    net.poll(&mut events);
+    assert!(events.iter().any(|event| bundle.note(event)));
+    assert_eq!(
+        read(&mut bundle).map_err(Fault::from),
+        Err(Fault::CorruptAtPeer)
+    );
 }

@@ -30,7 +30,7 @@ pub struct Lane {
     /// Which pair of cards it connects.
     rail: u8,
     /// Counts it among the lanes of its engine, unless it is the first connection.
-    census: Option<Arc<()>>,
+    _census: Option<Arc<()>>,
     is_readable: bool,
     is_writable: bool,
     is_hung_up: bool,
@@ -70,7 +70,7 @@ impl Lane {
             stream,
             role,
             rail,
-            census,
+            _census: census,
             is_readable: true,
             is_writable: true,
             is_hung_up: false,
@@ -117,11 +117,6 @@ impl Lane {
 
     pub(super) fn stream_mut(&mut self) -> &mut dyn Stream {
         &mut *self.stream
-    }
-
-    /// Whether it has come by a request to join.
-    pub(super) fn has_joined(&self) -> bool {
-        self.census.is_some()
     }
 
     pub fn role(&self) -> Role {
@@ -272,8 +267,9 @@ impl Lane {
             Ok(count) => return count,
             Err(error) if error.kind() == ErrorKind::WouldBlock => self.is_readable = false,
             Err(error) => {
+                let fault = Fault::from(error);
                 self.is_ended = true;
-                self.fault.get_or_insert(error.into());
+                self.fault = Some(self.fault.map_or(fault, |earlier| earlier.then(fault)));
             }
         }
         0

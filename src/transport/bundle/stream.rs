@@ -101,8 +101,7 @@ impl Bundle {
     pub fn take_plain(&mut self) -> Option<Lane> {
         let is_plain = matches!(&self.lanes[..], [lane] if lane.is_plain(self.written, self.received))
             && self.fault.is_none()
-            // The peer begins an open chunk only when it has accounted for its other lanes.
-            && (self.doubt.is_none() || self.lanes[0].has_joined())
+            && self.doubt.is_none()
             // The connection's own counts would be wrong about chunks that others have come between.
             && (self.alone_from).is_some_and(|from| self.written - self.unacked() as u64 >= from);
         self.lanes.pop_if(|_| is_plain)
@@ -153,9 +152,8 @@ impl Bundle {
 
     /// Closes the lanes that are spent or that the peer has closed, and notices a failure.
     fn tidy(&mut self) {
-        if self.fault.is_none() {
-            self.fault = self.lanes.iter().find_map(Lane::harm);
-        }
+        let harms = self.lanes.iter().filter_map(Lane::harm);
+        self.fault = self.fault.into_iter().chain(harms).reduce(Fault::then);
         let mut index = 0;
         while let Some(lane) = self.lanes.get(index).filter(|_| self.fault.is_none()) {
             if lane.is_over() && self.lanes.len() > 1 {

@@ -228,7 +228,7 @@ impl Stream for Tls {
 
     fn cipher(&self) -> Option<&'static str> {
         let suite = self.records.session().negotiated_cipher_suite()?;
-        suite.suite().as_str()
+        suite.suite().as_str().filter(|_| self.opening.is_none())
     }
 
     fn unread(&self) -> usize {

@@ -211,6 +211,38 @@ TEST(a_pair_that_cannot_reach_each_other_costs_a_warning)
 	duet_close(&duet);
 }
 
+/* As with MTUs that differ: it takes connections, and stalls every transfer. */
+TEST(a_pair_that_drops_long_packets_is_left_alone_for_longer_each_time)
+{
+	struct duet duet;
+
+	cards_open("eth0,eth1");
+	firewall("b", "table inet t { chain i { type filter hook input priority 0; iifname eth1 meta length > 600 drop; }; }");
+	duet_open(&duet, A, B);
+	DUET_UNTIL(&duet, TRAFFIC(MESSAGES, 0, LONG), count_alerts("from 10.0.1.1") || duet.rounds == 8);
+	CHECK_EQ(count_alerts("from 10.0.1.1"), 1);
+	DUET_UNTIL(&duet, TRAFFIC(MESSAGES, 0, LONG), duet.rounds == 8);
+	CHECK_AT_MOST(peer_stats(&duet.node).v1.reconnects, 2);
+	duet_close(&duet);
+}
+
+TEST(an_idle_session_fails_over_when_its_keepalive_runs_out)
+{
+	struct duet duet;
+
+	cards_open("eth0,eth1");
+	setenv("FI_TCP_KEEPALIVE_TIMEOUT", "2s", 1);
+	duet_open(&duet, A, B);
+	DUET_UNTIL(&duet, TRAFFIC(MESSAGES, 0, 64), duet.rounds == 1);
+	shell("while ss -tiH | grep -q unacked; do sleep 0.01; done");
+	firewall("b", "table inet t { chain i { type filter hook input priority 0; iifname eth0 drop; }; "
+		      "chain o { type filter hook output priority 0; oifname eth0 drop; }; }");
+	UNTIL(peer_stats(&duet.node).v1.reconnects);
+	CHECK_EQ(peer_stats(&duet.node).v1.state, FI_TCP_PEER_CONNECTED);
+	DUET_UNTIL(&duet, TRAFFIC(MESSAGES, MESSAGES, 64), duet.rounds == 1);
+	duet_close(&duet);
+}
+
 /* ---- fi_info->nic ---- */
 
 /* Makes eth0 a card on the PCI bus, and eth1 a virtio one. */

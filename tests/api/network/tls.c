@@ -353,6 +353,27 @@ TEST_BOTH(the_c_provider_is_refused)
 	refuse(type, (struct peer_opts){ .provider = PROVIDER_C }, HANGS_UP, NO_TLS);
 }
 
+TEST(a_target_that_polls_less_often_than_a_handshake_may_take_is_reached)
+{
+	struct completion done;
+	union address name;
+	struct node a, b;
+	int turns = 0;
+
+	encrypt_everything();
+	setenv("FI_TCP_HANDSHAKE_TIMEOUT", "40", 1);
+	setenv("FI_TCP_DISABLE_AUTO_PROGRESS", "1", 1);
+	open_target(&b, FI_EP_RDM, &name);
+	b.paused = true;
+	dial(&a, FI_EP_RDM, &name);
+	do {
+		CHECK(++turns < 10);
+		drive_ms(100);
+	} while (!cq_poll(b.rxcq, &done));
+	CHECK(!done.err && got[0] == sent[0]);
+	pair_close(&a, &b);
+}
+
 /* TLS replaces its keys after 2^24 records, in the middle of the stream. */
 TEST(a_connection_outlives_its_first_keys, .full = true, .timeout = 1800)
 {
