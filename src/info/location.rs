@@ -106,8 +106,8 @@ pub fn find(query: &Query, only_iface: Option<&str>) -> Result<Vec<Location>> {
 
 /// A location for each of the `interfaces` that has the names in the `hints`.
 ///
-/// MPI libraries spread their ranks over all cards that have a place on the PCI bus, and one may
-/// be the management network's. So only the first shows its place, unless the user has listed several.
+/// MPICH spreads its ranks over all cards that show a place on the PCI bus, whatever network they
+/// are on, and crashes if hwloc lacks one. So they show it only if the user has listed several.
 fn list<'a>(
     interfaces: impl Iterator<Item = &'a Interface>,
     hints: &Info,
@@ -117,10 +117,9 @@ fn list<'a>(
     for interface in interfaces {
         let mut location = Location::new(Some(interface.addr), None, Some(interface));
         if location.has_names_of(hints) {
-            let shows_bus = listed.is_empty() || choice.is_list;
             let nic = nics.entry(interface.device).or_insert_with(|| {
                 let nic = choice.survey.nic(interface)?;
-                let pci = nic.pci.filter(|_| shows_bus);
+                let pci = nic.pci.filter(|_| choice.is_list);
                 Some(Arc::new(Nic { pci, ..nic }))
             });
             (location.nic, location.local_only) = (nic.clone(), interface.addr.ip().is_loopback());

@@ -5,6 +5,9 @@ use std::{fmt, fs};
 
 use super::inventory::Device;
 
+/// How the PCI class of every network controller begins.
+const NETWORK_CLASS: &[u8] = b"0x02";
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Nic {
     pub name: Option<String>,
@@ -63,6 +66,11 @@ impl Nic {
         // A virtio card is a child of its PCI function.
         let slot = |path: &Path| Some((path.to_owned(), Pci::parse(path.file_name()?.to_str()?)?));
         let slot = (hardware.as_ref()).and_then(|path| path.ancestors().find_map(slot));
+        // That of a USB card is its controller's.
+        let is_other = |path: &Path| {
+            fs::read(path.join("class")).is_ok_and(|it| !it.starts_with(NETWORK_CLASS))
+        };
+        let slot = slot.filter(|slot| !is_other(&slot.0));
         let read = |file| {
             let text = fs::read_to_string(slot.as_ref()?.0.join(file)).ok()?;
             Some(text.trim().to_owned())

@@ -221,6 +221,9 @@ struct event expect_event_at(const char *at, struct fid_eq *eq, uint32_t type, i
 #define expect_event(eq, type) expect_event_at(HERE, eq, type, 0)
 #define expect_event_err(eq, err) expect_event_at(HERE, eq, 0, err)
 
+/* The connection or, on RDM, the send with this context must fail with FI_EACCES. */
+void expect_denial(struct node *from, void *context);
+
 /* Sends one checked untagged message from `from` to from->peer, which is `to`. */
 void ping_at(const char *at, struct node *from, struct node *to);
 #define ping(from, to) ping_at(HERE, from, to)

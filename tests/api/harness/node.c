@@ -251,3 +251,11 @@ void pair_close(struct node *a, struct node *b)
 	node_close(a);
 	node_close(b);
 }
+
+void expect_denial(struct node *from, void *context)
+{
+	if (from->eq)
+		expect_event_err(from->eq, FI_EACCES);
+	else
+		expect_err(from->txcq, context, FI_EACCES);
+}

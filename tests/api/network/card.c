@@ -256,6 +256,7 @@ static void fake_hardware(void)
 	      "mkdir -p $card $virtio class/net/eth0 class/net/eth1 && ln -s /sys/$card class/net/eth0/device && "
 	      "ln -s /sys/$virtio class/net/eth1/device && ln -s /sys/bus/pci/drivers/mlx5_core $card/driver && "
 	      "echo 0x15b3 >$card/vendor && echo 0x101d >$card/device && echo 0x01 >$card/revision && "
+	      "echo 0x020000 >$card/class && "
 	      "echo 100000 >class/net/eth0/speed");
 }
 
@@ -295,6 +296,7 @@ TEST(an_entry_describes_its_card)
 	struct fi_info *info;
 
 	fake_hardware();
+	setenv("FI_TCP_IFACE", "eth0,lo", 1);
 	info = entry_of("eth0"), device = info->nic->device_attr, link = info->nic->link_attr;
 	CHECK_TEXT(device->name, "eth0");
 	CHECK_TEXT(device->vendor_id, "0x15b3");
@@ -311,15 +313,28 @@ TEST(an_entry_describes_its_card)
 	CHECK_TEXT(slot_of("lo"), "none");
 }
 
-/* MPICH would spread its ranks over every card that has a place, the management network's too. */
-TEST(only_a_list_of_names_shows_the_places_of_several_cards)
+/* MPICH would take such a card in place of the one that it was started on, or crash if hwloc lacks it. */
+TEST(only_a_list_of_names_shows_places_on_the_bus)
 {
 	fake_hardware();
-	CHECK_TEXT(slot_of("eth0"), "0000:3b:1f.1");
-	CHECK_TEXT(slot_of("eth1"), "none");
-	setenv("FI_TCP_IFACE", "eth1", 1);
-	CHECK_TEXT(slot_of("eth1"), "0001:00:05.0");
+	CHECK_TEXT(slot_of("eth0"), "none");
+	setenv("FI_TCP_IFACE", "eth0", 1);
+	CHECK_TEXT(slot_of("eth0"), "none");
 	setenv("FI_TCP_IFACE", "eth0,eth1", 1);
 	CHECK_TEXT(slot_of("eth0"), "0000:3b:1f.1");
 	CHECK_TEXT(slot_of("eth1"), "0001:00:05.0");
+	/* Now it hangs on a USB controller. */
+	shell("echo 0x0c0330 >/sys/class/net/eth1/device/../class");
+	CHECK_TEXT(slot_of("eth1"), "none");
+}
+
+TEST(the_entry_for_an_address_shows_its_place_on_the_bus)
+{
+	struct node node;
+
+	fake_hardware();
+	node_open(&node, OPTS(.host = A));
+	CHECK_EQ(node.info->nic->bus_attr->bus_type, FI_BUS_PCI);
+	CHECK_EQ(node.info->nic->bus_attr->attr.pci.bus_id, 0x3b);
+	node_close(&node);
 }

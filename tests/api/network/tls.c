@@ -264,14 +264,6 @@ static void dial(struct node *node, enum fi_ep_type type, const union address *n
 	}
 }
 
-static void expect_denial(struct node *node)
-{
-	if (node->eq)
-		expect_event_err(node->eq, FI_EACCES);
-	else
-		expect_err(node->txcq, sent, FI_EACCES);
-}
-
 static void be_dialled_and_dial(struct peer *parent)
 {
 	union address name;
@@ -294,7 +286,7 @@ static void be_dialled_and_dial(struct peer *parent)
 		if (is_c)
 			expect_event_err(node.eq, FI_ECONNREFUSED);
 		else
-			expect_denial(&node);
+			expect_denial(&node, sent);
 	}
 	peer_signal(parent);
 	node_close(&node);
@@ -313,7 +305,7 @@ static void refuse(enum fi_ep_type type, struct peer_opts opts, const char *dial
 	peer = peer_start_with(be_dialled_and_dial, &opts);
 	peer_get(&peer, &name, sizeof name);
 	dial(&node, type, &name);
-	expect_denial(&node);
+	expect_denial(&node, sent);
 	CHECK(count_alerts(dialling));
 	node_close(&node);
 

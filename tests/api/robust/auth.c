@@ -23,14 +23,6 @@ static void dial(struct node *from, const union address *name, void *message)
 	}
 }
 
-static void expect_denial(struct node *from, void *message)
-{
-	if (from->eq)
-		expect_event_err(from->eq, FI_EACCES);
-	else
-		expect_err(from->txcq, message, FI_EACCES);
-}
-
 static void expect_nothing_arrived(struct node *target)
 {
 	struct event event;
