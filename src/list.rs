@@ -160,6 +160,16 @@ impl<K: Key, T> Arena<K, T> {
         list.len += 1;
     }
 
+    /// Puts the last value of `list` at its start.
+    pub fn rotate(&mut self, list: &mut List<K>) {
+        if let Some(key) = list.last().filter(|_| list.len > 1) {
+            self.unlink(list, key);
+            self.links[key.index()] = (NIL, list.head);
+            self.links[list.head as usize].0 = key.index() as u32;
+            (list.head, list.len) = (key.index() as u32, list.len + 1);
+        }
+    }
+
     #[inline(always)]
     pub fn unlink(&mut self, list: &mut List<K>, key: K) {
         let (before, after) = self.links[key.index()];

@@ -164,11 +164,12 @@ impl<'a> Acceptor<'a> {
         let names = [self.dialled_as(claim)?].into_iter().chain(candidates);
         for name in names.flatten() {
             // What it has sent before we removed its address must arrive first.
-            let draining = self.table()?.draining(name);
-            if let Some(link) = draining
-                .and_then(|key| self.peers.get_mut(key))
-                .map(Peer::link_mut)
-                && (link.identity()).is_some_and(|known| known.incarnation == claim.incarnation)
+            if let Some(key) = self.table()?.draining(name)
+                && let verdict = self.judge(key, claim, request)?
+                && let Some(link) = self.peers.get_mut(key).map(Peer::link_mut)
+                && (link.identity()).map_or(verdict == Verdict::Reject, |known| {
+                    known.incarnation == claim.incarnation
+                })
             {
                 link.probe(self.res);
                 break;
@@ -181,9 +182,10 @@ impl<'a> Acceptor<'a> {
                     return Ok(Place::Later);
                 }
             }
-            let Some((key, verdict)) = self.judge(name, claim, request)? else {
+            let Some(key) = self.table()?.active(name) else {
                 return Ok(Place::New(name, false));
             };
+            let verdict = self.judge(key, claim, request)?;
             let Some(link) = self.peers.get_mut(key).map(Peer::link_mut) else {
                 break;
             };
@@ -225,26 +227,19 @@ impl<'a> Acceptor<'a> {
         Ok(peer.map(Peer::addr))
     }
 
-    /// The active peer with this `name`, if there is one, and the verdict on the request.
+    /// The verdict on a request for the name of the peer `key`.
     fn judge(
-        &mut self,
-        name: Addr,
+        &self,
+        key: AssociationKey,
         claim: Claim<'_>,
         request: &ConnRequest,
-    ) -> Result<Option<(AssociationKey, Verdict)>, Fault> {
-        let Some(peer) = self
-            .table()?
-            .active(name)
-            .and_then(|key| self.peers.get(key))
-        else {
-            return Ok(None);
-        };
+    ) -> Result<Verdict, Fault> {
+        let peer = self.peers.get(key).ok_or(Fault::Closed)?;
         let own = Addr::from(request.stream().local_addr()?);
         let local = (peer.connection()).and_then(|all| all.stream().local_addr().ok());
         let is_alias = local.is_some_and(|local| Addr::from(local).ip() != own.ip());
         let existing = peer.link().existing(self.res.reactor.now());
-        let verdict = arbitrate(existing, claim, own, is_alias);
-        Ok(Some((peer.key(), verdict)))
+        Ok(arbitrate(existing, claim, own, is_alias))
     }
 
     fn session(

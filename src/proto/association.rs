@@ -169,8 +169,10 @@ impl Association {
         if self.receiver.replies().is_empty() || heap::check().is_ok() {
             self.sender.admit(tx, events);
         }
-        self.receiver
-            .renew_grant(!self.sender.log().is_empty(), rx, events);
+        // Behind replies that are in the log already, credit would leave by itself.
+        let log = self.sender.log();
+        let has_frames = !log.is_empty() && log.replies() == 0;
+        self.receiver.renew_grant(has_frames, rx, events);
         let replies = self.receiver.replies();
         if !replies.is_empty() {
             self.sender.insert_replies(|| replies.pop(rx), tx);

@@ -1,6 +1,6 @@
-//! The order and the content of answers that wait for room in the socket.
+//! The order and the content of an engine's answers to a peer that a test plays.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU8;
 
@@ -27,13 +27,29 @@ const DIALECT: Dialect = Dialect {
     extended: true,
 };
 
+/// Of two connections that cross, the engine's survives.
+const OWN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(10, 0, 0, 2)), 1000);
+const THEIRS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(10, 0, 0, 1)), 1000);
+
 static MEMORY: [AtomicU8; LONG] = [const { AtomicU8::new(0) }; LONG];
+
+fn read(len: usize) -> Vec<u8> {
+    let (addr, len, key) = (0, len as u64, KEY);
+    let segments = [Segment { addr, len, key }].into_iter().collect();
+    encode(&Frame::Read(segments).into(), DIALECT, 0)
+}
+
+/// Enough to make credit worth sending with other frames.
+fn messages() -> Vec<u8> {
+    encode(&Frame::Message { tag: None }.into(), DIALECT, 0).repeat(4000)
+}
 
 /// An RDM endpoint with a region, and a peer that reads from its socket only at the end.
 struct Target {
     network: Network,
     engine: Engine,
     endpoint: EndpointKey,
+    av: Arc<AvTable>,
     regions: Arc<MrTable>,
     region: Arc<Region>,
     peer: Box<dyn Stream>,
@@ -41,6 +57,13 @@ struct Target {
 
 impl Target {
     fn new() -> Self {
+        let mut target = Self::dialled();
+        assert_eq!(target.hear_request(), Kind::Response);
+        target
+    }
+
+    /// The peer has not sent its request yet.
+    fn dialled() -> Self {
         let (network, regions) = (Network::new(0, 4096), Arc::new(MrTable::default()));
         let region = Arc::new(Region::new(
             Memory::of_cells(&MEMORY),
@@ -48,7 +71,7 @@ impl Target {
             false,
         ));
         regions.insert(KEY, region.clone()).unwrap();
-        let [own, theirs] = [1, 2].map(|host| SocketAddr::from(([10, 0, 0, host], 1000)));
+        let [own, theirs] = [OWN, THEIRS];
         let mut engine = Engine::new(network.host(own.ip()), Arc::default(), regions.clone());
         let (queue, binding) = (
             engine.open_rx_queue(Default::default(), Default::default()),
@@ -66,7 +89,7 @@ impl Target {
             .open_rdm(
                 bindings,
                 Options::default(),
-                av,
+                av.clone(),
                 (network.listen(own), vec![]),
             )
             .unwrap();
@@ -74,14 +97,18 @@ impl Target {
             .host(theirs.ip())
             .dial(None, own, Default::default())
             .unwrap();
-        let mut target = Self {
+        Self {
             network,
             engine,
             endpoint,
+            av,
             regions,
             region,
             peer,
-        };
+        }
+    }
+
+    fn hear_request(&mut self) -> Kind {
         let credit = Extension {
             features: Features::FRAMES,
             bytes: 1 << 20,
@@ -90,17 +117,11 @@ impl Target {
         let name = RdmData {
             version: RdmData::VERSION,
             firewalled: false,
-            port: theirs.port(),
+            port: THEIRS.port(),
             incarnation: 1,
         };
-        target.hear(&Hello::new(Kind::Request, credit, &name.encode()).encode());
-        assert_eq!(
-            Hello::decode(&target.network.take(&*target.peer))
-                .unwrap()
-                .kind,
-            Kind::Response
-        );
-        target
+        self.hear(&Hello::new(Kind::Request, credit, &name.encode()).encode());
+        Hello::decode(&self.network.take(&*self.peer)).unwrap().kind
     }
 
     fn hear(&mut self, bytes: &[u8]) {
@@ -111,16 +132,7 @@ impl Target {
     }
 
     fn hear_read(&mut self) {
-        let segment = Segment {
-            addr: 0,
-            len: LONG as u64,
-            key: KEY,
-        };
-        self.hear(&encode(
-            &Frame::Read([segment].into_iter().collect()).into(),
-            DIALECT,
-            0,
-        ));
+        self.hear(&read(LONG));
     }
 
     fn send(&mut self, len: usize) {
@@ -189,4 +201,35 @@ fn closing_a_region_refuses_the_responses_that_have_not_begun() {
         target.frames(taken),
         [message.clone(), nak.clone(), nak, message]
     );
+}
+
+/// The peer may exit once it has the answer, and a later byte would reset its connection.
+#[test]
+fn credit_leaves_ahead_of_an_answer() {
+    let mut target = Target::new();
+    target.hear(&[messages(), read(8)].concat());
+    let frames = target.frames(Vec::new());
+    assert!(
+        matches!(frames[..], [Frame::Credit { .. }, Frame::Response]),
+        "{frames:?}"
+    );
+}
+
+#[test]
+fn credit_does_not_follow_an_answer_that_has_begun() {
+    let mut target = Target::new();
+    target.hear_read();
+    target.hear(&messages());
+    assert_eq!(target.frames(Vec::new()), [Frame::Response]);
+}
+
+/// The peer gives its own connection up for ours, so whatever we wrote to that would be lost.
+#[test]
+fn a_request_loses_to_a_crossed_one_whose_address_has_been_removed() {
+    let mut target = Target::dialled();
+    let _listener = target.network.listen(THEIRS);
+    target.send(8);
+    target.av.remove(0).unwrap();
+    (target.engine.cm()).forget(&target.av, THEIRS.into(), true);
+    assert_eq!(target.hear_request(), Kind::Reject);
 }

@@ -150,12 +150,13 @@ impl Receiver {
         self.has_unanswered
     }
 
-    /// Queues a credit frame if one is due. With `has_frames`, it could leave with others.
+    /// Queues a credit frame if one is due. With `has_frames`, it could leave with requests.
     #[inline(always)]
     pub fn renew_grant(&mut self, has_frames: bool, rx: &mut RxPool, events: &mut impl Events) {
         if self.grant.is_due(has_frames || !self.replies.is_empty()) {
             if let Some(credit) = self.grant.renew(rx.store.budget_mut()) {
-                self.replies.push(credit, rx);
+                // The peer may exit as soon as it has the answer that it waits for.
+                self.replies.push_front(credit, rx);
             }
             if self.grant.is_starved() {
                 rx.waiters.set_starved(self.association, true);

@@ -70,6 +70,12 @@ impl Replies {
         }
     }
 
+    /// The same, ahead of all others.
+    pub fn push_front(&mut self, frame: Header, rx: &mut RxPool) {
+        self.push(frame, rx);
+        rx.replies.rotate(&mut self.queue);
+    }
+
     /// Answers a read or a fetching atomic for a receive `context`.
     pub fn respond(&mut self, context: u8, body: Body, rx: &mut RxPool) {
         if !self.is_stopped {
