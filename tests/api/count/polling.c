@@ -1,4 +1,5 @@
 /* What an empty read costs, and that the short cuts which make it cheap lose no event. */
+#include <glob.h>
 #include <poll.h>
 #include <pthread.h>
 #include <sys/epoll.h>
@@ -16,6 +17,42 @@ static void spin_ms(struct fid_cq *cq, int ms)
 {
 	for (int64_t end = now_ms() + ms; now_ms() < end;)
 		calls_of_spaced_reads(cq, 1000);
+}
+
+/* Whether each thread of the provider sleeps without a timeout. */
+static bool are_threads_idle(void)
+{
+	bool idle = true;
+	glob_t tasks;
+
+	OK(glob("/proc/self/task/*", 0, NULL, &tasks));
+	for (char **task = tasks.gl_pathv; *task; task++) {
+		char path[64], name[16];
+		long call, timeout;
+		FILE *file;
+
+		snprintf(path, sizeof path, "%s/comm", *task);
+		CHECK((file = fopen(path, "re")) && fscanf(file, "%15s", name) == 1);
+		fclose(file);
+		if (strcmp(name, "fi_tcp"))
+			continue;
+		snprintf(path, sizeof path, "%s/syscall", *task);
+		CHECK((file = fopen(path, "re")));
+		idle &= fscanf(file, "%ld %*s %*s %li", &call, &timeout) == 2 && call == SYS_ppoll && !timeout;
+		fclose(file);
+	}
+	globfree(&tasks);
+	return idle;
+}
+
+/* A thread looks whether sends have arrived half a second after them. A read that meets it at the
+ * engine's lock yields, or wakes it, which is no cost of an idle read. */
+static void await_idle_threads(void)
+{
+	/* Polling it would give it a ring too. */
+	a.paused = true;
+	UNTIL(are_threads_idle());
+	a.paused = false;
 }
 
 /* A message from `from` to b, which takes no turn but those of these reads. Returns what they cost. */
@@ -45,6 +82,7 @@ TEST_BOTH(an_idle_queue_costs_no_system_call)
 		struct counts counts;
 
 		await_doorbell(b.rxcq);
+		await_idle_threads();
 		CHECK_AT_MOST(calls_of_spaced_reads(b.rxcq, 10000), has_ring ? 10 : 10000);
 		counts = deliver(&a);
 		CHECK_AT_MOST(counts.calls, 3);
@@ -60,6 +98,7 @@ static void check_without_ring(void)
 	for (int i = 0; i < 100; i++)
 		deliver(&a);
 	spin_ms(b.rxcq, 50);
+	await_idle_threads();
 	counts_take();
 	CHECK_EQ(calls_of_spaced_reads(b.rxcq, 1000), 1000);
 	CHECK_EQ(counts_take().reads, 0);
