@@ -316,7 +316,11 @@ impl Connection {
             } else if association.parser().received() - start >= TURN_READ {
                 return Ok(Stop::Yield);
             }
-            let scatter = association.poll_input(ahead, pools);
+            let mut scatter = association.poll_input(ahead, pools);
+            // One read of it would go on for as long as the peer keeps up.
+            if self.is_layered {
+                scatter.shorten(TURN_READ as usize);
+            }
             let (direct, capacity) = (scatter.direct(), scatter.capacity());
             let count = match (recv(&mut *self.stream, scatter), &self.state) {
                 (Ok(Some(count)), _) => count,

@@ -214,6 +214,13 @@ impl<'a> Scatter<'a> {
         self.direct + self.ahead.len()
     }
 
+    /// Cuts a payload that is longer than `limit` short. Nothing is then read behind it.
+    pub fn shorten(&mut self, limit: usize) {
+        if self.direct > limit {
+            (self.direct, self.ahead) = (limit, &mut []);
+        }
+    }
+
     /// Calls `recv` with the pieces, which are writable during the call.
     ///
     /// # Safety
