@@ -1,5 +1,6 @@
 /* Ten times the work may cost ten times as much. Where nothing can be counted, the limit on processor
  * time lies far from both that and the hundred times of a quadratic cost. */
+#include <sys/param.h>
 #include <time.h>
 
 #include <rdma/fi_trigger.h>
@@ -27,15 +28,38 @@ static int64_t cost(void (*work)(int count), int count)
 	return (end.tv_sec - start.tv_sec) * 1000000000 + end.tv_nsec - start.tv_nsec;
 }
 
-static void check_linear(void (*work)(int count))
+struct costs {
+	int64_t few, many;
+};
+
+/* Load addresses vary, so the work is named by its distance from this function. */
+static void measure(struct peer *parent)
 {
-	int64_t few = 0;
+	void (*work)(int) = (void (*)(int))((uintptr_t)measure + parent->arg);
+	struct costs costs = { 0 };
 
 	node_open(&node, OPTS(.caps = FI_TRIGGER));
 	for (int i = 0; i < 10; i++)
-		few += cost(work, FEW);
-	CHECK_AT_MOST(10 * cost(work, MANY) / few, 40);
+		costs.few += cost(work, FEW);
+	costs.many = cost(work, MANY);
 	node_close(&node);
+	peer_put(parent, &costs, sizeof costs);
+}
+
+/* A virtual machine's host only ever adds to a time, so each cost is the least of three. They are
+ * taken in fresh processes: on a heap that the long run has scattered, it takes up to four times as long. */
+static void check_linear(void (*work)(int count))
+{
+	struct costs least = { INT64_MAX, INT64_MAX }, costs;
+
+	for (int i = 0; i < 3; i++) {
+		struct peer peer = peer_start(measure, .arg = (uintptr_t)work - (uintptr_t)measure);
+
+		peer_get(&peer, &costs, sizeof costs);
+		peer_finish(&peer);
+		least = (struct costs){ MIN(least.few, costs.few), MIN(least.many, costs.many) };
+	}
+	CHECK_AT_MOST(10 * least.many / least.few, 40);
 }
 
 static void open_cqs(struct fid_domain *domain, int count, struct fi_cq_attr attr)
