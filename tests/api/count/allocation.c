@@ -72,6 +72,9 @@ static void check_none(enum fi_ep_type type, const struct load *load)
 {
 	struct node a, b;
 
+	/* Left to tune itself, a receive buffer can grow to acknowledge all of write_unread(). */
+	shell("echo 4096 262144 262144 >/proc/sys/net/ipv4/tcp_rmem");
+	shell("echo 4096 4194304 4194304 >/proc/sys/net/ipv4/tcp_wmem");
 	open_counted(&a, &b, type);
 	node_mr(&b, in, sizeof in, KEY);
 	/* An idle spell starts a thread, once. */
