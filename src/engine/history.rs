@@ -31,11 +31,20 @@ pub struct History {
 impl History {
     pub fn add(&mut self, peer: Addr, ending: Ending, av: &AvTable) {
         if self.endings.len() >= 2 * self.known + STRANGERS {
-            self.endings.retain(|&peer, _| av.find(peer).is_some());
-            self.known = self.endings.len();
+            self.forget_strangers(av);
         }
         if self.endings.try_reserve(1).is_ok() {
             self.endings.insert(peer, ending);
+        }
+    }
+
+    /// It refills the table, since `retain` would leave tombstones that in time make it double.
+    fn forget_strangers(&mut self, av: &AvTable) {
+        let mut known = Vec::new();
+        if known.try_reserve_exact(self.endings.len()).is_ok() {
+            known.extend((self.endings.drain()).filter(|&(peer, _)| av.find(peer).is_some()));
+            self.known = known.len();
+            self.endings.extend(known);
         }
     }
 
