@@ -1,6 +1,5 @@
 /* A child can be forked at any moment of another thread's call, and inherits whatever lock that call
  * holds. Here one is forked at each of the call's allocations. */
-#include <dirent.h>
 #include <sys/wait.h>
 
 #include "hook.h"
@@ -24,23 +23,17 @@ static void open_and_close(struct fid_fabric *fabric)
 	CLOSE(own.domain);
 }
 
-static int count_running_threads(void)
+static bool is_running(int thread)
 {
-	DIR *tasks = opendir("/proc/self/task");
-	int running = 0;
+	char path[64], state = 0;
+	bool running = false;
+	FILE *stat;
 
-	CHECK(tasks);
-	for (struct dirent *task; (task = readdir(tasks));) {
-		char path[300], state = 0;
-		FILE *stat;
-
-		snprintf(path, sizeof path, "/proc/self/task/%s/stat", task->d_name);
-		if (task->d_name[0] != '.' && (stat = fopen(path, "re"))) {
-			running += fscanf(stat, "%*d %*s %c", &state) == 1 && state != 'S';
-			fclose(stat);
-		}
+	snprintf(path, sizeof path, "/proc/self/task/%d/stat", thread);
+	if ((stat = fopen(path, "re"))) {
+		running = fscanf(stat, "%*d %*s %c", &state) == 1 && state != 'S';
+		fclose(stat);
 	}
-	closedir(tasks);
 	return running;
 }
 
@@ -51,7 +44,7 @@ static void fork_a_user(void)
 	pid_t child;
 
 	/* The sanitizers have locks too, which a thread takes as it starts. */
-	while (count_running_threads() > 1)
+	while (count_entries("/proc/self/task", is_running) > 1)
 		usleep(100);
 	CHECK((child = fork()) >= 0);
 	if (!child) {

@@ -1,5 +1,4 @@
 /* What an empty read costs, and that the short cuts which make it cheap lose no event. */
-#include <glob.h>
 #include <poll.h>
 #include <pthread.h>
 #include <sys/epoll.h>
@@ -19,30 +18,24 @@ static void spin_ms(struct fid_cq *cq, int ms)
 		calls_of_spaced_reads(cq, 1000);
 }
 
-/* Whether each thread of the provider sleeps without a timeout. */
-static bool are_threads_idle(void)
+/* Whether it is one of the provider's, and does anything but sleep without a timeout. */
+static bool has_duties(int thread)
 {
-	bool idle = true;
-	glob_t tasks;
+	char path[64], name[16];
+	long call, timeout;
+	bool idle;
+	FILE *file;
 
-	OK(glob("/proc/self/task/*", 0, NULL, &tasks));
-	for (char **task = tasks.gl_pathv; *task; task++) {
-		char path[64], name[16];
-		long call, timeout;
-		FILE *file;
-
-		snprintf(path, sizeof path, "%s/comm", *task);
-		CHECK((file = fopen(path, "re")) && fscanf(file, "%15s", name) == 1);
-		fclose(file);
-		if (strcmp(name, "fi_tcp"))
-			continue;
-		snprintf(path, sizeof path, "%s/syscall", *task);
-		CHECK((file = fopen(path, "re")));
-		idle &= fscanf(file, "%ld %*s %*s %li", &call, &timeout) == 2 && call == SYS_ppoll && !timeout;
-		fclose(file);
-	}
-	globfree(&tasks);
-	return idle;
+	snprintf(path, sizeof path, "/proc/self/task/%d/comm", thread);
+	CHECK((file = fopen(path, "re")) && fscanf(file, "%15s", name) == 1);
+	fclose(file);
+	if (strcmp(name, "fi_tcp"))
+		return false;
+	snprintf(path, sizeof path, "/proc/self/task/%d/syscall", thread);
+	CHECK((file = fopen(path, "re")));
+	idle = fscanf(file, "%ld %*s %*s %li", &call, &timeout) == 2 && call == SYS_ppoll && !timeout;
+	fclose(file);
+	return !idle;
 }
 
 /* A thread looks whether sends have arrived half a second after them. A read that meets it at the
@@ -51,7 +44,7 @@ static void await_idle_threads(void)
 {
 	/* Polling it would give it a ring too. */
 	a.paused = true;
-	UNTIL(are_threads_idle());
+	UNTIL(!count_entries("/proc/self/task", has_duties));
 	a.paused = false;
 }
 

@@ -44,21 +44,21 @@ void sleep_ms(int ms)
 		;
 }
 
-static int count_entries(const char *path)
+int count_entries(const char *path, bool (*counts)(int number))
 {
 	DIR *dir = opendir(path);
 	int count = 0;
 
 	CHECK(dir);
 	for (struct dirent *entry; (entry = readdir(dir));)
-		count += entry->d_name[0] != '.';
+		count += entry->d_name[0] != '.' && (!counts || counts(atoi(entry->d_name)));
 	closedir(dir);
 	return count;
 }
 
 int count_fds(void)
 {
-	return count_entries("/proc/self/fd") - 1;
+	return count_entries("/proc/self/fd", NULL) - 1;
 }
 
 int count_fds_of(const char *kind)
@@ -78,7 +78,7 @@ int count_fds_of(const char *kind)
 
 int count_threads(void)
 {
-	return count_entries("/proc/self/task");
+	return count_entries("/proc/self/task", NULL);
 }
 
 #ifdef __SANITIZE_THREAD__

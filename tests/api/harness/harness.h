@@ -75,6 +75,8 @@ void check_eq_at(const char *at, const char *text, long long seen, long long wan
 
 int64_t now_ms(void);
 void sleep_ms(int ms);
+/* The descriptors or threads in a directory of /proc whose number `counts`; all of them if that is NULL. */
+int count_entries(const char *path, bool (*counts)(int number));
 int count_fds(void);
 /* Those whose link in /proc contains `kind`, such as "socket:[". A progress thread may add others at any time. */
 int count_fds_of(const char *kind);

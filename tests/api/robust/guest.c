@@ -1,5 +1,4 @@
 /* The provider leaves its host process alone: signals, children, exit and sandboxes. */
-#include <dirent.h>
 #include <fcntl.h>
 #include <netinet/tcp.h>
 #include <pthread.h>
@@ -25,34 +24,18 @@ static void busy_pair(struct node *a, struct node *b, enum fi_ep_type type, bool
 	ping(a, b);
 }
 
-static void each_entry(const char *path, void (*visit)(int number))
+static bool is_inheritable(int fd)
 {
-	DIR *dir = opendir(path);
-
-	CHECK(dir);
-	for (struct dirent *entry; (entry = readdir(dir));) {
-		if (entry->d_name[0] != '.')
-			visit(atoi(entry->d_name));
-	}
-	closedir(dir);
-}
-
-static int inheritable;
-
-static void count_inheritable(int fd)
-{
-	inheritable += !(fcntl(fd, F_GETFD) & FD_CLOEXEC);
+	return !(fcntl(fd, F_GETFD) & FD_CLOEXEC);
 }
 
 TEST_BOTH(a_spawned_program_inherits_no_descriptor)
 {
+	int before = count_entries("/proc/self/fd", is_inheritable);
 	struct node a, b;
 
-	each_entry("/proc/self/fd", count_inheritable);
-	inheritable = -inheritable;
 	busy_pair(&a, &b, type, true);
-	each_entry("/proc/self/fd", count_inheritable);
-	CHECK_EQ(inheritable, 0);
+	CHECK_EQ(count_entries("/proc/self/fd", is_inheritable) - before, 0);
 	shell("true");
 	ping(&a, &b);
 	pair_close(&a, &b);
@@ -211,21 +194,24 @@ TEST_BOTH(exit_with_objects_open_and_threads_running)
 	}
 }
 
-static void check_signals_blocked(int thread)
+static bool takes_signals(int thread)
 {
 	unsigned long long blocked = 0;
 	char path[64], line[256];
 	FILE *status;
 
 	if (thread == getpid())
-		return;
+		return false;
 	snprintf(path, sizeof path, "/proc/self/task/%d/status", thread);
 	CHECK((status = fopen(path, "re")));
 	while (fgets(line, sizeof line, status))
 		sscanf(line, "SigBlk: %llx", &blocked);
 	fclose(status);
-	for (const int *signal = (int[]){ SIGINT, SIGTERM, SIGALRM, SIGCHLD, SIGUSR1, SIGRTMIN, 0 }; *signal; signal++)
-		CHECK(blocked >> (*signal - 1) & 1);
+	for (const int *signal = (int[]){ SIGINT, SIGTERM, SIGALRM, SIGCHLD, SIGUSR1, SIGRTMIN, 0 }; *signal; signal++) {
+		if (!(blocked >> (*signal - 1) & 1))
+			return true;
+	}
+	return false;
 }
 
 TEST(no_signal_is_handled_blocked_or_taken_by_a_provider_thread)
@@ -246,7 +232,7 @@ TEST(no_signal_is_handled_blocked_or_taken_by_a_provider_thread)
 	OK(pthread_sigmask(SIG_BLOCK, NULL, &mask));
 	CHECK(!sigismember(&mask, SIGINT));
 	CHECK(count_threads() > 1);
-	each_entry("/proc/self/task", check_signals_blocked);
+	CHECK_EQ(count_entries("/proc/self/task", takes_signals), 0);
 	pair_close(&a, &b);
 }
 
