@@ -1,0 +1,116 @@
+# shellcheck shell=bash
+# The jobs of MPICH.
+: "${root:?}" "${mpich:?}" "${provider:?}" "${witness:?}" "${load:?}" "${suite:?}" "${mib:?}"
+
+core=(-i 'test_(p2p_buf_matched|p2p_obj|cco_obj|msgzero|rma_nb|threads)\.py')
+
+# mpich RANKS ARGUMENT...: the arguments of mpiexec after -n.
+mpich() {
+    local options=(-genv LD_PRELOAD "$witness")
+    [[ -z $(host_list) ]] ||
+        options+=(-hosts "$(host_list)" -launcher ssh -launcher-exec "$root/tests/mpi/enter")
+    # Ranks that outnumber the cores must not spin through their time slices.
+    MPIR_CVAR_CH4_NETMOD=ofi MPIR_CVAR_NOLOCAL=1 MPIR_CVAR_DEBUG_SUMMARY=1 \
+        MPIR_CVAR_CH4_PROGRESS_THROTTLE=1 MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT=16 \
+        "$mpich/bin/mpiexec" "${options[@]}" -n "$@" >output 2>&1
+}
+
+# mixed ARGUMENT...: Python on two ranks of our provider and two of the C provider.
+mixed() {
+    mpich 2 -env FI_TCP_EXTENSIONS 0 "$mpich/bin/python" "$@" : \
+        -n 2 -env FI_PROVIDER_PATH @ "$mpich/bin/python" "$@"
+}
+
+native_atomics() {
+    [[ $provider == rust ]] || return 0
+    grep -q 'MPIDI_OFI_ENABLE_ATOMICS: 1' output || fail "MPICH does not report native atomics"
+    echo "native atomics"
+}
+
+case $1 in
+absent-library)
+    # Without our library the C provider takes over in silence, which the check has to notice.
+    FI_PROVIDER_PATH=@$PWD mpich 2 "$mpich/bin/python" "$load" one-sided
+    provider=rust
+    ! carried 2 1 >verdict || fail "the check passed without our library"
+    grep -q 'wrong provider' verdict || fail "$(<verdict)"
+    echo "the check notices the C provider"
+    ;;
+mpich-load | mpich-hosts)
+    ranks=2
+    [[ $1 == mpich-load ]] || { ranks=4 && make_hosts 4; }
+    mpich $ranks "$mpich/bin/python" "$load" messages unexpected one-sided
+    native_atomics
+    load_verified $ranks $((48 * mib))
+    ;;
+mpich-docker)
+    make_hosts 2
+    install_docker
+    reset_connections &
+    unset FI_LOG_LEVEL FI_LOG_PROV
+    # This build of MPICH has UCX too, and would not use libfabric at all.
+    MPIR_CVAR_CH4_NETMOD=ofi "$mpich/bin/mpiexec" -genv LD_PRELOAD "$witness" -hosts "$(host_list)" -launcher ssh \
+        -launcher-exec "$root/tests/mpi/enter" -n 2 "$mpich/bin/python" "$load" \
+        messages unexpected one-sided{,,,,,,,} messages{,,,,,,,} unexpected{,,,,,,,} calm >output 2>&1
+    wait
+    (($(wc -l <resets) >= 10)) || fail "only $(wc -l <resets) connections were reset"
+    echo "$(wc -l <resets) resets"
+    load_verified 2 $((48 * mib))
+    ;;
+mpich-death)
+    # The shell hides the death from the launcher, as a lost node would.
+    ! FI_TCP_FAIL_ON_PEER_LOSS=1 FI_TCP_STALL_REPORT=1 \
+        mpich 2 sh -c "$mpich/bin/python $load death 2>>errors; sleep 30" || fail "no rank has died"
+    grep -q 'libfabric tcp: .* receives that wait for a message: 1 (tag 0x2a); connected' errors ||
+        fail "the stall was not reported"
+    grep -q 'OFI poll failed .*Connection reset by peer' errors || fail "the receive did not fail"
+    echo "the stall is reported, and the receive fails"
+    ;;
+mpich-atomics)
+    # MPICH reports native atomics even for windows where it goes on emulating them.
+    FI_LOG_LEVEL=trace FI_TCP_TRACE_MSG=1 mpich 2 -errfile-pattern trace.%r "$mpich/bin/python" "$load" one-sided
+    frames=$(grep -c 'sent to .*Atomic' trace.1) || true
+    ((frames >= 400)) || fail "only $frames of rank 1's 400 single atomics reached the provider"
+    echo "$frames atomic frames from rank 1"
+    load_verified 2 $((16 * mib))
+    ;;
+mpich-mixed)
+    # The C provider stalls on the unexpected messages.
+    mixed "$load" messages one-sided
+    load_verified 4 $((32 * mib)) 2
+    ;;
+mpich-suite-short)
+    mpich 2 "$mpich/bin/python" "${suite[@]}" "${core[@]}"
+    native_atomics
+    suite_passed 2 160
+    ;;
+mpich-suite-[23])
+    # MPI_Dist_graph_create has a race within MPICH, on any provider: it probes any source, then
+    # receives from any source, and the rank's message to itself, which bypasses libfabric, can come
+    # between the two.
+    mpich "${1: -1}" "$mpich/bin/python" "${suite[@]}" -x spawn -x dynproc -x '*TopoWorld*.testDistgraphcomm'
+    native_atomics
+    suite_passed "${1: -1}" 2000
+    ;;
+mpich-spawn)
+    MPI4PY_TEST_SPAWN=1 mpich 2 "$mpich/bin/python" "${suite[@]}" -i 'test_(spawn|dynproc)\.py'
+    suite_passed 2 48
+    ;;
+mpich-hosts-suite)
+    make_hosts 4
+    mpich 4 "$mpich/bin/python" "${suite[@]}" "${core[@]}"
+    native_atomics
+    suite_passed 4 160
+    ;;
+mpich-mixed-suite)
+    mixed "${suite[@]}" "${core[@]}"
+    suite_passed 4 160 2
+    ;;
+mpich-documented)
+    make_app "$mpich/bin/python" "$load" messages one-sided
+    command=$(documented MPICH 1)
+    PATH=$mpich/bin:$PATH bash -ec "$command" >output 2>&1
+    load_verified 2 $((16 * mib))
+    ;;
+*) fail "no such job" ;;
+esac
