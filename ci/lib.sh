@@ -18,6 +18,13 @@ die() {
     exit 2
 }
 
+# unavailable REASON: stops because this machine cannot get something. run_checks and ci/test then
+# name the check or stage as skipped. A file carries the reason, since callers may lose a status.
+unavailable() {
+    [[ -z ${TCP_FI_SKIPS:-} ]] || echo "$*" >>"$TCP_FI_SKIPS"
+    die "$*"
+}
+
 # Prints the comment that opens the running script.
 usage() { sed -n '2,/^[^#]/s/^# \?//p' "$0"; }
 
@@ -37,6 +44,9 @@ quietly() {
     tail -n 60 <<<"$output" >&2
     die "failed: $*"
 }
+
+# obtain WHAT CMD...: like quietly, for a download. If it fails, WHAT is unavailable.
+obtain() { (quietly "${@:2}") || unavailable "cannot get $1"; }
 
 # cached DIR RECIPE CMD...: runs CMD unless it has already filled DIR for the same RECIPE (any text).
 cached() {
@@ -71,14 +81,16 @@ need_packages() {
 install_packages() {
     local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -y -o DPkg::Lock::Timeout=300)
     if ((EUID != 0)); then
-        command -v sudo >/dev/null || die "run this as root first: apt-get install $*"
+        command -v sudo >/dev/null || unavailable "run this as root first: apt-get install $*"
         apt=(sudo "${apt[@]}")
     fi
     say "installing $*"
     # An unrelated source that is out of reach fails the update, but not the install.
     "${apt[@]}" update >/dev/null 2>&1 || true
-    quietly "${apt[@]}" install --no-install-recommends "$@"
+    obtain "$* from Debian" "${apt[@]}" install --no-install-recommends "$@"
 }
+
+need_root() { ((EUID == 0)) || unavailable "only root can $*"; }
 
 # conda_env NAME SPEC...: prints the prefix of an environment that holds these conda-forge packages.
 conda_env() {
@@ -89,10 +101,9 @@ conda_env() {
 
 create_conda_env() {
     local client
-    client=$(type -P micromamba || type -P mamba || type -P conda) ||
-        die "micromamba, mamba or conda must be on PATH to install from conda-forge: ${*:2}"
+    client=$("$root/ci/conda-client") || exit
     say "installing ${*:2} from conda-forge"
-    quietly "$client" create -y -q -p "$1" --override-channels -c conda-forge "${@:2}"
+    obtain "${*:2} from conda-forge" "$client" create -y -q -p "$1" --override-channels -c conda-forge "${@:2}"
 }
 
 # isolated CMD...: runs CMD (a program or an exported function) in new PID, network and mount
@@ -137,10 +148,14 @@ tally() {
     (($2 == 0))
 }
 
+# reasons FILE: prints on one line what `unavailable` has written to FILE.
+reasons() { awk '!seen[$0]++ { printf "%s%s", (NR > 1 ? "; " : ""), $0 }' "$1"; }
+
 # run_checks [PATTERN]: runs the functions named check_NAME whose NAME matches, each with `set -e`
 # and an empty directory in $scratch, and shows the output of those that fail.
+# One that meets something unavailable is skipped.
 run_checks() {
-    local name scratch status passed=0 failed=0
+    local name scratch status passed=0 failed=0 skipped=0
     for name in $(compgen -A function check_ | cut -d _ -f 2- | grep -E -- "${1:-}"); do
         scratch=$(mktemp -d)
         # Inside a condition, the shell would ignore `set -e`.
@@ -148,11 +163,15 @@ run_checks() {
         (
             set -eE
             trap 'say "failed: $BASH_COMMAND"' ERR
-            "check_$name"
+            TCP_FI_SKIPS=$scratch.skips "check_$name"
         ) >"$scratch.log" 2>&1
         status=$?
         set -e
-        if ((status == 0)); then
+        if [[ -s $scratch.skips ]]; then
+            echo "skip $name: $(reasons "$scratch.skips")"
+            [[ -z ${TCP_FI_SKIPS:-} ]] || cat "$scratch.skips" >>"$TCP_FI_SKIPS"
+            skipped=$((skipped + 1))
+        elif ((status == 0)); then
             echo "pass $name"
             passed=$((passed + 1))
         else
@@ -160,8 +179,8 @@ run_checks() {
             sed 's/^/    /' "$scratch.log"
             failed=$((failed + 1))
         fi
-        rm -rf "$scratch" "$scratch.log"
+        rm -rf "$scratch" "$scratch".{log,skips}
     done
-    ((passed + failed)) || die "no check matches $1"
-    tally "$passed" "$failed"
+    ((passed + failed + skipped)) || die "no check matches $1"
+    tally "$passed" "$failed" "${skipped#0}"
 }

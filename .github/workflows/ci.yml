@@ -33,16 +33,16 @@ jobs:
   test:
     runs-on: ubuntu-latest
     timeout-minutes: 180
+    strategy:
+      fail-fast: false
+      matrix:
+        debian: [bookworm, trixie]
     container:
-      image: rust:1.95-bookworm
+      image: rust:1.95-${{ matrix.debian }}
       options: --privileged
     steps:
       - uses: actions/checkout@v5
         with:
           fetch-depth: 0 # ci/release builds an earlier commit
-      - uses: mamba-org/setup-micromamba@v2
-        with:
-          micromamba-binary-path: /usr/local/bin/micromamba
-      - run: rustup component add clippy rustfmt
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
-      - run: ci/test ${{ github.event_name == 'schedule' && '--full' || '' }}
+      - run: .ci/run ${{ github.event_name == 'schedule' && '--full' || '' }}

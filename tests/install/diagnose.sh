@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # fi_tcp_check, on one node and between two.
-: "${root:?}" "${built:?}" "${scratch=}"
+: "${root:?}" "${built:?}" "${c_major:?}" "${scratch=}"
 
 # diagnose [NAME=VALUE]... [-- ARGUMENT...]: fi_tcp_check on the built provider.
 diagnose() {
@@ -35,7 +35,7 @@ check_diagnose_fails_on_a_refused_setting() {
 
 check_diagnose_explains_why_the_c_provider_is_in_charge() {
     local symptom='^cause +the C provider is in charge: '
-    says 1 '^provider +tcp 117.0' "${symptom}there is no .* in $scratch\$" "^remedy +export FI_PROVIDER_PATH=@$built\$" -- \
+    says 1 "^provider +tcp $c_major.0" "${symptom}there is no .* in $scratch\$" "^remedy +export FI_PROVIDER_PATH=@$built\$" -- \
         diagnose FI_PROVIDER_PATH="@$scratch"
     echo 'not a library' >"$scratch/libtcp-fi.so"
     says 1 "${symptom}the library does not load: $scratch/libtcp-fi.so: " -- diagnose FI_PROVIDER_PATH="$scratch"

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # The files that get installed, and `make install`.
-: "${built:?}" "${host:?}" "${scratch=}"
+: "${built:?}" "${scratch=}"
 
 check_header_is_current() {
     make --silent header HEADER="$scratch/generated.h"
@@ -19,7 +19,7 @@ check_only_the_entry_point_is_exported() {
 
 check_fi_info_describes_the_documented_variables() {
     # Only this provider's descriptions end in a default of this form.
-    FI_PROVIDER_PATH=@$built "$host/bin/fi_info" -e | grep -a -B 1 '^# tcp: .* (default: .*)$' |
+    FI_PROVIDER_PATH=@$built /usr/bin/fi_info -e | grep -a -B 1 '^# tcp: .* (default: .*)$' |
         sed -n 's/^# \(FI_TCP_[A-Z_]*\): String$/\1/p' | sort -u >"$scratch/described"
     # shellcheck disable=SC2016
     sed -n 's/^| `\(FI_TCP_[A-Z_]*\)` |.*/\1/p' docs/configuration.md | sort | diff - "$scratch/described"

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # What the checks of tests/install/run share.
-: "${root:?}" "${built:?}" "${host:?}"
+: "${root:?}" "${built:?}"
 
 # says STATUS PATTERN... -- CMD...: CMD must exit with STATUS and print a match of each PATTERN.
 says() {

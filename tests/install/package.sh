@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # The Debian package, installed and removed.
-: "${built:?}" "${libdir:?}"
+: "${built:?}" "${libdir:?}" "${c_major:?}"
 
 package_takes_over_and_leaves() {
     overlay_system
@@ -10,6 +10,10 @@ package_takes_over_and_leaves() {
     opened_by 1000 2 pingpong
     dpkg --remove libfabric-tcp
     says 1 'the C provider is in charge' -- "$built/fi_tcp_check"
-    opened_by 117 2 pingpong
+    opened_by "$c_major" 2 pingpong
 }
-check_package() { apart package_takes_over_and_leaves "$(packaging/deb release)"; }
+
+check_package() {
+    need_root install packages
+    apart package_takes_over_and_leaves "$(packaging/deb release)"
+}

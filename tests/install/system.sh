@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # Whole installations, as an administrator and as an ordinary user make them.
-: "${root:?}" "${built:?}" "${libdir:?}" "${scratch=}"
+: "${root:?}" "${built:?}" "${libdir:?}" "${c_major:?}" "${scratch=}"
 
 build_ring() {
     need_packages openmpi-bin libopenmpi-dev
@@ -30,7 +30,7 @@ packages_install_side_by_side() {
     overlay_system
     export FI_PROVIDER=tcp
     dpkg --install "$2"
-    opened_by 117 2 pingpong
+    opened_by "$c_major" 2 pingpong
     dpkg --install "$1"
     carries_programs
     carries_programs as_user
@@ -39,10 +39,11 @@ packages_install_side_by_side() {
     says 1 'is an instrumented build' -- "${instrumented[@]}" fi_tcp_check
     says 0 "^provider +tcp 1000.0, $libdir/libfabric-tcp-asan/" -- "${instrumented[@]}" LD_PRELOAD=libasan.so.8 fi_tcp_check
     dpkg --remove libfabric-tcp libfabric-tcp-asan
-    opened_by 117 2 pingpong
+    opened_by "$c_major" 2 pingpong
 }
 
 check_both_packages() {
+    need_root install packages
     build_ring
     apart packages_install_side_by_side "$(packaging/deb release)" "$(packaging/deb asan)"
 }
@@ -63,16 +64,18 @@ clone_installs_and_is_deleted() {
 
     as_user git clone "file://$scratch/home/origin.git" home/again
     make -C home/again uninstall PROVIDERDIR="$providers"
-    opened_by 117 2 pingpong
+    opened_by "$c_major" 2 pingpong
     says 1 "^remedy +export FI_PROVIDER_PATH=@$prefix/lib/libfabric\$" -- as_user fi_tcp_check
     export FI_PROVIDER_PATH=@$prefix/lib/libfabric
     says 0 "^provider +tcp 1000.0, $prefix/" -- as_user fi_tcp_check
     carries_programs as_user
     as_user make -C home/again uninstall PREFIX="$prefix"
-    opened_by 117 2 pingpong as_user
+    opened_by "$c_major" 2 pingpong as_user
 }
 
 check_clone() {
+    need_root install for every user
+    need_packages git
     build_ring
     # The namespaces have no network, so the user gets the dependencies beforehand.
     mkdir -p "$scratch/home/.cargo"
