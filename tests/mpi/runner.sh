@@ -35,7 +35,7 @@ selected() { grep -qE -- "$1" < <(printf '%s\n' "${jobs[@]}"); }
 # run_jobs PROGRAM: runs PROGRAM NAME for each job, in namespaces and an empty directory.
 run_jobs() {
     local target logs job start limit passed=0 failed=0
-    need_packages gcc iproute2
+    need_packages gcc libc6-dev iproute2
     headers=$("$root/ci/host" 2.1)/include
     library=''
     [[ $provider == c ]] || library=$("$root/ci/provider" release)

@@ -19,7 +19,8 @@ if [[ $version == 4.* ]]; then
 else
     series=5
     export PRTE_MCA_plm_ssh_agent=$root/tests/mpi/enter PRTE_MCA_plm_ssh_no_tree_spawn=1
-    mtl=(--mca pml cm --mca mtl ofi --mca opal_common_ofi_provider_include tcp --mca btl 'self,ofi' --mca osc rdma)
+    # Open MPI 5.0.7 starts no btl if cm is the only pml, and then has no windows. cm wins unasked.
+    mtl=(--mca pml ^ucx --mca mtl ofi --mca opal_common_ofi_provider_include tcp --mca btl 'self,ofi' --mca osc rdma)
     btl=(--mca pml ob1 --mca opal_common_ofi_provider_include tcp --mca osc rdma)
 fi
 # In its default mode btl/ofi only does one-sided transfers, so messages take Open MPI's own btl/tcp.
