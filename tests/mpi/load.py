@@ -1,12 +1,13 @@
 """Traffic that mpi4py's own tests lack: large, deep and contended. For any number of ranks from 2.
 
-Usage: load.py [messages] [unexpected] [one-sided] [death] [calm]
+Usage: load.py [messages] [unexpected] [one-sided] [threads] [death] [calm]
 """
 
 import os
 import signal
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeAlias
 
@@ -37,11 +38,11 @@ def check(what: str, got: Words, wanted: Words) -> None:
         WORLD.Abort(1)
 
 
-def ring() -> None:
+def ring(comm: MPI.Intracomm = WORLD, serial: int = 0) -> None:
     for words in (0, *(3**power for power in range(14))):
         got = zeros(words)
-        WORLD.Sendrecv(pattern(RANK, 0, words), NEXT, recvbuf=got, source=PREVIOUS)
-        check("ring", got, pattern(PREVIOUS, 0, words))
+        comm.Sendrecv(pattern(RANK, serial, words), NEXT, recvbuf=got, source=PREVIOUS)
+        check("ring", got, pattern(PREVIOUS, serial, words))
 
 
 def in_reverse(count: int, words: int) -> None:
@@ -64,10 +65,10 @@ def collectives() -> None:
     check("allreduce", got, np.sum([pattern(by, 0, got.size) for by in range(SIZE)], axis=0))
 
 
-def window(memory: Words) -> MPI.Win:
+def window(memory: Words, comm: MPI.Intracomm = WORLD) -> MPI.Win:
     # Without this hint MPICH emulates atomics with messages, whatever the provider offers.
     info = MPI.Info.Create({"accumulate_ops": "same_op"})
-    win = MPI.Win.Create(memory, WORD, info, WORLD)
+    win = MPI.Win.Create(memory, WORD, info, comm)
     info.Free()
     win.Lock_all()
     return win
@@ -78,19 +79,19 @@ def close(win: MPI.Win) -> None:
     win.Free()
 
 
-def put_and_get() -> None:
+def put_and_get(comm: MPI.Intracomm = WORLD) -> None:
     """After a flush, a third party must see the data."""
     memory = zeros(4 * WORDS_PER_MIB)
-    win = window(memory)
+    win = window(memory, comm)
     for serial, words in enumerate((1, 16, 1000, memory.size, memory.size)):
         data, got = pattern(RANK, serial, words), zeros(words)
         win.Put(data, NEXT)
         win.Flush(NEXT)
-        WORLD.Barrier()
+        comm.Barrier()
         win.Get(got, PREVIOUS)
         win.Flush(PREVIOUS)
         check("put and get", got, pattern((PREVIOUS - 1) % SIZE, serial, words))
-        WORLD.Barrier()
+        comm.Barrier()
     close(win)
 
 
@@ -130,6 +131,20 @@ def one_sided() -> None:
     atomics()
 
 
+def threads(count: int = 4) -> None:
+    """Each thread has a communicator of its own, which is what MPICH gives a VCI to."""
+
+    def work(comm: MPI.Intracomm, serial: int) -> None:
+        ring(comm, serial)
+        put_and_get(comm)
+
+    comms = [WORLD.Dup() for _ in range(count)]
+    with ThreadPoolExecutor(count) as pool:
+        list(pool.map(work, comms, range(count)))
+    for comm in comms:
+        comm.Free()
+
+
 def death() -> None:
     """Rank 1 dies after a pause, while rank 0 waits for it."""
     WORLD.Barrier()
@@ -147,7 +162,14 @@ def calm() -> None:
 
 
 if __name__ == "__main__":
-    parts = {"messages": messages, "unexpected": unexpected, "one-sided": one_sided, "death": death, "calm": calm}
+    parts = {
+        "messages": messages,
+        "unexpected": unexpected,
+        "one-sided": one_sided,
+        "threads": threads,
+        "death": death,
+        "calm": calm,
+    }
     for part in sys.argv[1:]:
         parts[part]()
     WORLD.Barrier()

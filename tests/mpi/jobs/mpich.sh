@@ -74,6 +74,29 @@ mpich-atomics)
     echo "$frames atomic frames from rank 1"
     load_verified 2 $((16 * mib))
     ;;
+mpich-default)
+    # Shared memory stays on, and joins the two ranks of each host.
+    make_hosts 2
+    unset FI_LOG_LEVEL FI_LOG_PROV
+    MPIR_CVAR_CH4_NETMOD=ofi "$mpich/bin/mpiexec" -genv LD_PRELOAD "$witness" -hosts "$(host_list)" -launcher ssh \
+        -launcher-exec "$root/tests/mpi/enter" -n 4 "$mpich/bin/python" "$load" messages unexpected one-sided >output 2>&1
+    load_verified 4 $((48 * mib))
+    ;;
+mpich-vcis)
+    MPIR_CVAR_CH4_NUM_VCIS=4 FI_LOG_LEVEL=trace FI_TCP_TRACE_MSG=1 \
+        mpich 2 -errfile-pattern trace.%r "$mpich/bin/python" "$load" threads
+    native_atomics
+    # A VCI has an endpoint of its own, and only the threads send payloads of six digits.
+    endpoints=$(grep -oP 'sent to \K\S+(?= .*payload: \d{6})' trace.0 | sort -u | wc -l)
+    ((endpoints == 4)) || fail "the threads of rank 0 have sent to $endpoints endpoints, not to 4"
+    echo "$endpoints VCIs in use"
+    load_verified 2 $((96 * mib))
+    ;;
+mpich-vcis-suite)
+    MPIR_CVAR_CH4_NUM_VCIS=4 mpich 2 "$mpich/bin/python" "${suite[@]}" "${core[@]}"
+    grep -q '^num_vcis: 4' output || fail "MPICH does not report 4 VCIs"
+    suite_passed 2 160
+    ;;
 mpich-mixed)
     # The C provider stalls on the unexpected messages.
     mixed "$load" messages one-sided
