@@ -18,6 +18,10 @@ use crate::sys::*;
 handle_types!(Av: fid_av);
 
 impl Exposed for Av {
+    fn may_close(this: &Arc<Self>) -> Result<()> {
+        handle::unused(this).inspect_err(|_| this.domain().note_refusal(this))
+    }
+
     unsafe fn bind_fid(this: &Arc<Self>, own: *mut fid, other: *mut fid, _: u64) -> Result<()> {
         // SAFETY: the caller's promise.
         this.bind(

@@ -16,9 +16,9 @@ handle_types!(Cntr: fid_cntr);
 
 impl Exposed for Cntr {
     /// Work that has reported its end may still be letting go of the counter.
-    fn may_close(&self) -> Result<()> {
-        self.domain().triggers().settle();
-        Ok(())
+    fn may_close(this: &Arc<Self>) -> Result<()> {
+        this.domain().triggers().settle();
+        handle::unused(this)
     }
 
     unsafe fn control(

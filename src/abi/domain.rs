@@ -16,6 +16,10 @@ use crate::wire::frame::MAX_ATOMIC_SIZE;
 handle_types!(Domain: fid_domain);
 
 impl Exposed for Domain {
+    fn may_close(this: &Arc<Self>) -> Result<()> {
+        handle::unused(this).inspect_err(|_| this.note_refusal(this))
+    }
+
     unsafe fn bind_fid(this: &Arc<Self>, _: *mut fid, other: *mut fid, flags: u64) -> Result<()> {
         // SAFETY: the caller's promise.
         let eq = unsafe { downcast::<Eq>(other) }?;

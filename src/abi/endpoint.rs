@@ -33,8 +33,11 @@ impl Exposed for Endpoint {
         }
     }
 
-    fn may_close(&self) -> Result<()> {
-        (!self.has_dependents()).then_some(()).ok_or(Errno::BUSY)
+    fn may_close(this: &Arc<Self>) -> Result<()> {
+        match this.has_dependents() {
+            true => Err(Errno::BUSY),
+            false => handle::unused(this),
+        }
     }
 
     fn open_ops(this: &Arc<Self>, name: &CStr, context: *mut c_void) -> Result<*mut c_void> {
@@ -164,11 +167,7 @@ pub unsafe fn open_stx(
     out: *mut *mut fid_stx,
     context: *mut c_void,
 ) -> Result<()> {
-    let make = || {
-        Ok(Stx {
-            domain: domain.clone(),
-        })
-    };
+    let make = || Ok(Stx::open(domain.clone()));
     // SAFETY: the caller's promise.
     unsafe {
         handle::open(out, (FI_CLASS_STX_CTX, context), make, |fid, _| fid_stx {

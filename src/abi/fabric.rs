@@ -1,18 +1,26 @@
 //! The fabric's operations.
 
 use std::ffi::{c_int, c_void};
+use std::sync::Arc;
 
 use super::convert::{array, get};
 use super::handle::{self, Exposed, INERT_OPS, handle_types, object};
 use super::operations::operations;
 use super::{domain, endpoint, eq, guard, info, params, wait};
-use crate::error::Errno;
+use crate::error::{Errno, Result};
 use crate::object::Fabric;
 use crate::sys::*;
 
 handle_types!(Fabric: fid_fabric);
 
-impl Exposed for Fabric {}
+impl Exposed for Fabric {
+    /// MPICH ignores a refusal to close its AV or its domain, but aborts on one here. The fabric then
+    /// outlives its handle, so those can still be closed.
+    fn may_close(this: &Arc<Self>) -> Result<()> {
+        let is_free = Arc::strong_count(this) <= 1 + this.abandoned_domains();
+        is_free.then_some(()).ok_or(Errno::BUSY)
+    }
+}
 
 /// # Safety
 /// The arguments are those of `fi_fabric`.

@@ -29,8 +29,8 @@ struct Handle<T: HasHandle> {
 /// An object that has handles, and what it does for the calls that all objects have.
 pub trait Exposed: HasHandle {
     /// Called before a close, which it can refuse.
-    fn may_close(&self) -> Result<()> {
-        Ok(())
+    fn may_close(this: &Arc<Self>) -> Result<()> {
+        unused(this)
     }
 
     /// # Safety
@@ -59,6 +59,13 @@ pub trait Exposed: HasHandle {
     fn open_ops(_this: &Arc<Self>, _name: &CStr, _context: *mut c_void) -> Result<*mut c_void> {
         Err(Errno::NOSYS)
     }
+}
+
+/// Fails if anything but its handle holds `object`.
+pub fn unused<T>(object: &Arc<T>) -> Result<()> {
+    (Arc::strong_count(object) == 1)
+        .then_some(())
+        .ok_or(Errno::BUSY)
 }
 
 /// Ties an object to its public C structure. Only [`handle_types`] implements it.
@@ -225,10 +232,7 @@ unsafe extern "C" fn close<T: Exposed>(fid: *mut fid) -> c_int {
         if !(*handle).origin.is_here() {
             return Ok(());
         }
-        (*handle).object.may_close()?;
-        if Arc::strong_count(&(*handle).object) > 1 {
-            return Err(Errno::BUSY);
-        }
+        T::may_close(&(*handle).object)?;
         drop(Box::from_raw(handle));
         Ok(())
     })

@@ -116,9 +116,9 @@ pub struct Profile(Arc<Shared>);
 handle_types!(Profile: fid_profile);
 
 impl Exposed for Profile {
-    fn may_close(&self) -> Result<()> {
-        *lock(&self.0.callbacks) = None;
-        Ok(())
+    fn may_close(this: &Arc<Self>) -> Result<()> {
+        *lock(&this.0.callbacks) = None;
+        handle::unused(this)
     }
 }
 

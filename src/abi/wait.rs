@@ -86,8 +86,9 @@ impl Exposed for WaitSet {
 }
 
 impl Exposed for PollSet {
-    fn may_close(&self) -> Result<()> {
-        self.is_empty().then_some(()).ok_or(Errno::BUSY)
+    fn may_close(this: &Arc<Self>) -> Result<()> {
+        this.is_empty().then_some(()).ok_or(Errno::BUSY)?;
+        handle::unused(this)
     }
 }
 

@@ -26,7 +26,7 @@ use crate::proto::{
     AssociationKey, ContextId, EndpointKey, Events, INLINE_LIMIT, Pools, Receive, ReleaseCause,
     RxQueueKey, RxQueueOptions, Transmit, post_receive,
 };
-use crate::queue::RxBinding;
+use crate::queue::{Completion, Report, RxBinding, TxBinding};
 use crate::settings::Settings;
 use crate::sys::{FI_INJECT, FI_MORE, FI_PEEK};
 use crate::table::av::AvTable;
@@ -539,6 +539,22 @@ impl Engine {
         });
     }
 
+    /// Reports a transmit of this `kind` that could not be posted.
+    pub fn fail_transmit(&mut self, tx: ContextId, report: &Report, kind: u64, error: Errno) {
+        (self.res.endpoints).complete_transmit(tx, report, kind, Err(error));
+    }
+
+    /// Reports a receive that could not be posted.
+    pub fn fail_receive(
+        &mut self,
+        queue: RxQueueKey,
+        report: &Report,
+        completion: Completion,
+        error: Errno,
+    ) {
+        (self.res.endpoints).push_unmatched(queue, Some(report), completion, Some(error));
+    }
+
     /// Cancels a transmit of the context `index` that has not started, and returns whether there was one.
     pub fn cancel_transmit(&mut self, endpoint: EndpointKey, index: u8, context: usize) -> bool {
         let res = &mut self.res;
@@ -614,6 +630,21 @@ impl Engine {
 
     pub fn bindings(&mut self, endpoint: EndpointKey) -> &mut EndpointBindings {
         self.res.endpoints[endpoint].bindings_mut()
+    }
+
+    /// Replaces the bindings of an endpoint that is not scalable.
+    pub fn rebind(&mut self, endpoint: EndpointKey, tx: TxBinding, rx: RxBinding) {
+        let bindings = self.bindings(endpoint);
+        bindings.tx.fill(tx);
+        let queues = bindings.rx.iter_mut().map(|context| {
+            context.binding = rx.clone();
+            context.queue
+        });
+        for queue in queues.collect::<Vec<_>>() {
+            if !self.res.pools.rx.matcher.queue(queue).options().shared {
+                self.bind_rx_queue(queue, rx.clone());
+            }
+        }
     }
 
     pub fn report(&mut self, endpoint: EndpointKey) -> EndpointReport {

@@ -56,6 +56,13 @@ pub fn for_query(kind: Kind, query: &Query, settings: &Settings) -> Info {
     if query.hints.is_none() {
         (info.tx.op_flags, info.rx.op_flags) = (FI_COMPLETION, FI_COMPLETION);
     }
+    // MPICH ranks providers by a query without hints, and by atomics with all four orders. With the
+    // fourth we would outrank faster fabrics, directly or under `ofi_rxm`.
+    let orders = asked.tx.msg_order | asked.rx.msg_order;
+    if asked.all_caps() & FI_ATOMIC == 0 && orders & FI_ORDER_ATOMIC_WAR == 0 {
+        info.tx.msg_order &= !FI_ORDER_ATOMIC_WAR;
+        info.rx.msg_order &= !FI_ORDER_ATOMIC_WAR;
+    }
     // The provider needs no mode bit, so only FI_MR_BASIC and FI_MR_SCALABLE are returned. Peers
     // must agree on the mode, so an old program that leaves it open gets the C provider's.
     info.domain.mr_mode = match domain.mr_mode {

@@ -1,5 +1,6 @@
 //! The domain.
 
+use std::any::Any;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
@@ -12,6 +13,9 @@ use crate::queue::Triggers;
 use crate::settings::Settings;
 use crate::table::mr::MrTable;
 
+/// Marks a shared transmit context or a scalable endpoint. MPICH closes those after their domain.
+pub(super) type LateCloser = Arc<()>;
+
 pub struct Domain {
     info: Info,
     triggers: Arc<Triggers>,
@@ -20,6 +24,7 @@ pub struct Domain {
     next_mr_key: AtomicU64,
     placement: Placement,
     eq: OnceLock<Arc<Eq>>,
+    late_closers: LateCloser,
     fabric: Arc<Fabric>,
 }
 
@@ -40,12 +45,25 @@ impl Domain {
             regions,
             next_mr_key: AtomicU64::new(1),
             eq: OnceLock::new(),
+            late_closers: LateCloser::default(),
             fabric,
         })
     }
 
     pub fn bind(&self, eq: Arc<Eq>) -> Result<()> {
         self.eq.set(eq).map_err(|_| Errno::INVAL)
+    }
+
+    /// The application has tried to close `object`, this domain or a child, while it was in use.
+    pub fn note_refusal(&self, object: &Arc<impl Any + Send + Sync>) {
+        if Arc::strong_count(&self.late_closers) > 1 {
+            let (object, domain) = (Arc::downgrade(object), std::ptr::from_ref(self).addr());
+            self.fabric.note_refusal(object, domain);
+        }
+    }
+
+    pub(super) fn add_late_closer(&self) -> LateCloser {
+        self.late_closers.clone()
     }
 
     pub fn fabric(&self) -> &Fabric {

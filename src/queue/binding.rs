@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::counter::Counter;
 use super::cq::{Completion, CompletionQueue, Failure};
-use crate::error::{Errno, Result};
+use crate::error::Result;
 use crate::sys::{FI_COMPLETION, FI_MULTI_RECV, FI_READ, FI_SEND};
 
 /// How the application wants to hear of one operation.
@@ -141,10 +141,5 @@ impl RxBinding {
         let (counter, len) = (self.recv.as_ref(), completion.len);
         self.queue
             .complete(report, counter, completion, failure, len);
-    }
-
-    /// Reports a receive that ends without a message.
-    pub fn fail(&self, report: &Report, completion: Completion, error: Errno) {
-        self.complete(report, completion, Some(error.into()));
     }
 }

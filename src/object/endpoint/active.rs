@@ -41,6 +41,17 @@ struct Setup {
     observer: ObserverSlot,
 }
 
+impl Setup {
+    /// Where the engine reports receives and remote accesses.
+    fn rx(&self) -> RxBinding {
+        let mut rx = self.bindings.rx();
+        if let Some(srx) = &self.srx {
+            srx.fill_in(&mut rx);
+        }
+        rx
+    }
+}
+
 pub(super) struct ActiveEp {
     /// A scalable endpoint has neither a transmitter nor a receiver: its contexts do.
     is_scalable: bool,
@@ -120,8 +131,24 @@ impl ActiveEp {
     }
 
     pub fn bind(&self, resource: Resource, flags: u64) -> Result<()> {
-        let bindings = &mut lock(&self.setup).bindings;
-        bindings.bind(resource, flags, self.is_enabled())
+        let mut setup = lock(&self.setup);
+        match (resource, self.entry().filter(|_| !self.is_scalable)) {
+            // Sandia OpenSHMEM binds its counters after `fi_enable`, which the C provider allows too.
+            (Resource::Cntr(cntr), Some(entry)) => {
+                setup.bindings.bind_late(cntr, flags, entry.group())?;
+                self.rebind(&setup, entry)
+            }
+            (resource, _) => setup.bindings.bind(resource, flags, self.is_enabled()),
+        }
+    }
+
+    /// Tells the engine of counters that have been bound since the endpoint has entered it.
+    fn rebind(&self, setup: &Setup, entry: &EngineEntry) -> Result<()> {
+        let (tx, rx) = (setup.bindings.tx(), setup.rx());
+        if let Some(transmitter) = self.transmitter() {
+            transmitter.rebind(&tx);
+        }
+        entry.enter(|engine, key| engine.rebind(key, tx, rx))
     }
 
     pub fn bind_srx(&self, srx: &Arc<SharedRx>) -> Result<()> {
@@ -138,8 +165,9 @@ impl ActiveEp {
 
     pub fn bind_stx(&self, stx: &Arc<Stx>) -> Result<()> {
         let mut setup = lock(&self.setup);
-        if self.is_enabled() {
-            return Err(Errno::OPBADSTATE);
+        // It goes on with its own context. Sandia OpenSHMEM closes the shared one first.
+        if self.is_enabled() && self.config.info().ep.tx_ctx_cnt != FI_SHARED_CONTEXT {
+            return Ok(());
         }
         fill(&mut setup.stx, stx.clone())
     }
@@ -178,10 +206,7 @@ impl ActiveEp {
             Connectivity::Msg(_) => None,
             Connectivity::Rdm(_) => Some(bindings.av().ok_or(Errno::OPBADSTATE)?),
         };
-        let mut rx = bindings.rx();
-        if let Some(srx) = &setup.srx {
-            srx.fill_in(&mut rx);
-        }
+        let rx = setup.rx();
         let has_tx = bindings.has_completions(Direction::Transmit);
         let has_rx = rx.queue.cq.is_some() || rx.recv.is_some();
         let lacks_cq = (!has_tx && config.needs_completions(Direction::Transmit))
@@ -241,12 +266,12 @@ impl ActiveEp {
 
         if has_tx && !self.is_scalable {
             self.transmitter.get_or_init(|| {
-                Transmitter::new(config, driver, key, 0, av.cloned(), bindings.tx())
+                Transmitter::new(config, driver, key, 0, av.cloned(), &bindings.tx())
             });
         }
         if has_rx && !self.is_scalable {
             self.receiver
-                .get_or_init(|| Receiver::new(config, driver, Some(key), queue, av, rx));
+                .get_or_init(|| Receiver::new(config, driver, Some(key), queue, av, rx.queue));
         }
         if let Some(srx) = &setup.srx {
             srx.offer_av(av);

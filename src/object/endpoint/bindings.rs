@@ -73,6 +73,12 @@ fn fill_each<T: Clone>(slots: &mut [Option<T>], bits: &[u64], flags: u64, value:
         .try_for_each(|slot| fill(slot, value.clone()))
 }
 
+/// Makes a CQ or a counter drive the engine of `group`.
+fn attach((affinity, waitable): (&Affinity, &Waitable), group: &Arc<ProgressGroup>) -> Result<()> {
+    affinity.set_if_unset(group);
+    group.attach(waitable.object(), Tie::Own).map(drop)
+}
+
 /// The resources of one endpoint or context, which stay in use until it closes.
 #[derive(Default)]
 pub(super) struct Bindings {
@@ -84,7 +90,7 @@ pub(super) struct Bindings {
 }
 
 impl Bindings {
-    /// Once the endpoint `is_enabled`, it can only be bound to an EQ.
+    /// Once the endpoint `is_enabled`, this takes only an EQ.
     pub fn bind(&mut self, resource: Resource, flags: u64, is_enabled: bool) -> Result<()> {
         match resource {
             Resource::Eq(eq) if self.has_eq(&eq) => Ok(()),
@@ -99,6 +105,20 @@ impl Bindings {
             ),
             Resource::Cntr(cntr) => fill_each(&mut self.counters, &COUNTED, flags, cntr),
         }
+    }
+
+    /// Binds a counter to an endpoint that already runs in `group`.
+    pub fn bind_late(
+        &mut self,
+        cntr: Arc<Cntr>,
+        flags: u64,
+        group: &Arc<ProgressGroup>,
+    ) -> Result<()> {
+        let mut counters = self.counters.clone();
+        fill_each(&mut counters, &COUNTED, flags, cntr.clone())?;
+        attach((cntr.affinity(), cntr.waitable()), group)?;
+        self.counters = counters;
+        Ok(())
     }
 
     pub fn av(&self) -> Option<&Arc<Av>> {
@@ -179,9 +199,6 @@ impl Bindings {
     /// Makes the CQs and the counters drive the engine of `group`.
     pub fn attach_to(&self, group: &Arc<ProgressGroup>) -> Result<()> {
         self.completion_objects()
-            .try_for_each(|(affinity, waitable)| {
-                affinity.set_if_unset(group);
-                group.attach(waitable.object(), Tie::Own).map(drop)
-            })
+            .try_for_each(|object| attach(object, group))
     }
 }

@@ -87,7 +87,7 @@ impl Context {
             Direction::Transmit => {
                 entry.enter(|engine, key| engine.bindings(key).tx[at] = bindings.tx())?;
                 self.transmitter.get_or_init(|| {
-                    Transmitter::new(config, driver, entry.key(), index, av, bindings.tx())
+                    Transmitter::new(config, driver, entry.key(), index, av, &bindings.tx())
                 });
             }
             Direction::Receive => {
@@ -106,7 +106,7 @@ impl Context {
                         Some(entry.key()),
                         queue,
                         av.as_ref(),
-                        bindings.rx(),
+                        bindings.rx().queue,
                     )
                 });
             }

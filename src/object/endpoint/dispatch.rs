@@ -286,7 +286,7 @@ impl Endpoint {
     }
 
     pub fn bind_stx(&self, stx: &Arc<Stx>) -> Result<()> {
-        self.shared_context_user(&stx.domain)?.bind_stx(stx)
+        self.shared_context_user(stx.domain())?.bind_stx(stx)
     }
 
     pub fn enable(&self) -> Result<()> {

@@ -8,7 +8,7 @@ use crate::object::av::Av;
 use crate::object::trigger::Trigger;
 use crate::progress::Driver;
 use crate::proto::{EndpointKey, Receive, RxQueueKey, recv_flags};
-use crate::queue::{Completion, RxBinding, Style};
+use crate::queue::{Completion, CqBinding, Style};
 use crate::sys::*;
 
 /// A post needs no lock but the engine's.
@@ -19,7 +19,7 @@ pub(super) struct Receiver {
     queue: RxQueueKey,
     /// Resolves the sources of directed receives.
     av: OnceLock<Arc<Av>>,
-    binding: RxBinding,
+    cq: CqBinding,
     config: Arc<Config>,
 }
 
@@ -30,14 +30,14 @@ impl Receiver {
         endpoint: Option<EndpointKey>,
         queue: RxQueueKey,
         av: Option<&Arc<Av>>,
-        binding: RxBinding,
+        cq: CqBinding,
     ) -> Self {
         let receiver = Self {
             driver: driver.clone(),
             endpoint,
             queue,
             av: OnceLock::new(),
-            binding,
+            cq,
             config: config.clone(),
         };
         receiver.offer_av(av);
@@ -59,7 +59,7 @@ impl Receiver {
     /// Fails if the CQ could not take another entry.
     #[inline(always)]
     pub fn check_room(&self) -> Result<()> {
-        self.binding.queue.check_room()
+        self.cq.check_room()
     }
 
     #[inline]
@@ -83,8 +83,7 @@ impl Receiver {
 
     fn defer(&self, mut receive: Receive, trigger: Trigger) -> Result<()> {
         receive.report.style = trigger.style();
-        let (driver, binding) = (self.driver.clone(), self.binding.clone());
-        let (queue, endpoint) = (self.queue, self.endpoint);
+        let (driver, queue, endpoint) = (self.driver.clone(), self.queue, self.endpoint);
         trigger.schedule(self.config.domain(), self.config.fid(), move |is_due| {
             if !is_due {
                 receive.report.style = Style::Cancelled;
@@ -92,7 +91,9 @@ impl Receiver {
             let completion = Completion::new(receive.report.context, recv_flags(receive.tagged));
             let mut post = || driver.with(|engine| engine.receive(queue, endpoint, &mut receive));
             if let Err(error) = if is_due { post() } else { Err(Errno::CANCELED) } {
-                binding.fail(&receive.report, completion, error);
+                // After a panic of the engine, every queue reports that.
+                let _ = driver
+                    .enter(|engine| engine.fail_receive(queue, &receive.report, completion, error));
             }
         })
     }

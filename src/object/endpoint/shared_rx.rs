@@ -80,7 +80,7 @@ impl SharedRx {
             };
             Ok(engine.open_rx_queue(options, bindings.rx()))
         })?;
-        let (av, binding) = (bindings.av(), bindings.rx());
+        let (av, binding) = (bindings.av(), bindings.rx().queue);
         self.receiver
             .get_or_init(|| Receiver::new(&self.config, driver, None, queue, av, binding));
         Ok(self.group_and_queue.get_or_init(|| (group, queue)))

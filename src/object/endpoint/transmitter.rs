@@ -1,17 +1,24 @@
 //! The path of sends, RMA and atomics from an enabled endpoint into its engine.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::config::Config;
 use crate::error::{Errno, Result};
 use crate::object::av::Av;
 use crate::object::trigger::Trigger;
 use crate::progress::Driver;
-use crate::proto::{Body, EndpointKey, Operation, Transmit};
-use crate::queue::{Style, TxBinding};
+use crate::proto::{Body, ContextId, EndpointKey, Operation, Transmit};
+use crate::queue::{CqBinding, Style, TxBinding};
 use crate::sys::*;
 
-/// Never changes, so a post needs no lock but the engine's.
+const COMPLETION_LEVELS: u64 = FI_INJECT_COMPLETE
+    | FI_TRANSMIT_COMPLETE
+    | FI_DELIVERY_COMPLETE
+    | FI_MATCH_COMPLETE
+    | FI_COMMIT_COMPLETE;
+
+/// A post needs no lock but the engine's.
 pub(super) struct Transmitter {
     driver: Arc<Driver>,
     endpoint: EndpointKey,
@@ -19,7 +26,9 @@ pub(super) struct Transmitter {
     index: u8,
     /// A MSG endpoint has none.
     av: Option<Arc<Av>>,
-    binding: TxBinding,
+    cq: CqBinding,
+    /// The completion level of writes and atomics that name none.
+    write_level: AtomicU64,
     /// Added to the flags of every operation.
     flags: u64,
     max_inject: usize,
@@ -33,26 +42,39 @@ impl Transmitter {
         endpoint: EndpointKey,
         index: u8,
         av: Option<Arc<Av>>,
-        binding: TxBinding,
+        binding: &TxBinding,
     ) -> Self {
         let attr = &config.info().tx;
         let is_strict = attr.comp_order & FI_ORDER_STRICT != 0;
-        Self {
+        let transmitter = Self {
             driver: driver.clone(),
             endpoint,
             index,
             av,
-            binding,
+            cq: binding.queue.clone(),
+            write_level: AtomicU64::new(0),
             flags: if is_strict { FI_FENCE } else { 0 },
             max_inject: attr.inject_size.max(config.domain().settings().max_inject),
             config: config.clone(),
+        };
+        transmitter.rebind(binding);
+        transmitter
+    }
+
+    /// Takes note of the counters. Sandia OpenSHMEM asks for a completion level, opens its domain with
+    /// that, clears the endpoint's flags, and still takes its count of writes to mean that level.
+    pub fn rebind(&self, binding: &TxBinding) {
+        let [own, domain] = [self.config.info(), self.config.domain().info()]
+            .map(|info| info.tx.op_flags & COMPLETION_LEVELS);
+        if binding.write.is_some() && own == 0 {
+            self.write_level.store(domain, Ordering::Relaxed);
         }
     }
 
     /// Fails if the CQ could not take another entry.
     #[inline(always)]
     pub fn check_room(&self) -> Result<()> {
-        self.binding.queue.check_room()
+        self.cq.check_room()
     }
 
     #[inline]
@@ -65,6 +87,11 @@ impl Transmitter {
         transmit.rx_context = rx_context.try_into().map_err(|_| Errno::INVAL)?;
         transmit.tx_context = self.index;
         transmit.report.flags |= self.flags;
+        if transmit.operation.kind() & FI_WRITE != 0
+            && transmit.report.flags & COMPLETION_LEVELS == 0
+        {
+            transmit.report.flags |= self.write_level.load(Ordering::Relaxed);
+        }
         match trigger {
             None => self
                 .driver
@@ -89,8 +116,7 @@ impl Transmitter {
             transmit.body = bytes.into();
         }
         transmit.report.style = trigger.style();
-        let (driver, endpoint, binding) =
-            (self.driver.clone(), self.endpoint, self.binding.clone());
+        let (driver, endpoint, index) = (self.driver.clone(), self.endpoint, self.index);
         trigger.schedule(self.config.domain(), self.config.fid(), move |is_due| {
             if !is_due {
                 transmit.report.style = Style::Cancelled;
@@ -99,7 +125,9 @@ impl Transmitter {
             let mut post =
                 || driver.with(|engine| engine.transmit(endpoint, dest, &mut transmit, false));
             if let Err(error) = if is_due { post() } else { Err(Errno::CANCELED) } {
-                binding.complete(&report, kind, Err(error));
+                let tx = ContextId { endpoint, index };
+                // After a panic of the engine, every queue reports that.
+                let _ = driver.enter(|engine| engine.fail_transmit(tx, &report, kind, error));
             }
         })
     }

@@ -283,3 +283,61 @@ TEST(a_message_from_a_stranger_counts_as_its_entry_does)
 	CHECK_EQ(fi_cntr_read(b.rxcntr), 0);
 	pair_close(&a, &b);
 }
+
+TEST_BOTH(a_counter_bound_after_enabling_counts_from_then_on)
+{
+	struct counted c;
+
+	pair_open(&c.a, &c.b, OPTS(.type = type, .caps = FI_RMA_EVENT));
+	node_mr(&c.b, region, sizeof region, 0);
+	ping(&c.a, &c.b);
+	bind_counters(&c, &c.a, FI_CNTR_EVENTS_COMP);
+	bind_counters(&c, &c.b, FI_CNTR_EVENTS_COMP);
+	ping(&c.a, &c.b);
+	post(&c.a, WRITE, word, 8);
+	post(&c.a, READ, word + 1, 8);
+	for (size_t i = 0; i < COUNT(events); i++) {
+		UNTIL(fi_cntr_read(c.cntr[i]));
+		CHECK_EQ(fi_cntr_read(c.cntr[i]), 1);
+		CHECK_EQ(fi_close(&c.cntr[i]->fid), -FI_EBUSY);
+	}
+	close_counted(&c);
+}
+
+/* How many of three writes are counted before the target has looked at any. */
+static uint64_t counted_unseen(uint64_t of_domain, uint64_t of_endpoint)
+{
+	struct fi_info *hints = hints_new(FI_EP_RDM, FI_ATOMIC);
+	struct node a, b;
+
+	hints->tx_attr->op_flags = of_domain;
+	pair_open(&a, &b, OPTS(.hints = hints));
+	node_mr(&b, region, sizeof region, 0);
+	CLOSE(a.ep);
+	a.info->tx_attr->op_flags = of_endpoint;
+	node_endpoint(&a, a.info);
+	a.txcntr = counter(&a, FI_CNTR_EVENTS_COMP);
+	OK(fi_ep_bind(a.ep, &a.txcntr->fid, FI_WRITE));
+	ping(&a, &b);
+	b.paused = true;
+	sleep_ms(20);
+	post(&a, WRITE, word, 8, .form = BY_PLAIN);
+	post(&a, WRITE, word, 8, .form = BY_INJECT);
+	post(&a, ADD, word, 8, .form = BY_INJECT);
+	if (!(of_domain && !of_endpoint))
+		UNTIL(fi_cntr_read(a.txcntr) == 3);
+	drive_ms(50);
+	uint64_t count = fi_cntr_read(a.txcntr);
+	b.paused = false;
+	UNTIL(fi_cntr_read(a.txcntr) == 3);
+	pair_close(&a, &b);
+	fi_freeinfo(hints);
+	return count;
+}
+
+TEST(cleared_flags_leave_counted_writes_the_level_of_the_domain)
+{
+	CHECK_EQ(counted_unseen(FI_DELIVERY_COMPLETE, 0), 0);
+	CHECK_EQ(counted_unseen(FI_DELIVERY_COMPLETE, FI_INJECT_COMPLETE), 3);
+	CHECK_EQ(counted_unseen(0, 0), 3);
+}

@@ -56,6 +56,55 @@ TEST(each_child_holds_its_parent)
 	node_close(&n);
 }
 
+/* MPICH closes its AV or its domain too early, ignores the refusal, and goes on to the fabric. */
+TEST(a_fabric_closes_over_a_domain_that_was_given_up)
+{
+	for (int is_av = 0; is_av < 2; is_av++) {
+		struct fid_stx *stx = NULL;
+		struct fid_ep *sep = NULL;
+		struct node n;
+
+		node_open(&n, OPTS());
+		OK(is_av ? fi_scalable_ep(n.domain, n.info, &sep, NULL) : fi_stx_context(n.domain, n.info->tx_attr, &stx, NULL));
+		if (sep)
+			OK(fi_scalable_ep_bind(sep, &n.av->fid, 0));
+		struct fid *early = is_av ? &n.av->fid : &n.domain->fid;
+		for (int tries = 0; tries < 2; tries++)
+			CHECK_EQ(fi_close(early), -FI_EBUSY);
+		CHECK_EQ(fi_close(&n.fabric->fid), -FI_EBUSY);
+		CLOSE(n.ep);
+		if (!is_av) {
+			CLOSE(n.av);
+			CLOSE(n.txcq);
+			CLOSE(n.rxcq);
+		}
+		CLOSE(stx);
+		CLOSE(sep);
+		OK(fi_eq_open(n.fabric, &(struct fi_eq_attr){ 0 }, &n.eq, NULL));
+		CHECK_EQ(fi_close(&n.fabric->fid), -FI_EBUSY);
+		CLOSE(n.eq);
+		CLOSE(n.fabric);
+		/* What is left still works, and closes without a leak. */
+		OK(fi_stx_context(n.domain, n.info->tx_attr, &stx, NULL));
+		CLOSE(stx);
+		node_close(&n);
+	}
+}
+
+TEST(a_shared_context_bound_after_enabling_may_close_first)
+{
+	struct fid_stx *stx;
+	struct node a, b;
+
+	pair_open(&a, &b, OPTS());
+	OK(fi_stx_context(a.domain, a.info->tx_attr, &stx, NULL));
+	OK(fi_ep_bind(a.ep, &stx->fid, 0));
+	ping(&a, &b);
+	CLOSE(stx);
+	ping(&a, &b);
+	pair_close(&a, &b);
+}
+
 TEST(enabling_needs_an_av_and_queues)
 {
 	struct node a, b;
@@ -137,7 +186,8 @@ TEST(a_refused_binding_changes_nothing)
 	CHECK(fi_ep_bind(a.ep, &av->fid, 0) < 0);
 	CHECK(fi_ep_bind(a.ep, &a.domain->fid, 0) < 0);
 	OK(fi_enable(a.ep));
-	CHECK_EQ(fi_ep_bind(a.ep, &cntr->fid, FI_REMOTE_READ), -FI_EOPBADSTATE);
+	CHECK(fi_ep_bind(a.ep, &cntr->fid, FI_REMOTE_READ | FI_WRITE) < 0);
+	CHECK_EQ(fi_ep_bind(a.ep, &cq->fid, FI_TRANSMIT), -FI_EOPBADSTATE);
 	CLOSE(cq);
 	CLOSE(cntr);
 	CLOSE(av);

@@ -490,3 +490,29 @@ TEST(without_extensions_the_answers_are_those_of_the_c_provider)
 {
 	compare_with_c(false);
 }
+
+/* MPICH prefers whichever entry has them all, even to a faster fabric. */
+TEST(only_a_query_for_atomics_gets_all_their_orders)
+{
+	const uint64_t all = FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW;
+	struct fi_info *list, *hints = hints_new(FI_EP_RDM, 0);
+	int with_atomics = 0;
+
+	OK(fi_getinfo(0, NULL, NULL, 0, NULL, &list));
+	for (struct fi_info *info = list; info; info = info->next) {
+		if (strncmp(info->fabric_attr->prov_name, "tcp", 3))
+			continue;
+		CHECK((info->tx_attr->msg_order & all) != all);
+		with_atomics += !strcmp(info->fabric_attr->prov_name, "tcp") && (info->caps & FI_ATOMIC);
+	}
+	CHECK(with_atomics);
+	fi_freeinfo(list);
+	for (int by_order = 0; by_order < 2; by_order++) {
+		hints->caps = by_order ? FI_RMA : FI_ATOMIC;
+		hints->tx_attr->msg_order = by_order ? all : 0;
+		list = ask_with(QUERY(), hints);
+		CHECK_EQ(list->tx_attr->msg_order & list->rx_attr->msg_order & all, all);
+		fi_freeinfo(list);
+	}
+	fi_freeinfo(hints);
+}
