@@ -19,7 +19,7 @@ handle_types!(Av: fid_av);
 
 impl Exposed for Av {
     fn may_close(this: &Arc<Self>) -> Result<()> {
-        handle::unused(this).inspect_err(|_| this.domain().note_refusal(this))
+        handle::unused(this).inspect_err(|_| this.domain().note_refusal())
     }
 
     unsafe fn bind_fid(this: &Arc<Self>, own: *mut fid, other: *mut fid, _: u64) -> Result<()> {

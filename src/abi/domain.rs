@@ -17,7 +17,7 @@ handle_types!(Domain: fid_domain);
 
 impl Exposed for Domain {
     fn may_close(this: &Arc<Self>) -> Result<()> {
-        handle::unused(this).inspect_err(|_| this.note_refusal(this))
+        handle::unused(this).inspect_err(|_| this.note_refusal())
     }
 
     unsafe fn bind_fid(this: &Arc<Self>, _: *mut fid, other: *mut fid, flags: u64) -> Result<()> {

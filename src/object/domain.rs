@@ -1,9 +1,9 @@
 //! The domain.
 
-use std::any::Any;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
+use super::census::{Census, Counted};
 use super::eq::Eq;
 use super::fabric::Fabric;
 use super::placement::Placement;
@@ -13,9 +13,6 @@ use crate::queue::Triggers;
 use crate::settings::Settings;
 use crate::table::mr::MrTable;
 
-/// Marks a shared transmit context or a scalable endpoint. MPICH closes those after their domain.
-pub(super) type LateCloser = Arc<()>;
-
 pub struct Domain {
     info: Info,
     triggers: Arc<Triggers>,
@@ -24,7 +21,9 @@ pub struct Domain {
     next_mr_key: AtomicU64,
     placement: Placement,
     eq: OnceLock<Arc<Eq>>,
-    late_closers: LateCloser,
+    context_holders: Census,
+    endpoints: Census,
+    abandoned: OnceLock<Counted>,
     fabric: Arc<Fabric>,
 }
 
@@ -45,7 +44,9 @@ impl Domain {
             regions,
             next_mr_key: AtomicU64::new(1),
             eq: OnceLock::new(),
-            late_closers: LateCloser::default(),
+            context_holders: Census::default(),
+            endpoints: Census::default(),
+            abandoned: OnceLock::new(),
             fabric,
         })
     }
@@ -54,16 +55,23 @@ impl Domain {
         self.eq.set(eq).map_err(|_| Errno::INVAL)
     }
 
-    /// The application has tried to close `object`, this domain or a child, while it was in use.
-    pub fn note_refusal(&self, object: &Arc<impl Any + Send + Sync>) {
-        if Arc::strong_count(&self.late_closers) > 1 {
-            let (object, domain) = (Arc::downgrade(object), std::ptr::from_ref(self).addr());
-            self.fabric.note_refusal(object, domain);
+    /// The application has tried to close this domain or its address vector while that was in use.
+    /// If no endpoint is left that could transfer anything, it is MPICH or behaves like it: that
+    /// forgets the shared context or the scalable endpoint that it has opened for windows.
+    pub fn note_refusal(&self) {
+        if self.context_holders.count() > 0 && self.endpoints.count() == 0 {
+            (self.abandoned).get_or_init(|| self.fabric.add_abandoned_domain());
         }
     }
 
-    pub(super) fn add_late_closer(&self) -> LateCloser {
-        self.late_closers.clone()
+    /// Counts a shared transmit context or a scalable endpoint.
+    pub(super) fn add_context_holder(&self) -> Counted {
+        self.context_holders.add()
+    }
+
+    /// Counts any other kind of endpoint.
+    pub(super) fn add_endpoint(&self) -> Counted {
+        self.endpoints.add()
     }
 
     pub fn fabric(&self) -> &Fabric {

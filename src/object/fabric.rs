@@ -1,25 +1,16 @@
 //! The fabric.
 
-use std::any::Any;
-use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::Arc;
 
+use super::census::{Census, Counted};
 use super::request::Requests;
-use crate::lock::lock;
 use crate::settings::Settings;
-
-/// An object that was in use when the application tried to close it.
-struct Refusal {
-    object: Weak<dyn Any + Send + Sync>,
-    /// The address of its domain, which may be the object itself.
-    domain: usize,
-}
 
 pub struct Fabric {
     settings: Arc<Settings>,
     api_version: u32,
     requests: Arc<Requests>,
-    refusals: Mutex<Vec<Refusal>>,
+    abandoned_domains: Census,
 }
 
 impl Fabric {
@@ -29,7 +20,7 @@ impl Fabric {
             settings,
             api_version,
             requests: Arc::new(Requests::new(request_ops)),
-            refusals: Mutex::default(),
+            abandoned_domains: Census::default(),
         }
     }
 
@@ -46,20 +37,12 @@ impl Fabric {
         &self.requests
     }
 
-    /// Notes that a close of `object`, in the domain at this address, has been refused.
-    pub(super) fn note_refusal(&self, object: Weak<dyn Any + Send + Sync>, domain: usize) {
-        let mut refusals = lock(&self.refusals);
-        refusals.retain(|known| known.object.strong_count() > 0 && !known.object.ptr_eq(&object));
-        if refusals.try_reserve(1).is_ok() {
-            refusals.push(Refusal { object, domain });
-        }
+    /// How many of its domains the application has failed to close, and is not expected to.
+    pub fn abandoned_domains(&self) -> usize {
+        self.abandoned_domains.count()
     }
 
-    /// How many domains the application has given up: it has failed to close one or its address
-    /// vector, and has not tried again since that became possible.
-    pub fn abandoned_domains(&self) -> usize {
-        let refusals = lock(&self.refusals);
-        let unused = refusals.iter().filter(|it| it.object.strong_count() == 1);
-        BTreeSet::from_iter(unused.map(|it| it.domain)).len()
+    pub(super) fn add_abandoned_domain(&self) -> Counted {
+        self.abandoned_domains.add()
     }
 }

@@ -6,6 +6,7 @@
 //! An endpoint is also in use while `Endpoint::has_dependents`.
 
 mod av;
+mod census;
 mod cntr;
 mod cq;
 mod dense_map;

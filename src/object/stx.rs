@@ -2,18 +2,19 @@
 
 use std::sync::Arc;
 
-use super::domain::{Domain, LateCloser};
+use super::census::Counted;
+use super::domain::Domain;
 
 /// Transmit queues belong to connections, so there is nothing to share: binding one has no effect.
 pub struct Stx {
-    _late_closer: LateCloser,
+    _counted: Counted,
     domain: Arc<Domain>,
 }
 
 impl Stx {
     pub fn open(domain: Arc<Domain>) -> Self {
         Self {
-            _late_closer: domain.add_late_closer(),
+            _counted: domain.add_context_holder(),
             domain,
         }
     }

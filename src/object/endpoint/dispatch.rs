@@ -18,6 +18,7 @@ use super::transmitter::Transmitter;
 use crate::engine::{EndpointReport, Observer};
 use crate::error::{Errno, Result};
 use crate::info::{self, Info, MAX_CONTEXTS};
+use crate::object::census::Counted;
 use crate::object::domain::Domain;
 use crate::object::stx::Stx;
 use crate::object::trigger::Trigger;
@@ -39,6 +40,7 @@ pub struct Endpoint {
     kind: Kind,
     /// The default operation flags of each direction.
     op_flags: [AtomicU64; 2],
+    _counted: Counted,
     config: Arc<Config>,
 }
 
@@ -46,9 +48,14 @@ pub struct Endpoint {
 impl Endpoint {
     fn new(kind: Kind, config: Arc<Config>) -> Self {
         let op_flags = [config.info().tx.op_flags, config.info().rx.op_flags].map(AtomicU64::new);
+        let counted = match kind {
+            Kind::Scalable(_) => config.domain().add_context_holder(),
+            _ => config.domain().add_endpoint(),
+        };
         Self {
             kind,
             op_flags,
+            _counted: counted,
             config,
         }
     }
@@ -112,6 +119,7 @@ impl Endpoint {
             kind: Kind::Alias(base.clone()),
             op_flags: [Direction::Transmit, Direction::Receive]
                 .map(|direction| self.op_flags(direction).into()),
+            _counted: self.domain().add_endpoint(),
             config: self.config.clone(),
         };
         alias.set_op_flags(flags)?;

@@ -7,12 +7,10 @@ use super::direction::Direction;
 use super::rdm::RdmEp;
 use crate::error::{Errno, Result};
 use crate::lock::lock;
-use crate::object::domain::LateCloser;
 
 pub(super) struct ScalableEp {
     rdm: RdmEp,
     open_contexts: Mutex<Vec<(Direction, u8)>>,
-    _late_closer: LateCloser,
 }
 
 /// Reserves one index of a scalable endpoint for an open context, and keeps the endpoint in use.
@@ -27,7 +25,6 @@ impl ScalableEp {
         Ok(Self {
             rdm: RdmEp::open(config, true)?,
             open_contexts: Mutex::default(),
-            _late_closer: config.domain().add_late_closer(),
         })
     }
 

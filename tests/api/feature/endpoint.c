@@ -69,24 +69,20 @@ TEST(a_fabric_closes_over_a_domain_that_was_given_up)
 		if (sep)
 			OK(fi_scalable_ep_bind(sep, &n.av->fid, 0));
 		struct fid *early = is_av ? &n.av->fid : &n.domain->fid;
-		for (int tries = 0; tries < 2; tries++)
-			CHECK_EQ(fi_close(early), -FI_EBUSY);
+		CHECK_EQ(fi_close(early), -FI_EBUSY);
 		CHECK_EQ(fi_close(&n.fabric->fid), -FI_EBUSY);
 		CLOSE(n.ep);
-		if (!is_av) {
-			CLOSE(n.av);
-			CLOSE(n.txcq);
-			CLOSE(n.rxcq);
-		}
-		CLOSE(stx);
-		CLOSE(sep);
+		CHECK_EQ(fi_close(&n.fabric->fid), -FI_EBUSY);
+		for (int tries = 0; tries < 2; tries++)
+			CHECK_EQ(fi_close(early), -FI_EBUSY);
 		OK(fi_eq_open(n.fabric, &(struct fi_eq_attr){ 0 }, &n.eq, NULL));
 		CHECK_EQ(fi_close(&n.fabric->fid), -FI_EBUSY);
 		CLOSE(n.eq);
 		CLOSE(n.fabric);
 		/* What is left still works, and closes without a leak. */
-		OK(fi_stx_context(n.domain, n.info->tx_attr, &stx, NULL));
+		node_endpoint(&n, n.info);
 		CLOSE(stx);
+		CLOSE(sep);
 		node_close(&n);
 	}
 }
