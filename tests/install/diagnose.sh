@@ -42,7 +42,7 @@ check_diagnose_explains_why_the_c_provider_is_in_charge() {
     cc -shared -x c /dev/null -o "$scratch/libtcp-fi.so"
     says 1 "$symptom.*undefined symbol: fi_prov_ini" -- diagnose FI_PROVIDER_PATH="$scratch"
     says 1 "$symptom.*ignores \+" "^remedy +export FI_PROVIDER_PATH=@$built\$" -- \
-        diagnose FI_PROVIDER_PATH="+$built/libtcp_fi.so"
+        diagnose LD_LIBRARY_PATH="$(ci/host 1.17)/lib" FI_PROVIDER_PATH="+$built/libtcp_fi.so"
 }
 
 check_diagnose_explains_bad_surroundings() {
