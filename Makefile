@@ -1,4 +1,17 @@
 # Installs what cargo builds. docs/install.md describes the targets and variables.
+
+# Told nothing of where the provider goes, it goes to the libfabric in use.
+ifeq ($(PROVIDERDIR)$(PREFIX)$(LIBDIR)$(DESTDIR),)
+ifneq ($(filter install uninstall,$(MAKECMDGOALS)),)
+PREFIX := $(shell test -e "$${CONDA_PREFIX:-/none}/lib/libfabric.so.1" && echo "$$CONDA_PREFIX" || echo /usr/local)
+find_dir := packaging/provider-dir
+ifeq ($(filter install,$(MAKECMDGOALS)),)
+# The libfabric may have changed or gone, so the installation's own record comes first.
+find_dir = sed -n 's/^providerdir=//p' "$(PKGCONFIGDIR)/libfabric-tcp.pc" 2>/dev/null || packaging/provider-dir
+endif
+endif
+endif
+
 PREFIX ?= /usr/local
 BINDIR ?= $(PREFIX)/bin
 LIBDIR ?= $(PREFIX)/lib
@@ -8,6 +21,12 @@ MANDIR ?= $(PREFIX)/share/man
 PKGCONFIGDIR ?= $(LIBDIR)/pkgconfig
 CARGO ?= cargo
 CARGO_TARGET_DIR ?= target
+
+ifdef find_dir
+override PROVIDERDIR := $(or $(shell $(find_dir)),$(error Nothing was changed))
+else ifeq ($(MAKECMDGOALS) $(DESTDIR)$(PROVIDERDIR),install /libfabric)
+$(error No libfabric looks in /libfabric. If pkg-config did not find yours, leave PROVIDERDIR out)
+endif
 
 BUILD := $(CARGO_TARGET_DIR)/release
 BUILT := $(BUILD)/libtcp_fi.so $(BUILD)/fi_tcp_check
@@ -26,7 +45,7 @@ endef
 copy = install -D -m $(1) "$(2)" "$(DESTDIR)$(3)"
 remove = rm -f "$(DESTDIR)$(3)"
 
-.PHONY: all install uninstall header deb version
+.PHONY: all install uninstall header dist deb rpm conda version
 
 all: $(BUILT)
 
@@ -47,9 +66,18 @@ uninstall:
 header:
 	cbindgen --quiet --config cbindgen.toml --output $(HEADER) src/abi/ext.rs
 
+dist:
+	packaging/tarball
+
 deb:
 	packaging/deb release
 	packaging/deb asan
+
+rpm:
+	packaging/rpm
+
+conda:
+	packaging/conda
 
 version:
 	@echo $(VERSION)

@@ -13,5 +13,7 @@ fn main() {
     for name in CANCELLATION_POINTS {
         println!("cargo::rustc-link-arg-cdylib=-Wl,--wrap={name}");
     }
+    // Installed beside a libfabric, as in a conda environment, fi_tcp_check must check that one.
+    println!("cargo::rustc-link-arg-bins=-Wl,--enable-new-dtags,-rpath,$ORIGIN/../lib");
     println!("cargo::rerun-if-changed=build.rs");
 }

@@ -4,7 +4,7 @@
 
 check_header_is_current() {
     make --silent header HEADER="$scratch/generated.h"
-    diff include/rdma/fi_ext_tcp.h "$scratch/generated.h"
+    diff -b include/rdma/fi_ext_tcp.h "$scratch/generated.h"
     cc -std=c99 -pedantic-errors -Wall -Wextra -Werror -fsyntax-only -x c - <<<'#include "include/rdma/fi_ext_tcp.h"'
 }
 
@@ -41,6 +41,11 @@ FILES
         env PKG_CONFIG_PATH="$scratch/a stage/opt/x/lib/pkgconfig" pkg-config --variable=providerdir libfabric-tcp
     make uninstall "${where[@]}"
     [[ -z $(find "$scratch/a stage" -type f) ]]
+}
+
+check_destdir_alone_asks_no_libfabric() {
+    make install DESTDIR="$scratch"
+    [[ -f $scratch/usr/local/lib/libfabric/libtcp-fi.so ]]
 }
 
 check_the_example_builds_and_reports() {

@@ -24,10 +24,11 @@ apart() {
     isolated timeout 1500 bash -euo pipefail -c 'cd "$scratch" && "$@"' apart "$@"
 }
 
-# From here on, changes to the system are seen only in this mount namespace.
+# overlay_system [DIR]...: from here on, changes to the system and to each DIR are seen only in this
+# mount namespace.
 overlay_system() {
     local dir
-    for dir in /usr /etc /var; do
+    for dir in /usr /etc /var "$@"; do
         mkdir -p "/run/overlay$dir"/{upper,work}
         mount -t overlay overlay -o "lowerdir=$dir,upperdir=/run/overlay$dir/upper,workdir=/run/overlay$dir/work" "$dir"
     done
