@@ -106,11 +106,19 @@ create_conda_env() {
     obtain "${*:2} from conda-forge" "$client" create -y -q -p "$1" --override-channels -c conda-forge "${@:2}"
 }
 
+need_namespaces() {
+    local user=()
+    ((EUID == 0)) || user=(--user --map-root-user)
+    unshare "${user[@]}" --pid --fork --mount-proc --net true ||
+        unavailable "cannot make namespaces: a container must be privileged, and a user needs user namespaces"
+}
+
 # isolated CMD...: runs CMD (a program or an exported function) in new PID, network and mount
 # namespaces, with only loopback and an empty /run and /dev/shm. Nothing it starts outlives it.
 isolated() {
     local user=()
     need_packages iproute2
+    need_namespaces
     ((EUID == 0)) || user=(--user --map-root-user)
     # The shell stays on as process 1, which has to reap orphans and is deaf to most signals.
     # A container that masks parts of /sys forbids the new sysfs, which only lists interfaces.
