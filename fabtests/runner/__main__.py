@@ -111,6 +111,7 @@ def main() -> int:
         print("\n".join(f"{test.set}: {test.name}" for tests in sets for test in tests))
         return 0
 
+    shell("need_namespaces")
     providers = find_providers({"server": args.server, "client": args.client}, args.asan)
     if args.host != "2.1":
         os.environ["LD_LIBRARY_PATH"] = f"{find_host(args.host)}/lib"

@@ -36,6 +36,7 @@ selected() { grep -qE -- "$1" < <(printf '%s\n' "${jobs[@]}"); }
 run_jobs() {
     local target logs job start limit passed=0 failed=0
     need_packages gcc libc6-dev iproute2
+    need_namespaces
     headers=$("$root/ci/host" 2.1)/include
     library=''
     [[ $provider == c ]] || library=$("$root/ci/provider" release)
