@@ -30,6 +30,14 @@ impl Addr {
         }
     }
 
+    /// The address as IPv6, into which IPv4 is mapped.
+    pub fn octets(self) -> [u8; 16] {
+        match self.ip() {
+            IpAddr::V4(ip) => ip.to_ipv6_mapped().octets(),
+            IpAddr::V6(ip) => ip.octets(),
+        }
+    }
+
     pub fn port(self) -> u16 {
         self.port
     }

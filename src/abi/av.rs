@@ -8,7 +8,7 @@ use super::convert::{array, get, get_sockaddr, put, put_sized, put_text};
 use super::handle::{self, Exposed, downcast, handle_types, object};
 use super::operations::operations;
 use super::string::read_string;
-use super::{guard, unsupported};
+use super::{av_set, guard};
 use crate::addr;
 use crate::error::{Errno, Result};
 use crate::object::{Av, Domain};
@@ -192,11 +192,17 @@ operations!(OPS: fi_ops_av {
             result => result,
         }
     }
+    fn lookup2(av: *mut fid_av, addr: fi_addr_t, buffer: *mut c_void, len: *mut usize, flags: u64, xpu: *mut c_void) -> c_int {
+        if flags != 0 || !xpu.is_null() {
+            return Err(Errno::INVAL);
+        }
+        put_sized(buffer, len, &sockaddr::to_bytes(object(av).lookup(addr)?))
+    }
     fn set_user_id(av: *mut fid_av, addr: fi_addr_t, user_id: fi_addr_t, flags: u64) -> c_int {
         if flags == 0 { object(av).table().set_user_id(addr, user_id) } else { Err(Errno::BADFLAGS) }
     }
-    fn av_set(_: *mut fid_av, _: *mut c_void, _: *mut *mut c_void, _: *mut c_void) -> c_int {
-        Err::<(), _>(Errno::NOSYS)
+    fn av_set(av: *mut fid_av, attr: *mut fi_av_set_attr, out: *mut *mut fid_av_set, context: *mut c_void) -> c_int {
+        av_set::open(object(av), get(attr)?, out, context)
     }
     fn insert_auth_key(_: *mut fid_av, _: *const c_void, _: usize, _: *mut fi_addr_t, _: u64) -> c_int {
         Err::<(), _>(Errno::NOSYS)
@@ -205,5 +211,4 @@ operations!(OPS: fi_ops_av {
         Err::<(), _>(Errno::NOSYS)
     }
     let straddr = straddr;
-    let lookup2 = unsupported::enosys;
 });

@@ -2,6 +2,7 @@
 
 use std::ffi::{c_int, c_void};
 
+use super::av_set;
 use super::convert::{cm_data, get_sockaddr, put_sized};
 use super::handle::{check, downcast};
 use super::operations::operations;
@@ -47,7 +48,7 @@ operations!(OPS: fi_ops_cm {
     fn shutdown(ep: *mut fid_ep, _: u64) -> c_int {
         check(ep)?.msg()?.shutdown()
     }
-    fn join(_: *mut fid_ep, _: *const c_void, _: u64, _: *mut *mut c_void, _: *mut c_void) -> c_int {
-        Err::<(), _>(Errno::NOSYS)
+    fn join(ep: *mut fid_ep, address: *const c_void, flags: u64, out: *mut *mut fid_mc, context: *mut c_void) -> c_int {
+        av_set::join(check(ep).map_err(|_| Errno::NOSYS)?, (address, flags), out, context)
     }
 });

@@ -137,8 +137,8 @@ operations!(OPS: fi_ops_domain {
         let size = family.check(object(domain), datatype, op)?.size();
         put(attr, fi_atomic_attr { count: MAX_ATOMIC_SIZE / size, size })
     }
-    fn query_collective(_: *mut fid_domain, _: u32, _: *mut c_void, _: u64) -> c_int {
-        Err::<(), _>(Errno::NOSYS)
+    fn query_collective(domain: *mut fid_domain, coll: u32, attr: *mut fi_collective_attr, flags: u64) -> c_int {
+        transfer::query_collective(object(domain), coll, attr, flags)
     }
     let xpu_ctx = unsupported::enosys;
 });

@@ -123,7 +123,7 @@ pub unsafe fn open(
             rma: &transfer::RMA_OPS,
             tagged: &transfer::TAGGED_OPS,
             atomic: &transfer::ATOMIC_OPS,
-            collective: &unsupported::COLLECTIVE,
+            collective: &transfer::COLLECTIVE_OPS,
         }
     };
     // SAFETY: the caller's promise, and the new handle is open.

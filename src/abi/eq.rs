@@ -113,10 +113,11 @@ unsafe fn read(
                         size + put_bytes(buffer.byte_add(size), room - size, data),
                     )
                 }
-                &mut Event::Inserted {
+                &mut Event::Complete {
+                    kind,
                     fid,
                     context,
-                    count,
+                    data,
                 } => {
                     let size = fits(size_of::<fi_eq_entry>())?;
                     put(
@@ -124,10 +125,10 @@ unsafe fn read(
                         fi_eq_entry {
                             fid: pointer(fid),
                             context: pointer(context),
-                            data: count,
+                            data,
                         },
                     )?;
-                    (FI_AV_COMPLETE, size)
+                    (kind, size)
                 }
                 Event::Written { kind, bytes } => {
                     (*kind, put_bytes(buffer, fits(bytes.len())?, bytes))

@@ -4,6 +4,7 @@
 
 mod alert;
 mod av;
+mod av_set;
 mod cm;
 mod cntr;
 mod convert;

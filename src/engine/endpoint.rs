@@ -10,7 +10,7 @@ use super::peer_table::PeerTable;
 use crate::addr::Addr;
 use crate::error::{Errno, Result};
 use crate::net::Tuning;
-use crate::proto::{AssociationKey, RxQueueKey, SharedKey};
+use crate::proto::{AssociationKey, COLLECTIVE_CONTEXT, RxQueueKey, SharedKey};
 use crate::queue::{Completion, Failure, RxBinding, TxBinding};
 use crate::sys::FI_ADDR_NOTAVAIL;
 use crate::table::av::AvTable;
@@ -68,11 +68,31 @@ pub struct RxContext {
 pub struct EndpointBindings {
     pub tx: Vec<TxBinding>,
     pub rx: Vec<RxContext>,
+    /// Takes the messages to [`COLLECTIVE_CONTEXT`], if the endpoint has collectives.
+    pub collective_queue: Option<RxQueueKey>,
     /// Names senders in completions.
     pub av: Option<Arc<AvTable>>,
     /// `FI_SOURCE_ERR`.
     pub source_err: bool,
     pub observer: Option<Arc<dyn Observer>>,
+}
+
+impl EndpointBindings {
+    #[inline(always)]
+    pub fn rx_queue(&self, index: u8) -> Option<RxQueueKey> {
+        match self.rx.get(usize::from(index)) {
+            Some(context) => Some(context.queue),
+            None => self
+                .collective_queue
+                .filter(|_| index == COLLECTIVE_CONTEXT),
+        }
+    }
+
+    /// All the queues that the endpoint feeds.
+    pub fn rx_queues(&self) -> Vec<RxQueueKey> {
+        let queues = self.rx.iter().map(|context| context.queue);
+        queues.chain(self.collective_queue).collect()
+    }
 }
 
 pub enum Role {

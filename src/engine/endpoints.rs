@@ -1,5 +1,6 @@
 //! The endpoints of an engine. The protocol's events end here: in CQs, counters, regions and the log.
 
+use std::collections::VecDeque;
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
@@ -9,18 +10,29 @@ use super::endpoint::Endpoint;
 use crate::addr::Addr;
 use crate::error::{Errno, Result};
 use crate::mem::atomic::Atomic;
-use crate::proto::{ContextId, Cq, Diagnostic, EndpointKey, Events, RxQueueKey};
-use crate::queue::{Completion, Failure, Report, RxBinding, TxBinding};
+use crate::proto::{ContextId, Cq, Diagnostic, EndpointKey, Events, Finished, RxQueueKey};
+use crate::queue::{Completion, Failure, Report, RxBinding, Style, TxBinding};
 use crate::slab::Slab;
 use crate::sys::{FI_RMA, FI_WRITE};
 use crate::table::mr::{MrTable, RegionSink, RegionSource};
 use crate::wire::frame::Segment;
+
+/// Names a collective group in its engine. It is also the context of the group's messages.
+pub type GroupId = usize;
+
+/// What collective groups hear of once the engine can post again.
+pub enum GroupEvent {
+    Finished(GroupId, Finished),
+    /// The endpoint has no association with this address any more.
+    Lost(EndpointKey, Addr, Errno),
+}
 
 pub struct Endpoints {
     all: Slab<EndpointKey, Endpoint>,
     /// Where each receive queue reports what belongs to no message, and so to no endpoint.
     queue_bindings: HashMap<RxQueueKey, RxBinding>,
     regions: Arc<MrTable>,
+    group_events: VecDeque<GroupEvent>,
     has_warned_of_room: bool,
 }
 
@@ -30,6 +42,7 @@ impl Endpoints {
             all: Slab::default(),
             queue_bindings: HashMap::default(),
             regions,
+            group_events: VecDeque::new(),
             has_warned_of_room: false,
         }
     }
@@ -67,6 +80,45 @@ impl Endpoints {
 
     pub fn unbind_queue(&mut self, queue: RxQueueKey) {
         self.queue_bindings.remove(&queue);
+    }
+
+    /// `None` also for an endpoint that has closed.
+    pub fn collective_queue(&self, key: EndpointKey) -> Option<RxQueueKey> {
+        self.all.get(key)?.bindings().collective_queue
+    }
+
+    #[inline(always)]
+    pub fn has_group_events(&self) -> bool {
+        !self.group_events.is_empty()
+    }
+
+    #[inline(never)]
+    pub fn push_group_event(&mut self, event: GroupEvent) {
+        self.group_events.push_back(event);
+    }
+
+    pub fn pop_group_event(&mut self) -> Option<GroupEvent> {
+        self.group_events.pop_front()
+    }
+
+    /// Passes the end of a receive to its group, and returns false if it is the application's own.
+    #[inline(always)]
+    fn finish_part(
+        &mut self,
+        report: &Report,
+        completion: &Completion,
+        error: Option<Errno>,
+    ) -> bool {
+        let Style::Part(part) = &report.style else {
+            return false;
+        };
+        let result = error.map_or(Ok(()), Err);
+        let finished = match part.has_workspace() {
+            true => Finished::Received(result.map(|()| completion.len)),
+            false => Finished::Overheard(result.map(|()| completion.data)),
+        };
+        self.push_group_event(GroupEvent::Finished(report.context, finished));
+        true
     }
 
     #[inline(always)]
@@ -135,7 +187,10 @@ impl Events for Endpoints {
         kind: u64,
         outcome: Result<usize>,
     ) {
-        if let Some(binding) = self.tx(tx) {
+        if let Style::Part(_) = report.style {
+            let finished = Finished::Sent(outcome.map(drop));
+            self.push_group_event(GroupEvent::Finished(report.context, finished));
+        } else if let Some(binding) = self.tx(tx) {
             binding.complete(report, kind, outcome);
         }
     }
@@ -146,8 +201,7 @@ impl Events for Endpoints {
 
     #[inline(always)]
     fn rx_queue(&self, rx: ContextId) -> Option<RxQueueKey> {
-        let context = self[rx.endpoint].bindings().rx.get(usize::from(rx.index));
-        context.map(|context| context.queue)
+        self[rx.endpoint].bindings().rx_queue(rx.index)
     }
 
     #[inline(always)]
@@ -169,6 +223,9 @@ impl Events for Endpoints {
         mut completion: Completion,
         failure: Option<Failure>,
     ) {
+        if self.finish_part(report, &completion, failure.map(|failure| failure.error)) {
+            return;
+        }
         let endpoint = &mut self[rx.endpoint];
         let unknown_source = endpoint.name_source(sender, &mut completion);
         if let Some(context) = endpoint.bindings().rx.get(usize::from(rx.index)) {
@@ -191,6 +248,9 @@ impl Events for Endpoints {
         completion: Completion,
         error: Option<Errno>,
     ) {
+        if report.is_some_and(|report| self.finish_part(report, &completion, error)) {
+            return;
+        }
         // A shared context without a CQ borrows an endpoint's.
         let own = self.queue_bindings.get(&queue);
         let contexts = self

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use super::cm::ConnectionManager;
 use super::coalescer::{Coalescer, Post};
+use super::collectives::{Collectives, Membership};
 use super::endpoint::EndpointBindings;
-use super::endpoints::Endpoints;
+use super::endpoints::{Endpoints, GroupId};
 use super::keys::Token;
 use super::ledger::{Account, Ledger};
 use super::listeners::Listeners;
@@ -20,11 +21,11 @@ use super::resources::Resources;
 use super::stall::StallWatch;
 use super::timer::Timer;
 use crate::error::{Errno, Result};
-use crate::mem::heap;
+use crate::mem::{Operands, heap};
 use crate::net::{Event, Net, Time};
 use crate::proto::{
-    AssociationKey, ContextId, EndpointKey, Events, INLINE_LIMIT, Pools, Receive, ReleaseCause,
-    RxQueueKey, RxQueueOptions, Transmit, post_receive,
+    AssociationKey, Call, ContextId, EndpointKey, Events, INLINE_LIMIT, Place, Pools, Receive,
+    ReleaseCause, RxQueueKey, RxQueueOptions, Transmit, post_receive,
 };
 use crate::queue::{Completion, Report, RxBinding, TxBinding};
 use crate::settings::Settings;
@@ -45,6 +46,7 @@ pub struct Engine {
     peers: Peers,
     listeners: Listeners,
     coalescer: Coalescer,
+    collectives: Collectives,
     account: Account,
     stall: StallWatch,
     res: Resources,
@@ -61,6 +63,7 @@ impl Engine {
             peers: Peers::default(),
             listeners: Listeners::default(),
             coalescer: Coalescer::default(),
+            collectives: Collectives::default(),
             account: Account::new(Arc::default()),
             res: Resources {
                 reactor,
@@ -300,10 +303,27 @@ impl Engine {
         }
     }
 
-    /// Does the tasks that the last call has left, and passes on the memory that it has freed: to
-    /// peers that were stalled or starved, and after a large backlog to the system.
+    /// Does what the last call has left.
     #[inline(always)]
     pub fn settle(&mut self) {
+        self.settle_peers();
+        if self.res.endpoints.has_group_events() {
+            self.advance_groups();
+        }
+    }
+
+    #[inline(never)]
+    fn advance_groups(&mut self) {
+        while self.res.endpoints.has_group_events() {
+            self.collectives.advance((&mut self.peers, &mut self.res));
+            self.settle_peers();
+        }
+    }
+
+    /// Does the tasks, and passes on the memory that has been freed: to peers that were stalled or
+    /// starved, and after a large backlog to the system.
+    #[inline(always)]
+    fn settle_peers(&mut self) {
         self.run_tasks();
         self.reconcile_budget();
         if !self.res.pools.rx.waiters.is_empty() || self.account.is_watching() {
@@ -584,6 +604,11 @@ impl Engine {
         cancelled.is_some()
     }
 
+    /// Whether a peek with `context` has claimed a message of `queue`.
+    pub fn has_claim(&mut self, queue: RxQueueKey, context: usize) -> bool {
+        self.res.pools.rx.matcher.queue(queue).has_claim(context)
+    }
+
     /// Cancels a receive that has not matched, and returns whether there was one.
     pub fn cancel_receive(&mut self, queue: RxQueueKey, context: usize) -> bool {
         self.res
@@ -591,6 +616,45 @@ impl Engine {
             .rx
             .matcher
             .cancel_receive(queue, context, &mut self.res.endpoints)
+    }
+}
+
+/// Collectives.
+impl Engine {
+    /// Finds out about peers that have gone while the application made no call.
+    fn refresh(&mut self) {
+        if self.res.reactor.is_stale(self.res.reactor.now()) {
+            self.full_turn();
+        }
+        self.settle_names();
+    }
+
+    pub fn join_group(&mut self, id: (EndpointKey, GroupId), membership: Membership) -> Result<()> {
+        self.refresh();
+        (self.collectives).join(id, membership, (&mut self.peers, &mut self.res))
+    }
+
+    pub fn leave_group(&mut self, id: GroupId) {
+        (self.collectives).leave(id, (&mut self.peers, &mut self.res));
+    }
+
+    /// `root` is an index of the address vector.
+    pub fn place_in_group(&self, id: (EndpointKey, GroupId), root: Option<u64>) -> Result<Place> {
+        self.collectives.place(id, root)
+    }
+
+    /// The operation ends with its context.
+    pub fn post_collective(
+        &mut self,
+        id: GroupId,
+        operation: (&Call, Operands, usize),
+    ) -> Result<()> {
+        self.refresh();
+        let posted = (self.collectives).post(id, operation, (&mut self.peers, &mut self.res));
+        if posted == Err(Errno::AGAIN) {
+            self.turn();
+        }
+        posted
     }
 }
 
@@ -660,8 +724,8 @@ impl Engine {
     pub fn close_endpoint(&mut self, key: EndpointKey) {
         let (endpoint, rx) = (&mut self.res.endpoints[key], &mut self.res.pools.rx);
         endpoint.bindings_mut().tx.fill(Default::default());
-        let queues = endpoint.bindings().rx.iter().map(|rx| rx.queue);
-        let queues: Vec<_> = queues
+        self.collectives.forget(Some(key));
+        let queues: Vec<_> = (endpoint.bindings().rx_queues().into_iter())
             .map(|queue| (queue, rx.matcher.queue(queue).options().shared))
             .collect();
         for &(queue, is_shared) in queues
@@ -750,6 +814,7 @@ impl Engine {
         let res = &self.res;
         self.peers.is_empty()
             && self.listeners.is_empty()
+            && self.collectives.is_empty()
             && res.endpoints.is_empty()
             && res.reactor.is_empty()
             && res.pools.is_empty()
@@ -776,6 +841,7 @@ impl Engine {
                 .iter_mut()
                 .for_each(|rx| rx.binding = Default::default());
         }
+        self.collectives.forget(None);
         self.listeners.close_all(&mut self.res.reactor);
         self.peers
             .for_each(|peer| peer.close(Close::Released(ReleaseCause::Exit), &mut self.res));

@@ -1,5 +1,6 @@
 //! What the application hears when a peer is lost, beyond the failure of what was under way.
 
+use super::endpoints::GroupEvent;
 use super::history::Ending;
 use super::link::Link;
 use super::log;
@@ -90,8 +91,17 @@ fn report(association: &Association, index: u8, fault: Fault, res: &mut Resource
     }
 }
 
-/// Fails the receives that are directed at `peer`, if `FI_TCP_FAIL_ON_PEER_LOSS` asks for that.
+/// Whether anything at the endpoint wants to hear that a peer has gone.
+pub fn is_mourned(endpoint: EndpointKey, res: &Resources) -> bool {
+    res.settings.fail_on_peer_loss || res.endpoints.collective_queue(endpoint).is_some()
+}
+
+/// Fails the receives that are directed at `peer`: those of collectives, and the application's if
+/// `FI_TCP_FAIL_ON_PEER_LOSS` asks for that.
 pub fn fail_receives((endpoint, peer): (EndpointKey, Addr), error: Errno, res: &mut Resources) {
+    if res.endpoints.collective_queue(endpoint).is_some() {
+        (res.endpoints).push_group_event(GroupEvent::Lost(endpoint, peer, error));
+    }
     if res.settings.fail_on_peer_loss {
         let contexts = res.endpoints[endpoint].bindings().rx.iter();
         for queue in contexts.map(|rx| rx.queue).collect::<Vec<_>>() {

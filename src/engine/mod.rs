@@ -7,6 +7,7 @@ mod burst;
 mod carrier;
 mod cm;
 mod coalescer;
+mod collectives;
 mod connection;
 mod contest;
 mod deferrals;
@@ -48,7 +49,9 @@ mod trust;
 #[cfg(feature = "simulation")]
 pub use self::carrier::Carrier;
 pub use self::coalescer::Leeway;
+pub use self::collectives::{Member, Membership};
 pub use self::endpoint::{Card, CmEvent, EndpointBindings, Observer, Options, RxContext};
+pub use self::endpoints::GroupId;
 pub use self::engine::Engine;
 pub use self::keys::ListenerKey;
 pub use self::ledger::Ledger;

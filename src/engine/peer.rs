@@ -966,8 +966,7 @@ impl Peer {
                 let parser = self.association.parser();
                 let received = parser.received() - parser.carried() as u64;
                 loss::remember(&self.association, (&self.link, received), res);
-                if res.settings.fail_on_peer_loss && !self.is_closing() && error != Errno::CANCELED
-                {
+                if loss::is_mourned(key, res) && !self.is_closing() && error != Errno::CANCELED {
                     res.tasks.push(Task::Mourn(key, self.addr(), error));
                 }
             }

@@ -70,7 +70,7 @@ impl<'a> Rdm<'a> {
         Ok(key)
     }
 
-    /// For `FI_TCP_FAIL_ON_PEER_LOSS`: a receive waits for `source`, so its absence must show.
+    /// A receive waits for `source` and should fail without it, so its absence must show.
     #[cold]
     pub fn watch(&mut self, (queue, through): (RxQueueKey, Option<EndpointKey>), source: Addr) {
         let endpoints = &self.res.endpoints;
@@ -196,8 +196,7 @@ impl Rdm<'_> {
         tracing::info!("{} is known as {name}", peer.addr());
         peer.rename(name, self.res);
         let res = &mut *self.res;
-        let contexts = res.endpoints[endpoint].bindings().rx.iter();
-        for queue in contexts.map(|rx| rx.queue).collect::<Vec<_>>() {
+        for queue in res.endpoints[endpoint].bindings().rx_queues() {
             let (rx, events) = (&mut res.pools.rx, &mut res.endpoints);
             rename_source((queue, key), name, rx, self.peers, events);
         }

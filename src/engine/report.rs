@@ -107,7 +107,9 @@ impl EndpointReport {
         }
         for rx in &endpoint.bindings().rx {
             report.posted_receives += res.pools.rx.matcher.queue(rx.queue).posted_count();
-            for (association, source, bytes) in res.pools.rx.unexpected(rx.queue, key) {
+        }
+        for queue in endpoint.bindings().rx_queues() {
+            for (association, source, bytes) in res.pools.rx.unexpected(queue, key) {
                 report.unexpected_messages += 1;
                 report.unexpected_bytes += bytes;
                 if let Some(addr) = source.or_else(|| peers.get(association).map(Peer::addr)) {

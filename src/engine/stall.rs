@@ -88,9 +88,9 @@ impl Tally {
 fn report(key: EndpointKey, time: Duration, peers: &Peers, res: &mut Resources) -> bool {
     let state = EndpointReport::new(key, peers, res).peers;
     let mut sources: BTreeMap<Option<Addr>, [Tally; 2]> = BTreeMap::new();
-    for rx in &res.endpoints[key].bindings().rx {
-        let queue = res.pools.rx.matcher.queue(rx.queue);
-        for receive in queue.receives() {
+    for queue in res.endpoints[key].bindings().rx_queues() {
+        let queue = res.pools.rx.matcher.queue(queue);
+        for receive in queue.receives().filter(|receive| receive.is_awaited()) {
             let label = receive.pattern.label;
             sources.entry(label.source).or_default()[0].add(receive.tagged.then_some(label.tag));
         }

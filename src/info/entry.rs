@@ -1,7 +1,7 @@
 //! Turns an offer into the entry that an application gets.
 
 use super::attrs::{Info, Query};
-use super::caps::{COMM_CAPS, MSG_DIRECTIONS, RMA_DIRECTIONS, RX_CAPS, TX_CAPS};
+use super::caps::{COMM_CAPS, MSG_DIRECTIONS, RMA_DIRECTIONS, RX_CAPS, TX_CAPS, VERSION_2_CAPS};
 use super::offer::Kind;
 use crate::settings::Settings;
 use crate::sys::*;
@@ -9,9 +9,9 @@ use crate::sys::*;
 const DOMAIN_CAPS: u64 = COMM_CAPS | FI_SHARED_AV | FI_AV_USER_ID;
 /// Capabilities that an entry has even if the hints do not ask for them, as in the C provider.
 const VOLUNTEERED: u64 = COMM_CAPS | FI_MULTI_RECV | FI_RMA_EVENT | FI_RMA_PMEM;
-/// Capabilities that an entry has only if the hints name them. When Mercury sees them, it changes
-/// how it talks to its peers and fills its AV.
-const ONLY_IF_ASKED: u64 = FI_SOURCE_ERR | FI_AV_USER_ID;
+/// Capabilities that an entry has only if the hints name them. When Mercury sees the first two, it
+/// changes how it talks to its peers and fills its AV. The others change what receives mean, or cost.
+const ONLY_IF_ASKED: u64 = FI_SOURCE_ERR | FI_AV_USER_ID | VERSION_2_CAPS | FI_COLLECTIVE;
 
 /// Gives each listed field of `$into` the value in `$from`, unless that is zero.
 macro_rules! overlay {
@@ -90,6 +90,7 @@ pub fn complete(asked: &Info, offer: Info, settings: &Settings) -> Info {
     info.rx.caps = side(asked.rx.caps, RX_CAPS);
     info.domain.caps = (info.caps & DOMAIN_CAPS) | asked.domain.caps;
 
+    info.domain.max_group_id = asked.domain.max_group_id.min(info.domain.max_group_id);
     info.tx.size = settings.tx_size;
     info.rx.size = settings.rx_size;
     info.tx.op_flags &= asked.tx.op_flags;

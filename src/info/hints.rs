@@ -1,8 +1,8 @@
 //! Whether an offer meets what an application asks for.
 
 use super::attrs::Info;
-use super::caps::{RX_OP_FLAGS, TX_OP_FLAGS};
-use super::offer::{CM_DATA_SIZE, Kind, PROVIDER_VERSION};
+use super::caps::{RX_OP_FLAGS, TX_OP_FLAGS, VERSION_2_CAPS};
+use super::offer::{CM_DATA_SIZE, Kind, MAX_GROUP_ID, PROVIDER_VERSION};
 use crate::sys::*;
 
 /// The error describes the first request that is not met.
@@ -41,7 +41,7 @@ pub fn check_limits(offer: &Info, asked: &Info) -> Verdict {
         subset(tx.msg_order, rx.msg_order, tx.comp_order, rx.comp_order);
         at_most(tx.inject_size, tx.size, tx.iov_limit, tx.rma_iov_limit, rx.size, rx.iov_limit);
         at_most(ep.protocol_version, ep.auth_key_size, domain.auth_key_size);
-        at_most(domain.cq_data_size, domain.mr_iov_limit, domain.max_group_id);
+        at_most(domain.cq_data_size, domain.mr_iov_limit);
         at_most(domain.max_ep_tx_ctx, domain.max_ep_rx_ctx);
     }
     let (ep, domain) = (&asked.ep, &asked.domain);
@@ -91,6 +91,10 @@ pub fn check_limits(offer: &Info, asked: &Info) -> Verdict {
     ] {
         ensure(value <= last, || format!("domain.{name} {value}"))?;
     }
+    // Without extensions, the entry says 0, as the C provider's does.
+    ensure(domain.max_group_id <= MAX_GROUP_ID, || {
+        format!("domain.max_group_id {}", domain.max_group_id)
+    })?;
     ensure(domain.max_ep_auth_key <= 1, || {
         "several keys per endpoint".into()
     })
@@ -104,6 +108,20 @@ pub fn check_query(kind: Kind, asked: &Info, api_version: u32) -> Verdict {
     })?;
     let flags = (asked.tx.op_flags & !TX_OP_FLAGS) | (asked.rx.op_flags & !RX_OP_FLAGS);
     ensure(flags == 0, || format!("the op_flags {flags:#x}"))?;
+    let older = asked.all_caps() & VERSION_2_CAPS;
+    ensure(older == 0 || api_version >= FI_VERSION(2, 0), || {
+        format!("the capabilities {older:#x}")
+    })?;
+    let counts = [asked.ep.tx_ctx_cnt, asked.ep.rx_ctx_cnt];
+    let is_scalable = counts.iter().any(|n| (2..FI_SHARED_CONTEXT).contains(n));
+    ensure(
+        !is_scalable || asked.all_caps() & FI_COLLECTIVE == 0,
+        || "collectives on a scalable endpoint".into(),
+    )?;
+    let has_groups = kind == Kind::Rdm && asked.domain.max_group_id > 0;
+    ensure(!has_groups || !(is_scalable || shared), || {
+        "peer groups with such contexts".into()
+    })?;
     let version = asked.fabric.prov_version;
     ensure(version <= PROVIDER_VERSION, || {
         format!("prov_version {version:#x}")

@@ -11,6 +11,8 @@ use crate::sys::*;
 pub const PROVIDER_VERSION: u32 = FI_VERSION(1000, 0);
 /// Transmit or receive contexts per scalable endpoint.
 pub const MAX_CONTEXTS: usize = 256;
+/// Each peer group of an endpoint is a receive context on the wire, where collectives have the last.
+pub const MAX_GROUP_ID: u32 = 254;
 /// The most bytes of connection data, which travel in a handshake message.
 pub const CM_DATA_SIZE: usize = crate::wire::hello::MAX_PAYLOAD;
 
@@ -60,9 +62,11 @@ impl Kind {
         }
         if extensions {
             caps |= FI_TAGGED | FI_MULTI_RECV | FI_ATOMIC | FI_FENCE | FI_TRIGGER;
+            caps |= FI_TAGGED_MULTI_RECV;
         }
         if extensions && self == Self::Rdm {
             caps |= FI_SOURCE_ERR | FI_NAMED_RX_CTX | FI_SHARED_AV | FI_AV_USER_ID;
+            caps |= FI_COLLECTIVE | FI_TAGGED_DIRECTED_RECV | FI_EXACT_DIRECTED_RECV;
         }
         caps
     }
@@ -139,6 +143,7 @@ impl Kind {
                 auth_key_size: extended(MAX_KEY_SIZE),
                 max_err_data: CM_DATA_SIZE,
                 mr_cnt: 1 << 16,
+                max_group_id: if extensions { MAX_GROUP_ID } else { 0 },
                 max_cntr_value: u64::MAX,
                 max_err_cntr_value: u64::MAX,
                 ..DomainAttr::default()

@@ -8,8 +8,10 @@ pub mod heap;
 mod pool;
 mod region;
 mod vector;
+mod workspace;
 
 pub use buffer::{IOV_LIMIT, Sink, Source};
 pub use pool::Pool;
 pub use region::Memory;
 pub use vector::{Gather, Scatter, Target};
+pub use workspace::{Buffer, Operands, Span, Workspace};

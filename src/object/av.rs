@@ -14,6 +14,17 @@ use crate::os::resolve::resolve;
 use crate::sys::*;
 use crate::table::av::{AvTable, InsertOptions};
 
+/// Takes the peer group out of an `fi_addr_t`, where `fi_group_addr` has put it. No index in a group
+/// stands for any source.
+#[inline]
+pub(super) fn split_group(addr: u64) -> (u64, u64) {
+    match (addr as u32, addr >> 32) {
+        _ if addr == FI_ADDR_UNSPEC => (addr, 0),
+        (u32::MAX, group) => (FI_ADDR_UNSPEC, group),
+        (index, group) => (index.into(), group),
+    }
+}
+
 pub struct Av {
     table: Arc<AvTable>,
     /// How many of an `fi_addr_t`'s high bits name a receive context.
@@ -195,12 +206,12 @@ impl Av {
             done(index, result);
         }
         if let Some(&(ref eq, fid)) = eq {
-            let count = std::mem::take(&mut count) as u64;
             eq.events().push(
-                Event::Inserted {
+                Event::Complete {
+                    kind: FI_AV_COMPLETE,
                     fid,
                     context,
-                    count,
+                    data: std::mem::take(&mut count) as u64,
                 },
                 None,
             );

@@ -11,6 +11,7 @@ use crate::error::{Errno, Result};
 use crate::info::{self, AuthKey, Info};
 use crate::queue::Triggers;
 use crate::settings::Settings;
+use crate::sys::FI_COLLECTIVE;
 use crate::table::mr::MrTable;
 
 pub struct Domain {
@@ -84,6 +85,12 @@ impl Domain {
 
     pub fn info(&self) -> &Info {
         &self.info
+    }
+
+    /// Fails unless the application has asked for collectives. One that has not may be probing.
+    pub fn check_collectives(&self) -> Result<()> {
+        let has_them = self.info.all_caps() & FI_COLLECTIVE != 0;
+        has_them.then_some(()).ok_or(Errno::NOSYS)
     }
 
     pub fn triggers(&self) -> &Arc<Triggers> {

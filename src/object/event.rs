@@ -26,11 +26,12 @@ pub enum Event {
         info: Option<Box<RequestInfo>>,
         data: Vec<u8>,
     },
-    /// An insertion into an address vector has ended, with `count` addresses inserted.
-    Inserted {
+    /// A join has ended, or an insertion into an address vector with `data` addresses inserted.
+    Complete {
+        kind: u32,
         fid: usize,
         context: usize,
-        count: u64,
+        data: u64,
     },
     Error {
         fid: usize,
@@ -46,7 +47,7 @@ pub enum Event {
 impl Event {
     fn fid(&self) -> usize {
         match *self {
-            Self::Cm { fid, .. } | Self::Inserted { fid, .. } | Self::Error { fid, .. } => fid,
+            Self::Cm { fid, .. } | Self::Complete { fid, .. } | Self::Error { fid, .. } => fid,
             Self::Written { .. } => 0,
         }
     }

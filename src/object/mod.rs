@@ -6,6 +6,7 @@
 //! An endpoint is also in use while `Endpoint::has_dependents`.
 
 mod av;
+mod av_set;
 mod census;
 mod cntr;
 mod cq;
@@ -16,6 +17,7 @@ mod eq;
 mod event;
 mod fabric;
 mod group;
+mod mc;
 mod mr;
 mod pep;
 mod placement;
@@ -27,6 +29,7 @@ mod wait;
 mod weak_list;
 
 pub use av::Av;
+pub use av_set::{AvSet, Selection};
 pub use cntr::Cntr;
 pub use cq::Cq;
 pub use domain::Domain;
@@ -34,6 +37,7 @@ pub use endpoint::{Direction, Endpoint, Resource};
 pub use eq::Eq;
 pub use event::{Event, RequestInfo};
 pub use fabric::Fabric;
+pub use mc::Mc;
 pub use mr::Mr;
 pub use pep::Pep;
 pub use poll_set::{PollMember, PollSet};

@@ -5,6 +5,7 @@
 
 mod association;
 mod cm;
+mod collective;
 mod events;
 mod fault;
 mod flow;
@@ -20,6 +21,9 @@ pub use self::association::Association;
 pub use self::cm::{
     Claim, Credentials, Existing, Handshake, Identity, Names, SessionKey, SharedKey, Side, Verdict,
     arbitrate,
+};
+pub use self::collective::{
+    COLLECTIVE_CONTEXT, Call, Collective, Finished, Group, Members, Place, Task, join_tag, plan,
 };
 pub use self::events::{ContextId, Cq, Diagnostic, Events};
 pub use self::fault::Fault;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::counter::Counter;
 use super::cq::{Completion, CompletionQueue, Failure};
 use crate::error::Result;
+use crate::mem::Workspace;
 use crate::sys::{FI_COMPLETION, FI_MULTI_RECV, FI_READ, FI_SEND};
 
 /// How the application wants to hear of one operation.
@@ -27,6 +28,22 @@ pub enum Style {
     Cancelled,
     /// Its context has closed, so nothing is reported.
     Dropped,
+    /// A message of the collective group that the context names. Only the group hears of it.
+    Part(Part),
+}
+
+/// Keeps the memory that a message of a collective operation uses, if it uses any.
+#[derive(Clone, Default)]
+pub struct Part(Option<Arc<Workspace>>);
+
+impl Part {
+    pub fn of(workspace: &Arc<Workspace>) -> Self {
+        Self(Some(workspace.clone()))
+    }
+
+    pub fn has_workspace(&self) -> bool {
+        self.0.is_some()
+    }
 }
 
 /// A completion queue as an endpoint has bound it.
@@ -62,6 +79,7 @@ impl CqBinding {
             && match report.style {
                 Style::Plain => asked || !self.selective,
                 Style::Deferred(_) => asked,
+                Style::Part(_) => true,
                 Style::Inject | Style::Cancelled | Style::Dropped => false,
             }
     }
@@ -85,7 +103,7 @@ impl CqBinding {
                 own = deferred.as_ref();
             }
             Style::Cancelled => counter = None,
-            Style::Dropped => return,
+            Style::Dropped | Style::Part(_) => return,
         }
         if self.has_entry(report) || failure.is_some() || completion.flags & FI_MULTI_RECV != 0 {
             self.push(completion, failure);

@@ -7,7 +7,7 @@ mod due;
 mod signal;
 mod trigger;
 
-pub use binding::{CqBinding, Report, RxBinding, Style, TxBinding};
+pub use binding::{CqBinding, Part, Report, RxBinding, Style, TxBinding};
 pub use counter::Counter;
 pub use cq::{Completion, CompletionQueue, Failure};
 pub use signal::{Epoch, Signal, Wakeups};

@@ -11,6 +11,7 @@ constants! {
         FI_TAGGED = 1 << 3,
         FI_ATOMIC = 1 << 4,
         FI_MULTICAST = 1 << 5,
+        FI_COLLECTIVE = 1 << 6,
         FI_READ = 1 << 8,
         FI_WRITE = 1 << 9,
         FI_RECV = 1 << 10,
@@ -22,6 +23,9 @@ constants! {
         FI_TRIGGER = 1 << 20,
         FI_FENCE = 1 << 21,
         FI_AV_USER_ID = 1 << 41,
+        #[since(2, 0)] FI_TAGGED_DIRECTED_RECV = 1 << 45,
+        #[since(2, 0)] FI_TAGGED_MULTI_RECV = 1 << 46,
+        #[since(2, 0)] FI_EXACT_DIRECTED_RECV = 1 << 48,
         FI_RMA_PMEM = 1 << 49,
         FI_SOURCE_ERR = 1 << 50,
         FI_LOCAL_COMM = 1 << 51,
@@ -157,7 +161,9 @@ constants! {
         FI_CLASS_WAIT = 16,
         FI_CLASS_POLL = 17,
         FI_CLASS_CONNREQ = 18,
+        FI_CLASS_MC = 19,
         FI_CLASS_NIC = 20,
+        FI_CLASS_AV_SET = 21,
         #[since(1, 20)] FI_CLASS_PROFILE = 30,
     }
 
@@ -210,6 +216,7 @@ constants! {
         FI_CONNECTED = 2,
         FI_SHUTDOWN = 3,
         FI_AV_COMPLETE = 5,
+        FI_JOIN_COMPLETE = 6,
     }
 
     // CQ and counter attributes.
@@ -269,6 +276,26 @@ constants! {
         FI_CSWAP_GT = 17,
         FI_MSWAP = 18,
         #[since(2, 0)] FI_DIFF = 19,
+    }
+
+    // Collective operations.
+    u32 {
+        FI_BARRIER = 0,
+        FI_BROADCAST = 1,
+        FI_ALLTOALL = 2,
+        FI_ALLREDUCE = 3,
+        FI_ALLGATHER = 4,
+        FI_REDUCE_SCATTER = 5,
+        FI_REDUCE = 6,
+        FI_SCATTER = 7,
+        FI_GATHER = 8,
+    }
+
+    // Flags of AV sets. Each collective operation has one, from the first of these to the last.
+    u64 {
+        FI_BARRIER_SET = 1 << 40,
+        FI_GATHER_SET = 1 << 48,
+        FI_UNIVERSE = 1 << 57,
     }
 
     // Triggers and deferred work.

@@ -92,7 +92,7 @@ layouts! {
         reject: unsafe extern "C" fn(*mut fid_pep, *mut fid, *const c_void, usize) -> c_int,
         shutdown: unsafe extern "C" fn(*mut fid_ep, u64) -> c_int,
         join: unsafe extern "C" fn(
-            *mut fid_ep, *const c_void, u64, *mut *mut c_void, *mut c_void,
+            *mut fid_ep, *const c_void, u64, *mut *mut fid_mc, *mut c_void,
         ) -> c_int,
     }
 
@@ -213,20 +213,5 @@ layouts! {
         writevalid: unsafe extern "C" fn(*mut fid_ep, u32, u32, *mut usize) -> c_int,
         readwritevalid: unsafe extern "C" fn(*mut fid_ep, u32, u32, *mut usize) -> c_int,
         compwritevalid: unsafe extern "C" fn(*mut fid_ep, u32, u32, *mut usize) -> c_int,
-    }
-
-    struct fi_ops_collective {
-        size: usize,
-        barrier: Unsupported,
-        broadcast: Unsupported,
-        alltoall: Unsupported,
-        allreduce: Unsupported,
-        allgather: Unsupported,
-        reduce_scatter: Unsupported,
-        reduce: Unsupported,
-        scatter: Unsupported,
-        gather: Unsupported,
-        msg: Unsupported,
-        barrier2: Unsupported,
     }
 }

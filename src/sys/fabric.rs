@@ -147,7 +147,7 @@ layouts! {
         query_atomic: unsafe extern "C" fn(
             *mut fid_domain, u32, u32, *mut fi_atomic_attr, u64,
         ) -> c_int,
-        query_collective: unsafe extern "C" fn(*mut fid_domain, u32, *mut c_void, u64) -> c_int,
+        query_collective: unsafe extern "C" fn(*mut fid_domain, u32, *mut fi_collective_attr, u64) -> c_int,
         endpoint2: unsafe extern "C" fn(
             *mut fid_domain, *mut fi_info, *mut *mut fid_ep, u64, *mut c_void,
         ) -> c_int,

@@ -57,6 +57,7 @@ macro_rules! constants {
 }
 
 mod base;
+mod collective;
 mod constants;
 mod endpoint;
 mod fabric;
@@ -69,6 +70,7 @@ mod transfers;
 mod trigger;
 
 pub use base::*;
+pub use collective::*;
 pub use constants::*;
 pub use endpoint::*;
 pub use fabric::*;

@@ -26,7 +26,7 @@ layouts! {
             *mut fid_av, *const c_void, *mut c_char, *mut usize,
         ) -> *const c_char,
         av_set: unsafe extern "C" fn(
-            *mut fid_av, *mut c_void, *mut *mut c_void, *mut c_void,
+            *mut fid_av, *mut fi_av_set_attr, *mut *mut fid_av_set, *mut c_void,
         ) -> c_int,
         #[since(1, 20)] insert_auth_key: unsafe extern "C" fn(
             *mut fid_av, *const c_void, usize, *mut fi_addr_t, u64,
@@ -35,7 +35,9 @@ layouts! {
             *mut fid_av, fi_addr_t, *mut c_void, *mut usize,
         ) -> c_int,
         #[since(1, 20)] set_user_id: unsafe extern "C" fn(*mut fid_av, fi_addr_t, fi_addr_t, u64) -> c_int,
-        #[since(2, 7)] lookup2: Unsupported,
+        #[since(2, 7)] lookup2: unsafe extern "C" fn(
+            *mut fid_av, fi_addr_t, *mut c_void, *mut usize, u64, *mut c_void,
+        ) -> c_int,
     }
 
     struct fi_av_attr {

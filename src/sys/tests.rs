@@ -161,6 +161,7 @@ pub fn check(assertions: &str) {
 fn layouts_match_the_headers() {
     let modules = [
         base::LAYOUTS,
+        collective::LAYOUTS,
         endpoint::LAYOUTS,
         fabric::LAYOUTS,
         profile::LAYOUTS,

@@ -110,6 +110,15 @@ impl AvTable {
         }
     }
 
+    /// A number above every index that is in use.
+    pub fn extent(&self) -> Result<u64> {
+        let mut slots = lock(&self.slots);
+        if let Some(named) = &self.named {
+            named.reread(&mut slots)?;
+        }
+        Ok(slots.len())
+    }
+
     /// The index of `addr`.
     pub fn find(&self, addr: Addr) -> Option<u64> {
         Some(self.search(&mut lock(&self.slots), addr)?.0)

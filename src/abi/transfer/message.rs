@@ -45,7 +45,13 @@ unsafe fn receive(
     flags: OpFlags,
 ) -> Result<()> {
     let (tagged, (tag, ignore)) = (matching.is_some(), matching.unwrap_or_default());
-    let defaults = endpoint.op_flags(Direction::Receive) & if tagged { !FI_MULTI_RECV } else { !0 };
+    let mut defaults = endpoint.op_flags(Direction::Receive);
+    if tagged
+        && defaults & FI_MULTI_RECV != 0
+        && endpoint.info().all_caps() & FI_TAGGED_MULTI_RECV == 0
+    {
+        defaults &= !FI_MULTI_RECV;
+    }
     // SAFETY: the caller's promise.
     let (sink, (report, trigger)) =
         unsafe { (Sink::new(iov)?, flags.resolve(defaults, fields.context)?) };

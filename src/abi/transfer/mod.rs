@@ -5,12 +5,14 @@
 //! provider has dropped them by then. No `desc` is ever read.
 
 mod atomic;
+mod collective;
 mod deferred;
 mod message;
 mod post;
 mod rma;
 
 pub use self::atomic::{ATOMIC_OPS, Family};
+pub use self::collective::{COLLECTIVE_OPS, query_collective};
 pub use self::deferred::{cancel_work, flush_work, queue_work};
 pub use self::message::{MSG_OPS, TAGGED_OPS};
 pub use self::rma::RMA_OPS;

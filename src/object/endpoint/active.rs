@@ -124,7 +124,8 @@ impl ActiveEp {
     pub fn context_count(&self, direction: Direction) -> usize {
         let attr = &self.config.info().ep;
         match direction {
-            _ if !self.is_scalable => 1,
+            Direction::Transmit if !self.is_scalable => 1,
+            Direction::Receive if !self.is_scalable => 1 + self.config.max_group() as usize,
             Direction::Transmit => attr.tx_ctx_cnt.max(1),
             Direction::Receive => attr.rx_ctx_cnt.max(1),
         }
@@ -155,6 +156,9 @@ impl ActiveEp {
         let mut setup = lock(&self.setup);
         if self.is_enabled() {
             return Err(Errno::OPBADSTATE);
+        }
+        if self.config.max_group() > 0 {
+            return Err(Errno::INVAL);
         }
         fill(&mut setup.srx, srx.clone())?;
         match self.config.min_multi_recv() {
@@ -238,7 +242,7 @@ impl ActiveEp {
             }
             Connectivity::Msg(_) => None,
         };
-        let (key, queue) = driver.with(|engine| {
+        let (key, queues) = driver.with(|engine| {
             let queues = self.open_rx_queues(engine, shared, &rx)?;
             engine_bindings
                 .rx
@@ -246,6 +250,9 @@ impl ActiveEp {
                     queue,
                     binding: rx.clone(),
                 }));
+            let collective_queue = (self.config.has_collectives() && !self.is_scalable)
+                .then(|| engine.open_rx_queue(RxQueueOptions::default(), RxBinding::default()));
+            engine_bindings.collective_queue = collective_queue;
             let mut cm = engine.cm();
             let opened = match (connectivity, av.zip(socket)) {
                 (Connectivity::Msg(events), _) => {
@@ -256,12 +263,11 @@ impl ActiveEp {
                 }
                 (_, None) => Err(Errno::OPBADSTATE),
             };
-            if opened.is_err() && shared.is_none() {
-                queues
-                    .iter()
-                    .for_each(|&queue| engine.close_rx_queue(queue));
+            if opened.is_err() {
+                let own = queues.iter().filter(|_| shared.is_none());
+                (own.chain(&collective_queue)).for_each(|&queue| engine.close_rx_queue(queue));
             }
-            Ok((opened?, queues[0]))
+            Ok((opened?, queues))
         })?;
 
         if has_tx && !self.is_scalable {
@@ -271,7 +277,7 @@ impl ActiveEp {
         }
         if has_rx && !self.is_scalable {
             self.receiver
-                .get_or_init(|| Receiver::new(config, driver, Some(key), queue, av, rx.queue));
+                .get_or_init(|| Receiver::new(config, driver, Some(key), &queues, av, rx.queue));
         }
         if let Some(srx) = &setup.srx {
             srx.offer_av(av);
@@ -302,6 +308,7 @@ impl ActiveEp {
         EndpointBindings {
             tx: vec![setup.bindings.tx(); self.context_count(Direction::Transmit)],
             rx: Vec::new(),
+            collective_queue: None,
             av: av
                 .filter(|_| caps & FI_SOURCE != 0)
                 .map(|av| av.table().clone()),
@@ -310,7 +317,7 @@ impl ActiveEp {
         }
     }
 
-    /// One queue for each receive context, unless the endpoint uses a `shared` one.
+    /// One queue for each receive context or peer group, unless the endpoint uses a `shared` one.
     fn open_rx_queues(
         &self,
         engine: &mut Engine,
@@ -318,7 +325,7 @@ impl ActiveEp {
         rx: &RxBinding,
     ) -> Result<Vec<RxQueueKey>> {
         let (info, count) = (self.config.info(), self.context_count(Direction::Receive));
-        engine.reserve_endpoint(count)?;
+        engine.reserve_endpoint(count + usize::from(self.config.has_collectives()))?;
         let options = RxQueueOptions {
             min_multi_recv: self.config.min_multi_recv(),
             limit: (info.ep.r#type == FI_EP_MSG).then_some(info.rx.size),

@@ -67,6 +67,18 @@ impl Config {
         self.min_multi_recv.store(minimum, Ordering::Relaxed);
     }
 
+    pub fn has_collectives(&self) -> bool {
+        self.info.all_caps() & FI_COLLECTIVE != 0
+    }
+
+    /// The highest peer group. Addresses, and so groups, mean nothing to a MSG endpoint.
+    pub fn max_group(&self) -> u32 {
+        match self.info.ep.r#type {
+            FI_EP_RDM => self.info.domain.max_group_id,
+            _ => 0,
+        }
+    }
+
     /// Whether that side has operations that complete, and so needs a CQ or a counter.
     pub fn needs_completions(&self, direction: Direction) -> bool {
         let has = |caps: u64| self.info.caps & caps != 0;

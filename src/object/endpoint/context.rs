@@ -104,7 +104,7 @@ impl Context {
                         config,
                         driver,
                         Some(entry.key()),
-                        queue,
+                        &[queue],
                         av.as_ref(),
                         bindings.rx().queue,
                     )

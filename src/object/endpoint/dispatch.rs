@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::active::ActiveEp;
 use super::bindings::{Bindings, Resource};
+use super::collector::Collector;
 use super::config::Config;
 use super::context::Context;
 use super::direction::Direction;
@@ -79,6 +80,7 @@ impl Endpoint {
         let kind = match (attr.r#type, is_scalable) {
             (FI_EP_MSG, false) => Kind::Msg(MsgEp::open(&config)?),
             (FI_EP_RDM, false) => Kind::Rdm(RdmEp::open(&config, false)?),
+            (FI_EP_RDM, true) if config.max_group() > 0 => return Err(Errno::INVAL),
             (FI_EP_RDM, true) if attr.tx_ctx_cnt.max(attr.rx_ctx_cnt) <= MAX_CONTEXTS => {
                 Kind::Scalable(Arc::new(ScalableEp::open(&config)?))
             }
@@ -167,6 +169,14 @@ impl Endpoint {
     pub fn msg(&self) -> Result<&MsgEp> {
         match self.kind() {
             Kind::Msg(msg) => Ok(msg),
+            _ => Err(Errno::NOSYS),
+        }
+    }
+
+    /// For collectives, which only an RDM endpoint has.
+    pub fn collector(&self) -> Result<Collector<'_>> {
+        match self.kind() {
+            Kind::Rdm(rdm) => Collector::new(rdm),
             _ => Err(Errno::NOSYS),
         }
     }

@@ -16,6 +16,7 @@
 mod active;
 mod bindings;
 mod cm;
+mod collector;
 mod config;
 mod context;
 mod direction;

@@ -82,7 +82,7 @@ impl SharedRx {
         })?;
         let (av, binding) = (bindings.av(), bindings.rx().queue);
         self.receiver
-            .get_or_init(|| Receiver::new(&self.config, driver, None, queue, av, binding));
+            .get_or_init(|| Receiver::new(&self.config, driver, None, &[queue], av, binding));
         Ok(self.group_and_queue.get_or_init(|| (group, queue)))
     }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::config::Config;
 use crate::error::{Errno, Result};
-use crate::object::av::Av;
+use crate::object::av::{Av, split_group};
 use crate::object::trigger::Trigger;
 use crate::progress::Driver;
 use crate::proto::{Body, ContextId, EndpointKey, Operation, Transmit};
@@ -32,6 +32,7 @@ pub(super) struct Transmitter {
     /// Added to the flags of every operation.
     flags: u64,
     max_inject: usize,
+    max_group: u32,
     config: Arc<Config>,
 }
 
@@ -54,6 +55,7 @@ impl Transmitter {
             cq: binding.queue.clone(),
             write_level: AtomicU64::new(0),
             flags: if is_strict { FI_FENCE } else { 0 },
+            max_group: config.max_group(),
             max_inject: attr.inject_size.max(config.domain().settings().max_inject),
             config: config.clone(),
         };
@@ -77,13 +79,33 @@ impl Transmitter {
         self.cq.check_room()
     }
 
+    /// Fails unless a collective operation could complete, and its input be `injected` if it is.
+    pub fn check_collective(&self, injected: Option<usize>) -> Result<()> {
+        if self.cq.cq.is_none() {
+            Err(Errno::NOCQ)
+        } else if injected > Some(self.max_inject) {
+            Err(Errno::MSGSIZE)
+        } else {
+            self.check_room()
+        }
+    }
+
     #[inline]
     pub fn post(&self, transmit: &mut Transmit, dest: u64, trigger: Option<Trigger>) -> Result<()> {
         self.check_room()?;
         if transmit.report.flags & FI_INJECT != 0 && transmit.body.len() > self.max_inject {
             return Err(Errno::MSGSIZE);
         }
-        let (dest, rx_context) = self.av.as_ref().map_or((dest, 0), |av| av.split(dest));
+        let (mut dest, mut rx_context) = self.av.as_ref().map_or((dest, 0), |av| av.split(dest));
+        if self.max_group > 0 && rx_context == 0 {
+            let (index, group) = split_group(dest);
+            if group > self.max_group.into() {
+                return Err(Errno::INVAL);
+            }
+            // Groups keep only messages apart.
+            let is_send = matches!(transmit.operation, Operation::Send { .. });
+            (dest, rx_context) = (index, if is_send { group } else { 0 });
+        }
         transmit.rx_context = rx_context.try_into().map_err(|_| Errno::INVAL)?;
         transmit.tx_context = self.index;
         transmit.report.flags |= self.flags;

@@ -5,7 +5,7 @@ use crate::error::{Errno, Result};
 use crate::mem::Sink;
 use crate::proto::events::{ContextId, Events};
 use crate::proto::matching::{Label, Pattern};
-use crate::queue::{Completion, Failure, Report};
+use crate::queue::{Completion, Failure, Report, Style};
 use crate::sys::{FI_MSG, FI_MULTI_RECV, FI_RECV, FI_REMOTE_CQ_DATA, FI_TAGGED};
 
 /// What the application posts. It is large, so it is passed by reference.
@@ -17,6 +17,11 @@ pub struct Receive {
 }
 
 impl Receive {
+    /// False for the one by which a collective group would hear of a failure.
+    pub fn is_awaited(&self) -> bool {
+        !matches!(&self.report.style, Style::Part(part) if !part.has_workspace())
+    }
+
     /// Moves the buffer out.
     #[inline(always)]
     pub fn take(&mut self) -> Self {

@@ -119,7 +119,7 @@ impl RxQueue {
 
     /// Makes room for a claim, unless its context has one already.
     pub fn reserve_claim(&mut self, context: usize) -> Result<()> {
-        match self.claims.contains_key(&context) {
+        match self.has_claim(context) {
             true => Err(Errno::INVAL),
             false => Ok(self.claims.try_reserve(1)?),
         }
@@ -129,6 +129,10 @@ impl RxQueue {
     pub fn claim(&mut self, context: usize, message: MessageId) {
         self.unexpected(message.tagged).hide(message.key);
         self.claims.insert(context, message.key);
+    }
+
+    pub fn has_claim(&self, context: usize) -> bool {
+        self.claims.contains_key(&context)
     }
 
     pub fn take_claim(&mut self, context: usize) -> Option<MessageKey> {
