@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What every job starts with: a clean environment, and the checks of who carried the traffic.
+# What every job starts with: a clean environment, a launcher, and the checks of who carried the traffic.
 # The program writes to ./output. What was verified, or what went wrong, goes to stdout.
 : "${root:?}" "${provider:?}" "${library?}" "${witness:?}"
 
@@ -21,6 +21,14 @@ fail() {
     exit 1
 }
 
+# hydra MPIEXEC RANKS ARGUMENT...: starts ranks under the witness, on the hosts if the job has made any.
+hydra() {
+    local options=(-genv LD_PRELOAD "$witness")
+    [[ -z $(host_list) ]] ||
+        options+=(-hosts "$(host_list)" -launcher ssh -launcher-exec "$root/tests/mpi/enter")
+    "$1" "${options[@]}" -n "${@:2}" >output 2>&1
+}
+
 # carried RANKS BYTES [FIRST_C_RANK]: each rank sent at least BYTES through the provider that it
 # should use, and none through the other. Spawned processes may add to the ranks.
 carried() {
@@ -28,7 +36,7 @@ carried() {
     [[ $provider == rust ]] || first_c=0
     awk -v ranks="$1" -v least="$2" -v first_c="$first_c" '
         function wrong(why) { print why ": " $0; bad = 1 }
-        $1 == "provider" { host = $4; if ($2 != "tcp") wrong("not the unlayered tcp provider") }
+        $1 == "provider" { host = "libfabric " $4 ", "; if ($2 != "tcp") wrong("not the unlayered tcp provider") }
         $1 == "sent" {
             ours = $2 < first_c
             if (ours ? $4 : $3) wrong("the wrong provider carried traffic")
@@ -38,7 +46,7 @@ carried() {
         END {
             for (rank = 0; rank < ranks; rank++)
                 if (!(rank in busy)) { print "rank " rank " sent less than " least " bytes"; bad = 1 }
-            printf "libfabric %s, %.1f MB by Rust, %.1f MB by C\n", host, rust / 1e6, c / 1e6
+            printf "%s%.1f MB by Rust, %.1f MB by C\n", host, rust / 1e6, c / 1e6
             exit bad
         }' "$WITNESS_LOG"
 }

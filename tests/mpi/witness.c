@@ -4,7 +4,8 @@
  *   provider NAME MAJOR_VERSION LIBFABRIC_VERSION     for each fi_fabric
  *   sent RANK RUST_BYTES C_BYTES                      at exit
  *
- * RUST_BYTES are those that libtcp_fi.so gave to the kernel, and C_BYTES those of libfabric itself.
+ * RUST_BYTES are those that our library gave to the kernel, and C_BYTES those of libfabric and its own
+ * plug-ins. A program that takes fi_fabric from libfabric with dlsym leaves only the second line.
  * -DPROVIDER_ONLY leaves the second line out, so that a benchmark's data path is untouched. */
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -53,6 +54,20 @@ int fi_fabric(struct fi_fabric_attr *attr, struct fid_fabric **fabric, void *con
 enum sender { RUST, C, OTHER };
 static atomic_ullong bytes[OTHER + 1];
 
+static enum sender sender_in(const char *file)
+{
+	if (strstr(file, "/libfabric.so"))
+		return C;
+	if (!strstr(file, "-fi.so") && !strstr(file, "_fi.so"))
+		return OTHER;
+	/* A C plug-in may have our file's name, but it links to libfabric, and we do not. */
+	void *plugin = dlopen(file, RTLD_LAZY | RTLD_NOLOAD);
+	bool ours = plugin && !dlsym(plugin, "fi_getinfo");
+	if (plugin)
+		dlclose(plugin);
+	return ours ? RUST : C;
+}
+
 static ssize_t count(ssize_t sent, void *caller)
 {
 	/* dladdr is slow, and a thread mostly sends from one or two places. */
@@ -65,11 +80,8 @@ static ssize_t count(ssize_t sent, void *caller)
 	size_t slot = (size_t)caller % (sizeof(known) / sizeof(*known));
 	if (known[slot].caller != caller) {
 		Dl_info info;
-		const char *file = dladdr(caller, &info) ? info.dli_fname : "";
 		known[slot].caller = caller;
-		known[slot].sender = strstr(file, "/libtcp_fi.so") || strstr(file, "/libtcp-fi.so") ? RUST
-				     : strstr(file, "/libfabric.so")				   ? C
-												   : OTHER;
+		known[slot].sender = dladdr(caller, &info) ? sender_in(info.dli_fname) : OTHER;
 	}
 	bytes[known[slot].sender] += sent;
 	return sent;
@@ -94,7 +106,7 @@ ssize_t sendmsg(int fd, const struct msghdr *message, int flags)
 static __attribute__((destructor)) void record_traffic(void)
 {
 	const char *rank = getenv("PMI_RANK") ?: getenv("OMPI_COMM_WORLD_RANK") ?: "0";
-	if (opened)
+	if (opened || bytes[RUST] || bytes[C])
 		record("sent %s %llu %llu\n", rank, bytes[RUST], bytes[C]);
 }
 #endif

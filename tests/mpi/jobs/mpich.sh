@@ -1,18 +1,13 @@
 # shellcheck shell=bash
 # The jobs of MPICH.
-: "${root:?}" "${mpich:?}" "${provider:?}" "${witness:?}" "${load:?}" "${suite:?}" "${mib:?}"
-
-core=(-i 'test_(p2p_buf_matched|p2p_obj|cco_obj|msgzero|rma_nb|threads)\.py')
+: "${root:?}" "${mpich:?}" "${provider:?}" "${witness:?}" "${load:?}" "${suite:?}" "${core:?}" "${mib:?}"
 
 # mpich RANKS ARGUMENT...: the arguments of mpiexec after -n.
 mpich() {
-    local options=(-genv LD_PRELOAD "$witness")
-    [[ -z $(host_list) ]] ||
-        options+=(-hosts "$(host_list)" -launcher ssh -launcher-exec "$root/tests/mpi/enter")
     # Ranks that outnumber the cores must not spin through their time slices.
     MPIR_CVAR_CH4_NETMOD=ofi MPIR_CVAR_NOLOCAL=1 MPIR_CVAR_DEBUG_SUMMARY=1 \
         MPIR_CVAR_CH4_PROGRESS_THROTTLE=1 MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT=16 \
-        "$mpich/bin/mpiexec" "${options[@]}" -n "$@" >output 2>&1
+        hydra "$mpich/bin/mpiexec" "$@"
 }
 
 # mixed ARGUMENT...: Python on two ranks of our provider and two of the C provider.
@@ -49,9 +44,8 @@ mpich-docker)
     reset_connections &
     unset FI_LOG_LEVEL FI_LOG_PROV
     # This build of MPICH has UCX too, and would not use libfabric at all.
-    MPIR_CVAR_CH4_NETMOD=ofi "$mpich/bin/mpiexec" -genv LD_PRELOAD "$witness" -hosts "$(host_list)" -launcher ssh \
-        -launcher-exec "$root/tests/mpi/enter" -n 2 "$mpich/bin/python" "$load" \
-        messages unexpected one-sided{,,,,,,,} messages{,,,,,,,} unexpected{,,,,,,,} calm >output 2>&1
+    MPIR_CVAR_CH4_NETMOD=ofi hydra "$mpich/bin/mpiexec" 2 "$mpich/bin/python" "$load" \
+        messages unexpected one-sided{,,,,,,,} messages{,,,,,,,} unexpected{,,,,,,,} calm
     wait
     (($(wc -l <resets) >= 10)) || fail "only $(wc -l <resets) connections were reset"
     echo "$(wc -l <resets) resets"
@@ -78,8 +72,7 @@ mpich-default)
     # Shared memory stays on, and joins the two ranks of each host.
     make_hosts 2
     unset FI_LOG_LEVEL FI_LOG_PROV
-    MPIR_CVAR_CH4_NETMOD=ofi "$mpich/bin/mpiexec" -genv LD_PRELOAD "$witness" -hosts "$(host_list)" -launcher ssh \
-        -launcher-exec "$root/tests/mpi/enter" -n 4 "$mpich/bin/python" "$load" messages unexpected one-sided >output 2>&1
+    MPIR_CVAR_CH4_NETMOD=ofi hydra "$mpich/bin/mpiexec" 4 "$mpich/bin/python" "$load" messages unexpected one-sided
     load_verified 4 $((48 * mib))
     ;;
 mpich-vcis)
