@@ -112,10 +112,7 @@ fn check_provider(library: &Library) -> Result<(Settings, Choice), Failure> {
         format_args!("{name} {}, {}", version(found), file.display()),
     );
     if found < PROVIDER_VERSION {
-        return Err(remedy::wrong_provider(
-            library,
-            "the C provider is in charge",
-        ));
+        return Err(remedy::c_provider(library, &file));
     }
     if entry.follows_layered() {
         let note =

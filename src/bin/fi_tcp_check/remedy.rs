@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::{self, Path, PathBuf};
 use std::{env, fs, io};
 
 use tcp_fi::for_check::Errno;
@@ -124,23 +124,56 @@ pub fn no_provider(library: &Library) -> Failure {
     wrong_provider(library, &format!("no provider named {name} answers"))
 }
 
+/// The C provider has answered from `file`, which is libfabric itself or a plug-in.
+pub fn c_provider(library: &Library, file: &Path) -> Failure {
+    let symptom = "the C provider is in charge";
+    let Some(dir) = file.parent().filter(|_| file != library.path()) else {
+        return wrong_provider(library, symptom);
+    };
+    let is_ours = |other: &PathBuf| other.canonicalize().is_ok_and(|other| other != file);
+    let (files, dirs) = provider_path();
+    let listed = dirs.iter().flat_map(|dir| libraries_in(dir));
+    let ours = (files.into_iter().chain(listed))
+        .chain(beside_this_program())
+        .find(is_ours)
+        .and_then(|ours| path::absolute(ours).ok());
+    if let Some(failure) = ours.as_ref().and_then(|ours| unloadable(ours, symptom)) {
+        return failure;
+    }
+    // Only Intel builds the mlx provider.
+    let is_intel = dir.join("libmlx-fi.so").exists();
+    let cause = if is_intel {
+        "Intel's libfabric loads its own C tcp first, \
+         since it reads only the first directory of FI_PROVIDER_PATH that has providers"
+    } else {
+        "libfabric has taken it from a plug-in that has the same name as this provider"
+    };
+    let Some(ours) = ours else {
+        let remedy = "install the provider under a prefix of its own, and run its fi_tcp_check";
+        return failure(format_args!("{symptom}: {cause}"), remedy);
+    };
+    // A preferred file leaves the other providers of that directory in reach.
+    let mut remedy = if knows_preferred_files(library) {
+        let (dir, ours) = (dir.display(), ours.display());
+        format!("export FI_PROVIDER_PATH={dir}:+{ours}")
+    } else {
+        format!("{}:{}", use_directory_of(&ours), dir.display())
+    };
+    if is_intel {
+        // Left to itself, Intel MPI may choose sockets.
+        remedy += " FI_PROVIDER=tcp  # after Intel's vars.sh or conda's activation";
+    }
+    failure(format_args!("{symptom}: {cause}"), remedy)
+}
+
 /// Retraces libfabric's search for the library, which fails without a word.
-pub fn wrong_provider(library: &Library, symptom: &str) -> Failure {
-    let path = env::var("FI_PROVIDER_PATH").unwrap_or_default();
+fn wrong_provider(library: &Library, symptom: &str) -> Failure {
     let because = |cause: String, remedy: String| failure(format!("{symptom}: {cause}"), remedy);
-    let elements = path.trim_start_matches('@').split(':');
-    let (files, dirs): (Vec<_>, Vec<_>) = elements
-        .filter(|element| !element.is_empty())
-        .partition(|element| element.starts_with('+'));
-    let mut found: Vec<_> = files.iter().map(|file| PathBuf::from(&file[1..])).collect();
-    if let Some(file) = found
-        .first()
-        .filter(|_| library.version() < FI_VERSION(1, 21))
-    {
+    let (mut found, mut dirs) = provider_path();
+    if let Some(file) = found.first().filter(|_| !knows_preferred_files(library)) {
         let cause = "libfabric before 1.21 ignores + in FI_PROVIDER_PATH";
         return because(cause.into(), use_directory_of(file));
     }
-    let mut dirs: Vec<_> = dirs.into_iter().map(PathBuf::from).collect();
     if dirs.is_empty() {
         dirs.push(library.path().with_file_name("libfabric"));
     }
@@ -159,20 +192,45 @@ pub fn wrong_provider(library: &Library, symptom: &str) -> Failure {
             remedy,
         );
     };
-    match fabric::try_provider(file) {
-        Err(error) if error.contains("__asan") => because(
-            format!("{} is an instrumented build", file.display()),
-            "preload AddressSanitizer (LD_PRELOAD=libasan.so.8), or use the plain build".into(),
-        ),
-        Err(error) => because(
-            format!("the library does not load: {error}"),
-            "install it again, built for this machine and readable by this user".into(),
-        ),
-        Ok(()) => because(
+    unloadable(file, symptom).unwrap_or_else(|| {
+        because(
             format!("libfabric passed over {}", file.display()),
             use_directory_of(file),
-        ),
+        )
+    })
+}
+
+fn unloadable(file: &Path, symptom: &str) -> Option<Failure> {
+    let error = fabric::try_provider(file).err()?;
+    Some(if error.contains("__asan") {
+        failure(
+            format_args!("{symptom}: {} is an instrumented build", file.display()),
+            "preload AddressSanitizer (LD_PRELOAD=libasan.so.8), or use the plain build",
+        )
+    } else {
+        failure(
+            format_args!("{symptom}: the library does not load: {error}"),
+            "install it again, built for this machine and readable by this user",
+        )
+    })
+}
+
+/// The preferred files and the directories in `FI_PROVIDER_PATH`.
+fn provider_path() -> (Vec<PathBuf>, Vec<PathBuf>) {
+    let path = env::var("FI_PROVIDER_PATH").unwrap_or_default();
+    let (mut files, mut dirs) = (Vec::new(), Vec::new());
+    for element in path.trim_start_matches('@').split(':') {
+        match element.strip_prefix('+') {
+            Some(file) => files.push(file.into()),
+            None if element.is_empty() => {}
+            None => dirs.push(element.into()),
+        }
     }
+    (files, dirs)
+}
+
+fn knows_preferred_files(library: &Library) -> bool {
+    library.version() >= FI_VERSION(1, 21)
 }
 
 fn use_directory_of(file: &Path) -> String {
