@@ -1,11 +1,12 @@
 # shellcheck shell=bash
 # The jobs of MPICH.
-: "${root:?}" "${mpich:?}" "${provider:?}" "${witness:?}" "${load:?}" "${suite:?}" "${core:?}" "${mib:?}"
+: "${root:?}" "${mpich:?}" "${headers:?}" "${provider:?}" "${library?}" "${witness:?}"
+: "${load:?}" "${suite:?}" "${core:?}" "${mib:?}"
 
 # mpich RANKS ARGUMENT...: the arguments of mpiexec after -n.
 mpich() {
     # Ranks that outnumber the cores must not spin through their time slices.
-    MPIR_CVAR_CH4_NETMOD=ofi MPIR_CVAR_NOLOCAL=1 MPIR_CVAR_DEBUG_SUMMARY=1 \
+    MPIR_CVAR_CH4_NETMOD=ofi MPIR_CVAR_NOLOCAL=1 MPIR_CVAR_DEBUG_SUMMARY=2 \
         MPIR_CVAR_CH4_PROGRESS_THROTTLE=1 MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT=16 \
         hydra "$mpich/bin/mpiexec" "$@"
 }
@@ -20,6 +21,28 @@ native_atomics() {
     [[ $provider == rust ]] || return 0
     grep -q 'MPIDI_OFI_ENABLE_ATOMICS: 1' output || fail "MPICH does not report native atomics"
     echo "native atomics"
+}
+
+# With either setting, MPICH closes its AV and domain before the contexts that it has opened for windows.
+finalizes() {
+    local setting
+    for setting in MPIR_CVAR_CH4_OFI_{ENABLE_SHARED_CONTEXTS=1,MAX_RMA_SEP_CTX=4}; do
+        rm -f "$WITNESS_LOG"
+        mpich 2 -env "${setting%=*}" "${setting#*=}" "$mpich/bin/python" "$load" one-sided ||
+            fail "status $? with $setting"
+        load_verified 2 $((16 * mib))
+    done
+}
+
+# beside_verbs DIRECTORY MAJOR: with the tcp provider of that directory and version, MPICH must choose the mock.
+beside_verbs() {
+    rm -f "$WITNESS_LOG"
+    # The mock opens nothing, so the job ends once MPICH has chosen.
+    ! FI_PROVIDER_PATH=$PWD/mock:$1 FI_LOG_LEVEL=info FI_LOG_PROV=core mpich 2 "$mpich/bin/python" "$load" ||
+        fail "with FI_PROVIDER=$FI_PROVIDER, MPICH has passed over verbs for $(head -n 1 "$WITNESS_LOG")"
+    grep -q "registering provider: tcp ($2\." output || fail "tcp $2 was not loaded"
+    grep -q '^provider: tcp, score' output || fail "tcp was not among the candidates"
+    grep -q '^mock verbs: chosen' output || fail "MPICH has failed before it chose"
 }
 
 case $1 in
@@ -89,6 +112,26 @@ mpich-vcis-suite)
     MPIR_CVAR_CH4_NUM_VCIS=4 mpich 2 "$mpich/bin/python" "${suite[@]}" "${core[@]}"
     grep -q '^num_vcis: 4' output || fail "MPICH does not report 4 VCIs"
     suite_passed 2 160
+    ;;
+mpich-finalize) finalizes ;;
+mpich-finalize-asan)
+    # The witness comes first, to see who calls it. Python and MPICH leave memory behind.
+    witness+=:$(gcc -print-file-name=libasan.so)
+    FI_PROVIDER_PATH=@${asan_library:?} ASAN_OPTIONS+=:detect_leaks=0:verify_asan_link_order=0 finalizes
+    ;;
+mpich-verbs)
+    mkdir mock
+    gcc -Wall -Wextra -Werror -shared -fPIC -isystem "$headers" -o mock/libverbs-fi.so "$root/tests/mpi/verbs.c" \
+        "$mpich/lib/libfabric.so.1"
+    for FI_PROVIDER in ^sockets verbs,tcp; do
+        beside_verbs '' 206
+        beside_verbs "$library" 1000
+    done
+    echo "verbs is chosen beside either provider"
+    # Where no card is found, the same setting leads to us.
+    mpich 2 "$mpich/bin/python" "$load" one-sided
+    native_atomics
+    load_verified 2 $((16 * mib))
     ;;
 mpich-mixed)
     # The C provider stalls on the unexpected messages.
