@@ -58,8 +58,11 @@ mtl-suite)
     # Open MPI 4.1's mtl/ofi has three faults of its own, which show on the C provider too. It never
     # acknowledges a synchronous send after a matched probe, and it follows a null pointer when a
     # send is cancelled and when MPI_Alltoallw is given MPI_BOTTOM.
-    MPI4PY_RC_RECV_MPROBE=0 openmpi 2 "${mtl[@]}" "$python" "${suite[@]}" \
-        -i 'test_(p2p|cco|comm|msgzero|request|threads)' -x '*p2p_obj.*.testCancel' -x AlltoallwBottom
+    if [[ $series == 4.1 ]]; then
+        export MPI4PY_RC_RECV_MPROBE=0
+        suite+=(-x '*p2p_obj.*.testCancel' -x AlltoallwBottom)
+    fi
+    openmpi 2 "${mtl[@]}" "$python" "${suite[@]}" -i 'test_(p2p|cco|comm|msgzero|request|threads)'
     suite_passed 2 650
     ;;
 btl)
@@ -72,8 +75,11 @@ btl-suite)
     make_hosts 2
     # Open MPI 4.1's btl/ofi has two faults that strike before it calls the provider. It follows a null
     # pointer in a window on MPI_COMM_SELF, and aborts if asked for an atomic other than add or swap.
-    openmpi 2 "${btl_one_sided[@]}" --mca osc_rdma_acc_use_amo 0 \
-        "$python" "${suite[@]}" -i 'test_(rma|win)' -x Self
+    if [[ $series == 4.1 ]]; then
+        btl_one_sided+=(--mca osc_rdma_acc_use_amo 0)
+        suite+=(-x Self)
+    fi
+    openmpi 2 "${btl_one_sided[@]}" "$python" "${suite[@]}" -i 'test_(rma|win)'
     suite_passed 2 50
     ;;
 btl-messages)
