@@ -15,41 +15,57 @@ struct request {
 	bool last;
 };
 
+/* Mercury first asks whether the provider is there at all, with no address, sizes or threading. */
+static void check_protocol(uint32_t version, const struct fi_info *hints)
+{
+	struct fi_info *info;
+
+	OK(fi_getinfo(version, NULL, NULL, 0, hints, &info));
+	check_provider(info);
+	fi_freeinfo(info);
+}
+
 static void open_class(struct node *n, uint32_t version, enum fi_threading threading, size_t tx_size)
 {
 	struct fi_cq_attr cq = { .size = 131072, .format = FI_CQ_FORMAT_TAGGED, .wait_obj = FI_WAIT_FD,
 				 .flags = FI_AFFINITY };
 	const uint64_t unwelcome = FI_SOURCE_ERR | FI_AV_USER_ID;
+	const union address source = address_of("127.0.0.1", 0);
 	struct fi_info *hints = fi_allocinfo();
 	size_t least = 0, len = sizeof least;
 
 	hints->fabric_attr->prov_name = strdup("tcp");
 	hints->caps = FI_MSG | FI_TAGGED | FI_RMA | FI_DIRECTED_RECV | FI_MULTI_RECV;
 	hints->mode = FI_ASYNC_IOV | FI_CONTEXT;
-	hints->addr_format = FI_SOCKADDR_IN;
 	hints->ep_attr->type = FI_EP_RDM;
 	hints->ep_attr->protocol = FI_PROTO_XNET;
 	hints->tx_attr->op_flags = FI_INJECT_COMPLETE;
-	hints->tx_attr->size = tx_size;
-	hints->rx_attr->size = 512;
 	*hints->domain_attr = (struct fi_domain_attr){
-		.threading = threading, .control_progress = FI_PROGRESS_MANUAL,
-		.data_progress = FI_PROGRESS_MANUAL, .resource_mgmt = FI_RM_ENABLED, .cq_data_size = 4,
+		.control_progress = FI_PROGRESS_MANUAL, .data_progress = FI_PROGRESS_MANUAL,
+		.resource_mgmt = FI_RM_ENABLED,
 		.mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_LOCAL | FI_MR_ENDPOINT,
 	};
+	check_protocol(version, hints);
+	hints->addr_format = FI_SOCKADDR_IN;
+	hints->tx_attr->size = tx_size;
+	hints->rx_attr->size = 512;
+	hints->domain_attr->threading = threading;
+	hints->src_addr = memcpy(malloc(sizeof source.in), &source, sizeof source.in);
+	hints->src_addrlen = sizeof source.in;
 	*n = (struct node){ 0 };
-	OK(fi_getinfo(version, "127.0.0.1", NULL, FI_SOURCE | FI_NUMERICHOST, hints, &n->info));
+	OK(fi_getinfo(version, NULL, NULL, 0, hints, &n->info));
 	fi_freeinfo(hints);
 	check_provider(n->info);
 	CHECK(!strcmp(n->info->domain_attr->name, "lo") && n->info->addr_format == FI_SOCKADDR_IN);
 	CHECK(n->info->src_addrlen == sizeof(struct sockaddr_in) && !(n->info->caps & unwelcome));
 	CHECK(n->info->domain_attr->mr_key_size <= 8 && !n->info->domain_attr->mr_mode);
+	CHECK(n->info->domain_attr->cq_data_size >= 4);
 	CHECK(n->info->tx_attr->size >= tx_size && n->info->rx_attr->size >= 512);
 
 	n->info->domain_attr->tclass = FI_TC_BEST_EFFORT;
 	OK(fi_fabric(n->info->fabric_attr, &n->fabric, NULL));
 	OK(fi_domain(n->fabric, n->info, &n->domain, NULL));
-	OK(fi_av_open(n->domain, &(struct fi_av_attr){ .type = FI_AV_MAP }, &n->av, NULL));
+	OK(fi_av_open(n->domain, &(struct fi_av_attr){ .type = FI_AV_UNSPEC }, &n->av, NULL));
 	OK(fi_cq_open(n->domain, &cq, &n->rxcq, NULL));
 	OK(fi_endpoint(n->domain, n->info, &n->ep, NULL));
 	OK(fi_ep_bind(n->ep, &n->rxcq->fid, FI_TRANSMIT | FI_RECV));
@@ -99,6 +115,8 @@ static void submit(struct node *n, fi_addr_t peer, const struct transfer *what)
 static void client(struct peer *parent)
 {
 	static uint8_t bulk[BULK];
+	struct fi_mr_attr region = { .mr_iov = &(struct iovec){ bulk, BULK }, .iov_count = 1,
+				     .access = FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE };
 	struct request request = { 0 };
 	union address server;
 	struct node n;
@@ -114,9 +132,9 @@ static void client(struct peer *parent)
 		request.key = (uint64_t)getpid() << 32 | tag;
 		request.last = tag == CALLS;
 		fill(bulk, BULK, request.key);
-		OK(fi_mr_regv(n.domain, &(struct iovec){ bulk, BULK }, 1, FI_REMOTE_READ | FI_REMOTE_WRITE, 0,
-			      request.key, 0, &mr, NULL));
-		submit(&n, address, TRANSFER(TRECV, &response, 8, .tag = tag));
+		region.requested_key = request.key;
+		OK(fi_mr_regattr(n.domain, &region, 0, &mr));
+		submit(&n, address, TRANSFER(TRECV, &response, 8, .tag = tag, .form = BY_PLAIN));
 		submit(&n, address, TRANSFER(SEND, &request, sizeof request, .data = tag, .form = BY_DATA));
 		CHECK(!progress(&n).err && !progress(&n).err && response == request.key);
 		CLOSE(mr);
