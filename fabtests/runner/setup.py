@@ -80,7 +80,7 @@ def build_preload(fabtests: Path, asan: bool, directory: Path) -> list[Path]:
         shell("need_packages", "libfabric-dev")
     witness = directory / "witness.so"
     flags = ["-shared", "-fPIC", "-O1", "-fno-omit-frame-pointer", "-Wall", "-Wextra", "-Werror"]
-    output("gcc", *flags, "-isystem", include, "-o", witness, HERE / "witness.c", HERE / "backoff.c", libfabric)
+    output("gcc", *flags, "-isystem", include, "-o", witness, *sorted(HERE.glob("*.c")), libfabric)
     return [Path(libraries["libasan"]), witness] if "libasan" in libraries else [witness]
 
 

@@ -3,6 +3,7 @@
 import errno
 import re
 import subprocess
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -16,6 +17,9 @@ OPENS_NO_FABRIC = "fi_getinfo_test|fi_setopt_test|g00n13s"
 # The C provider and rxm report no counters, and then this test stops there too.
 OPENS_NO_OTHER_FABRIC = OPENS_NO_FABRIC + "|fi_cntr_test"
 NOTRUN = {errno.ENODATA, errno.ENOSYS}
+# What the seven tests of fi_multinode_coll call on three ranks. Each test joins a group, and the
+# second test of allreduce is for rank 1 alone.
+COLLECTIVE_CALLS = {"join": 19, "barrier": 3, "allreduce": 4, "allgather": 3, "scatter": 3, "broadcast": 3}
 
 
 @dataclass(frozen=True)
@@ -39,9 +43,13 @@ def read(path: Path) -> str:
     return path.read_text(errors="replace") if path.exists() else ""
 
 
+def records_of(witness: str) -> list[list[str]]:
+    return [line.split(" ", 3) for line in witness.splitlines()]
+
+
 def wrong_provider(test: Test, expected: Path | None, witness: str, passed: bool) -> str | None:
     """Checks the records of witness.c against the provider that this side should have used."""
-    records = [line.split(" ", 3) for line in witness.splitlines()]
+    records = records_of(witness)
     for kind, name, major, file in records:
         if name == "tcp":
             if (int(major) >= RUST_MAJOR) != bool(expected):
@@ -58,6 +66,17 @@ def wrong_provider(test: Test, expected: Path | None, witness: str, passed: bool
         if record not in [seen[:2] for seen in records]:
             return f"no proof of the provider: the witness has no '{' '.join(record)}'"
     return None
+
+
+def missing_collectives(setup: Setup, directories: list[Path]) -> list[Problem]:
+    """Counts the records of collectives.c that name the provider which each process should have used."""
+    calls: Counter[str] = Counter()
+    for directory in directories:
+        for kind, name, _, file in records_of(read(directory / "witness")):
+            if kind == "collective" and Path(file).parent == setup.providers[directory.name.split("-")[0]]:
+                calls[name] += 1
+    missing = [f"{name} {calls[name]} of {n}" for name, n in COLLECTIVE_CALLS.items() if calls[name] < n]
+    return [Problem("witness", f"not every collective ran on the provider: {', '.join(missing)}")] if missing else []
 
 
 def sanitizer_problem(side: str, path: Path) -> Problem:
@@ -99,6 +118,8 @@ def judge(test: Test, setup: Setup, skip: Skip | None, logs: Path) -> Result:
         # One refusal is enough: the other side may fail or wait for want of a peer.
         sides = [side for side in sides if read(logs / side / "status").strip() in map(str, NOTRUN)] or sides
     problems = [problem for side in sides for problem in process_problems(test, setup, logs / side, bool(skip))]
+    if test.name == "fi_multinode_coll" and not skip:
+        problems += missing_collectives(setup, [logs / side for side in sides])
 
     log = read(logs / "runfabtests.log")
     ran = re.findall(r"^fi_.*: *(Pass|Fail|Notrun) ?(.*)$", log, re.MULTILINE)

@@ -8,32 +8,43 @@
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include <rdma/fabric.h>
+#include "witness.h"
 
-static void record(const char *kind, const struct fi_fabric_attr *attr, const char *file)
+void record(const char *kind, const char *name, uint32_t version, const char *file)
 {
 	const char *path = getenv("FABTESTS_WITNESS");
 	FILE *out = path ? fopen(path, "ae") : NULL;
 
 	if (!out)
 		return;
-	fprintf(out, "%s %s %u %s\n", kind, attr->prov_name, FI_MAJOR(attr->prov_version), file);
+	fprintf(out, "%s %s %u %s\n", kind, name, FI_MAJOR(version), file);
 	fclose(out);
+}
+
+const char *file_of(void *function)
+{
+	Dl_info owner;
+
+	return dladdr(function, &owner) ? owner.dli_fname : "?";
 }
 
 int fi_fabric(struct fi_fabric_attr *attr, struct fid_fabric **fabric, void *context)
 {
 	__typeof__(fi_fabric) *next = dlvsym(RTLD_NEXT, "fi_fabric", "FABRIC_1.1");
 	int ret = next(attr, fabric, context);
-	Dl_info owner;
 
-	if (!ret)
-		record("fabric", attr, dladdr((*fabric)->ops->domain, &owner) ? owner.dli_fname : "?");
-	return ret;
+	if (ret)
+		return ret;
+	record("fabric", attr->prov_name, attr->prov_version, file_of((*fabric)->ops->domain));
+	/* What a utility provider runs on top of tcp does not count. */
+	if (!strcmp(program_invocation_short_name, "fi_multinode_coll") && !strcmp(attr->prov_name, "tcp"))
+		watch_collectives(*fabric);
+	return 0;
 }
 
 /* Keeps the output of a test that is killed. */
@@ -52,7 +63,7 @@ __attribute__((destructor)) static void at_exit(void)
 	/* Any further one of that name is hidden by the first. */
 	for (struct fi_info *info = list; info; info = info->next) {
 		if (!strcmp(info->fabric_attr->prov_name, "tcp")) {
-			record("loaded", info->fabric_attr, "-");
+			record("loaded", "tcp", info->fabric_attr->prov_version, "-");
 			break;
 		}
 	}
