@@ -54,6 +54,7 @@ check_dist_tarball_on_glibc_2_28() {
 # module_loads DIRECTORY CMD...: CMD prints the shell's code for a module command.
 module_loads() {
     local flags
+    unset MANPATH
     export FI_PROVIDER=tcp MODULEPATH=$1 HOME=$scratch
     eval "$("${@:2}" load libfabric-tcp)"
     says 0 "^provider +tcp 1000.0, $scratch/moved/lib/libfabric/" -- fi_tcp_check
@@ -65,9 +66,9 @@ module_loads() {
     eval "$("${@:2}" unload libfabric-tcp)"
     [[ $PATH != *"$scratch"* && -z ${FI_PROVIDER_PATH:-} ]]
 
-    export FI_PROVIDER_PATH=@/other
+    export FI_PROVIDER_PATH=@/other MANPATH=/other
     eval "$("${@:2}" load libfabric-tcp)"
-    [[ $FI_PROVIDER_PATH == @/other:* ]]
+    [[ $FI_PROVIDER_PATH == @/other:* && -f ${MANPATH%%:*}/man7/fi_tcp_rust.7 ]]
     says 0 '^provider +tcp 1000.0' -- fi_tcp_check
 }
 
