@@ -11,8 +11,9 @@ use crate::addr::Addr;
 use crate::error::{Errno, Result};
 use crate::mem::{Operands, Sink, Source, heap};
 use crate::proto::{
-    Body, COLLECTIVE_CONTEXT, Call, ContextId, EndpointKey, Events, Group, Label, Members,
-    Operation, Pattern, Place, Receive, RxQueueKey, Task, Transmit, join_tag, plan, post_receive,
+    AssociationKey, Body, COLLECTIVE_CONTEXT, Call, ContextId, EndpointKey, Events, Group, Label,
+    Members, Operation, Pattern, Place, Receive, RxQueueKey, Task, Transmit, join_tag, plan,
+    post_receive,
 };
 use crate::queue::{Completion, Failure, Part, Report, Style};
 use crate::sys::{FI_COLLECTIVE, FI_DELIVERY_COMPLETE, FI_SEND};
@@ -52,6 +53,8 @@ struct Roster {
     endpoint: EndpointKey,
     queue: RxQueueKey,
     membership: Membership,
+    /// The join has succeeded, so every member has been listening.
+    has_joined: bool,
 }
 
 #[derive(Default)]
@@ -107,6 +110,7 @@ impl Collectives {
             endpoint,
             queue,
             membership,
+            has_joined: false,
         };
         self.0.insert(id, (group, roster));
         self.with(id, (peers, res), |group, link| group.advance(link));
@@ -205,6 +209,14 @@ impl Link<'_> {
         }
     }
 
+    /// Keeps the dial to a member that has died from going on for `FI_TCP_CONNECT_TIMEOUT`.
+    fn expect(&mut self, key: AssociationKey) {
+        let peer = self.peers.get_mut(key).filter(|_| self.roster.has_joined);
+        if let Some(dialer) = peer.and_then(|peer| peer.link_mut().dialer_mut()) {
+            dialer.set_was_there();
+        }
+    }
+
     /// Writes at once: some member is waiting, and nothing follows that the message could leave with.
     fn transmit(
         &mut self,
@@ -228,6 +240,7 @@ impl Link<'_> {
             tx_context: 0,
             rx_context: COLLECTIVE_CONTEXT,
         };
+        self.expect(key);
         let res = &mut *self.res;
         let posted = self.peers.with(key, |peer| {
             let sender = peer.association_mut().sender_mut();
@@ -255,11 +268,12 @@ impl Link<'_> {
         post_receive(to, receive, rx, self.peers, &mut res.endpoints)?;
         if let Some(source) = receive.pattern.label.source
             && rx.matcher.queue(queue).posted_count() > posted
+            && let Some(key) = Rdm::new(self.peers, res).watch(to, source)
         {
-            Rdm::new(self.peers, res).watch(to, source);
+            self.expect(key);
         }
         while let Some(key) = self.peers.pop_with_output() {
-            self.peers.with(key, |peer| peer.flush(res));
+            self.peers.with(key, |peer| peer.flush(self.res));
         }
         Ok(())
     }
@@ -312,7 +326,10 @@ impl Members for Link<'_> {
         let (size, own) = (members.len(), *rank);
         tracing::warn!("a collective group of {size} members has broken: {error}");
         for rank in (0..size).filter(|&rank| rank != own) {
-            let (notice, report) = ((tag, Some(error.0 as u64)), self.report(0, Style::Dropped));
+            let (notice, report) = (
+                (tag, Some(error.0 as u64)),
+                self.report(0, Style::Part(Part::default())),
+            );
             // A member that cannot be reached finds the same of us.
             let _ = self.transmit(rank, notice, Source::default(), report);
         }
@@ -326,6 +343,7 @@ impl Members for Link<'_> {
     }
 
     fn complete_join(&mut self, result: Result<()>) {
+        self.roster.has_joined = result.is_ok();
         (self.roster.membership.notify)(result);
     }
 

@@ -74,6 +74,8 @@ pub struct Dialer {
     unanswered: Option<Time>,
     last_fault: Option<Fault>,
     has_alerted: bool,
+    /// The peer is known to have listened, so a refusal does not mean that it has yet to start.
+    was_there: bool,
 }
 
 impl Dialer {
@@ -97,6 +99,7 @@ impl Dialer {
             unanswered: None,
             last_fault: None,
             has_alerted: false,
+            was_there: false,
         }
     }
 
@@ -144,6 +147,10 @@ impl Dialer {
     /// Whether the peer may have accepted a request whose answer was lost. It then waits for the next.
     pub fn is_in_doubt(&self, now: Time) -> bool {
         (self.unanswered).is_some_and(|time| now < time + REFUSAL_LIMIT)
+    }
+
+    pub fn set_was_there(&mut self) {
+        self.was_there = true;
     }
 
     pub fn set_deadline(&mut self, deadline: Time) {
@@ -276,14 +283,17 @@ impl Dialer {
     }
 
     fn check_reachable(
-        &self,
+        &mut self,
         fault: Fault,
         was_taken: bool,
         now: Time,
         has_work: bool,
     ) -> Result<(), Fault> {
+        let is_refusal = self.was_there && !was_taken && fault == Errno::CONNREFUSED.into();
+        self.refused_since = self.refused_since.or(Some(now)).filter(|_| is_refusal);
+        let is_dead = (self.refused_since).is_some_and(|since| now >= since + REFUSAL_LIMIT);
         let may_retry = match (fault, self.purpose) {
-            _ if fault.is_distrust() => false,
+            _ if is_dead || fault.is_distrust() => false,
             (Fault::Failed(Errno::TIMEDOUT), _) if was_taken => false,
             (_, Purpose::Connect) => matches!(fault, Fault::Dropped | Fault::Snubbed),
             (_, purpose) => has_work || purpose == Purpose::Watch || self.is_in_doubt(now),

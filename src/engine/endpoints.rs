@@ -32,6 +32,8 @@ pub struct Endpoints {
     /// Where each receive queue reports what belongs to no message, and so to no endpoint.
     queue_bindings: HashMap<RxQueueKey, RxBinding>,
     regions: Arc<MrTable>,
+    /// How many endpoints have collectives.
+    collective_count: usize,
     group_events: VecDeque<GroupEvent>,
     has_warned_of_room: bool,
 }
@@ -42,6 +44,7 @@ impl Endpoints {
             all: Slab::default(),
             queue_bindings: HashMap::default(),
             regions,
+            collective_count: 0,
             group_events: VecDeque::new(),
             has_warned_of_room: false,
         }
@@ -59,11 +62,17 @@ impl Endpoints {
     }
 
     pub fn insert(&mut self, endpoint: Endpoint) -> EndpointKey {
+        self.collective_count += usize::from(endpoint.bindings().collective_queue.is_some());
         self.all.insert(endpoint)
     }
 
     pub fn remove(&mut self, key: EndpointKey) {
+        self.collective_count -= usize::from(self.collective_queue(key).is_some());
         self.all.remove(key);
+    }
+
+    pub fn have_collectives(&self) -> bool {
+        self.collective_count > 0
     }
 
     pub fn keys(&self) -> Vec<EndpointKey> {

@@ -621,6 +621,10 @@ impl Engine {
 
 /// Collectives.
 impl Engine {
+    pub fn has_collectives(&self) -> bool {
+        self.res.endpoints.have_collectives()
+    }
+
     /// Finds out about peers that have gone while the application made no call.
     fn refresh(&mut self) {
         if self.res.reactor.is_stale(self.res.reactor.now()) {

@@ -105,6 +105,10 @@ impl Link {
         self.dialer.as_deref()
     }
 
+    pub fn dialer_mut(&mut self) -> Option<&mut Dialer> {
+        self.dialer.as_deref_mut()
+    }
+
     pub fn identity(&self) -> Option<RdmData> {
         self.identity
     }

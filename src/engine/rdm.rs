@@ -71,36 +71,39 @@ impl<'a> Rdm<'a> {
     }
 
     /// A receive waits for `source` and should fail without it, so its absence must show.
+    /// Returns the peer by which it will.
     #[cold]
-    pub fn watch(&mut self, (queue, through): (RxQueueKey, Option<EndpointKey>), source: Addr) {
+    pub fn watch(
+        &mut self,
+        (queue, through): (RxQueueKey, Option<EndpointKey>),
+        source: Addr,
+    ) -> Option<AssociationKey> {
         let endpoints = &self.res.endpoints;
         let feeds = |&key: &EndpointKey| {
             let mut contexts = endpoints[key].bindings().rx.iter();
             endpoints[key].is_rdm() && contexts.any(|rx| rx.queue == queue)
         };
-        let Some(endpoint) = through.or_else(|| endpoints.keys().into_iter().find(feeds)) else {
-            return;
-        };
+        let endpoint = through.or_else(|| endpoints.keys().into_iter().find(feeds))?;
         let timeout = self.res.settings.connect_timeout;
-        let Some(table) = (self.table(endpoint).ok()).filter(|all| all.active(source).is_none())
-        else {
-            return;
-        };
-        let entry = table
-            .av()
-            .find(source)
-            .and_then(|index| table.av().get(index));
-        let (to, patience) = match (entry, table.has_lost(source)) {
-            (Some(entry), true) if entry.firewalled => {
-                return loss::fail_receives((endpoint, source), Errno::CONNRESET, self.res);
-            }
-            (Some(entry), true) => (entry.addr, REFUSAL_LIMIT.min(timeout)),
-            (Some(entry), false) if !entry.firewalled => (entry.addr, timeout),
-            _ => return,
-        };
-        if let Ok(key) = self.add_dialling(endpoint, to, (Purpose::Watch, patience)) {
-            self.peers.with(key, |peer| peer.dial(None, self.res));
+        let table = self.table(endpoint).ok()?;
+        if let Some(key) = table.active(source) {
+            return Some(key);
         }
+        let entry = table.av().get(table.av().find(source)?)?;
+        let patience = match (entry.firewalled, table.has_lost(source)) {
+            (true, true) => {
+                loss::fail_receives((endpoint, source), Errno::CONNRESET, self.res);
+                return None;
+            }
+            (true, false) => return None,
+            (false, true) => REFUSAL_LIMIT.min(timeout),
+            (false, false) => timeout,
+        };
+        let key = self
+            .add_dialling(endpoint, entry.addr, (Purpose::Watch, patience))
+            .ok()?;
+        self.peers.with(key, |peer| peer.dial(None, self.res));
+        Some(key)
     }
 
     /// Fails the receives from `addr`, unless another association may yet bring their messages.

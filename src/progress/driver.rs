@@ -291,6 +291,14 @@ impl Driver {
         })
     }
 
+    /// Has the progress thread look in, if there can be one.
+    pub fn summon(self: &Arc<Self>) -> Result<()> {
+        self.run(self.lock()?, |scheduler, _, threads| {
+            scheduler.summon(threads)
+        });
+        Ok(())
+    }
+
     /// Notes that the application has been given the descriptor.
     pub fn export(&self) {
         if !self.is_exported.swap(true, Ordering::Relaxed)

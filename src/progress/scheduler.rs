@@ -26,6 +26,10 @@ const ACTIVE: Duration = Duration::from_micros(100);
 /// Once automatic progress has found the application absent, it serves for this long before it asks again.
 const LEASE: Duration = Duration::from_millis(10);
 
+/// The thread stands in for an application with collectives that has polled, and then stays away for
+/// this long. Other members depend on it to pass data on, and ROFI leaves without answering writes.
+const STANDBY: Duration = Duration::from_millis(100);
+
 /// How often the thread looks whether completed sends have arrived.
 const TRANSIT_TICK: Duration = Duration::from_millis(500);
 
@@ -66,6 +70,8 @@ pub struct Scheduler {
     turns: u64,
     /// When it last found the application absent.
     absent: Time,
+    /// When it last found that the application had been there.
+    visited: Option<Time>,
     /// When it looks at bytes in transit next, if it knows of any.
     transit_at: Option<Time>,
 }
@@ -80,6 +86,7 @@ impl Scheduler {
             serving_since: None,
             turns: 0,
             absent: Time::ZERO,
+            visited: None,
             transit_at: None,
         }
     }
@@ -231,7 +238,13 @@ impl Scheduler {
         }
         let is_recent = threads.has_sleepers() || now - engine.reactor().turned() < ACTIVE;
         let is_active = is_contended || (self.turns != engine.reactor().turns() && is_recent);
-        let is_on_duty = |engine: &Engine| self.is_auto || engine.reactor().has_urgent();
+        if self.turns != engine.reactor().turns() || threads.has_sleepers() {
+            self.visited = Some(now);
+        }
+        let stands_by = engine.has_collectives();
+        let stands_in = stands_by && self.visited.is_some_and(|time| now - time >= STANDBY);
+        let is_on_duty =
+            |engine: &Engine| self.is_auto || stands_in || engine.reactor().has_urgent();
         let leased = self
             .serving_since
             .filter(|&since| self.is_auto && now - since < LEASE);
@@ -257,7 +270,7 @@ impl Scheduler {
         let timeout = match serving {
             Some(_) if has_work => Some(Duration::ZERO),
             None if self.is_auto => Some(((now - self.absent) / 8).clamp(TICK, LONGEST_TICK)),
-            _ => None,
+            _ => (stands_by && !stands_in).then_some(STANDBY),
         };
         if self.engine.reactor().is_in_transit() {
             self.transit_at.get_or_insert(now + TRANSIT_TICK);

@@ -282,7 +282,11 @@ impl ActiveEp {
         if let Some(srx) = &setup.srx {
             srx.offer_av(av);
         }
-        Ok(self.entry.get_or_init(|| EngineEntry::new(group, key)))
+        let entry = self.entry.get_or_init(|| EngineEntry::new(group, key));
+        if config.has_collectives() {
+            entry.group().driver().summon()?;
+        }
+        Ok(entry)
     }
 
     /// Takes the endpoint out of its engine now, and not only when it is dropped.

@@ -51,7 +51,7 @@ pub trait Members {
         sink: Result<Sink>,
         part: Part,
     );
-    /// Sends `error` to every member that may still be there. Nothing comes back.
+    /// Sends `error` to every member that may still be there. What comes back is ignored.
     fn notify_all(&mut self, tag: u64, error: Errno);
     /// Takes back the receives that have no message yet, and returns how many.
     fn cancel_receives(&mut self) -> usize;
@@ -278,7 +278,9 @@ impl Group {
 
     /// Takes steps of the first task, which has no message pending. Returns whether that was all.
     fn run(&mut self, members: &mut impl Members) -> bool {
-        let (task, is_first_pass) = (&mut self.tasks[0], self.state == State::Agreeing);
+        // Until a join has gone well once, a member may be one that would never answer.
+        let is_unsure = self.state == State::Agreeing || self.error.is_some();
+        let task = &mut self.tasks[0];
         let workspace = &task.workspace;
         if let Some(error) = self.error {
             workspace.store(AGREED_ERROR, error.0 as u64);
@@ -289,7 +291,7 @@ impl Group {
             match step {
                 Step::Send(to, span) => {
                     let message = (self.tag, workspace.source(span));
-                    members.send(to, message, Part::of(workspace), is_first_pass);
+                    members.send(to, message, Part::of(workspace), is_unsure);
                     self.pending += 1;
                 }
                 Step::Receive(from, span) => {

@@ -532,7 +532,10 @@ impl Sender {
             }
             return;
         }
-        (self.last_context, self.unanswered_end) = (request.tx_context, self.log.written());
+        // A collective group hears of the loss of a member in its own way.
+        if !matches!(request.report.style, Style::Part(_)) {
+            (self.last_context, self.unanswered_end) = (request.tx_context, self.log.written());
+        }
         if (self.is_held || self.expects_control_frame() || !self.queues.withheld().is_empty())
             && self.endpoint.is_some()
         {
