@@ -2,15 +2,15 @@
 # The jobs of ROFI: its own tests, started by MPICH's launcher. The C provider has no collectives to compare with.
 : "${rofi:?}" "${mpich:?}" "${mib:?}"
 
-# Left out: the benchmarks, and index_gather_buffered, which waits forever on the C provider under rxm too.
-programs=(init alloc sub_alloc barrier put iput get iget pp add_u32 sharray index_gather)
+# Left out: the benchmarks; index_gather, which exits without rofi_finit, so that the launcher kills the slower
+# ranks before their check; and index_gather_buffered, which waits forever on the C provider under rxm too.
+programs=(init alloc sub_alloc barrier put iput get iget pp add_u32 sharray)
 
 # verified PROGRAM RANKS: they exit with 0 whatever they find, and each has its own words for it.
 verified() {
     local success='^Result: .*SUCCESS' least=500
     case $1 in
     sharray) success='overall results = ([0-9]+) \(\1\)' ;;
-    index_gather) success='Indexed gather completed in' ;;
     *put | *get) least=$((8 * mib)) ;;
     esac
     ! grep -iE 'error|failed|libfabric tcp:' output || fail "$1 has found a fault"
