@@ -147,9 +147,13 @@ mpich-suite-[23])
     # MPI_Dist_graph_create has a race within MPICH, on any provider: it probes any source, then
     # receives from any source, and the rank's message to itself, which bypasses libfabric, can come
     # between the two.
-    mpich "${1: -1}" "$mpich/bin/python" "${suite[@]}" -x spawn -x dynproc -x '*TopoWorld*.testDistgraphcomm'
+    suite+=(-x '*TopoWorld*.testDistgraphcomm')
+    # mpi4py's Mutex can deadlock, on the C provider too: a rank joins the queue before it has flushed the reset
+    # of its own link, which may then wipe out its successor.
+    suite+=(-x '*TestMutex*World.*' -x '*TestCondition*World.*' -x '*TestSemaphoreWorld.*')
+    mpich "${1: -1}" "$mpich/bin/python" "${suite[@]}" -x spawn -x dynproc
     native_atomics
-    suite_passed "${1: -1}" 2000
+    suite_passed "${1: -1}" 1950
     ;;
 mpich-spawn)
     MPI4PY_TEST_SPAWN=1 mpich 2 "$mpich/bin/python" "${suite[@]}" -i 'test_(spawn|dynproc)\.py'
