@@ -7,6 +7,9 @@ COMPILE = $(CC) $(CFLAGS) -o $@ $(filter %.c,$^)
 $(OUT)/client: $(CLIENT:%=src/%.c) $(COMMON)
 	$(COMPILE) -I$(HEADERS)/include -L$(HEADERS)/lib -lfabric
 
+$(OUT)/collective: src/collective.c src/link.c $(COMMON)
+	$(COMPILE) -I$(HEADERS)/include -L$(HEADERS)/lib -lfabric
+
 $(OUT)/socket: src/socket.c src/writer.c $(COMMON)
 	$(COMPILE) -luring
 

@@ -175,10 +175,11 @@ class Client:
     provider: Provider
     options: str
     network: Network | None = None
+    program: str = "client"
 
     def run(self, setup: Setup) -> Figures:
         options = " ".join([f"provider={self.provider.name}", self.options, *setup.client_options])
-        command = pair_command(setup, "client", options, self.network)
+        command = pair_command(setup, self.program, options, self.network)
         output = run(setup, profiled(setup, command), self.provider.environment(setup))
         self.provider.verify(setup, output)
         return parse_figures(output)

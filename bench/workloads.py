@@ -161,6 +161,17 @@ def one_sided() -> Iterator[Workload]:
     yield client("atomic/add/stream", f"op=add {stream(8)}", Row("rate"), c=RXM)
 
 
+def collectives() -> Iterator[Workload]:
+    # rxm takes them from another provider, which FI_PROVIDER must not hide.
+    rxm = replace(RXM, variables={"FI_PROVIDER": "^sockets"})
+    # With two members, 64 KiB is the most that counts as short. The rows around it show a wrong choice.
+    for members, sizes in ((2, (8, 4 * KIB, 64 * KIB, 72 * KIB, MIB)), (5, (8, 4 * KIB, MIB)), (16, (8, MIB))):
+        for size in (0, *sizes):
+            name = f"allreduce/{members}/{size_name(size)}" if size else f"barrier/{members}"
+            ours, theirs = (Client(it, f"members={members} bytes={size}", program="collective") for it in (OURS, rxm))
+            yield Workload(f"collective/{name}", (Row("round"),), ours, theirs, "rxm")
+
+
 def modes() -> Iterator[Workload]:
     yield from latency_and_streams("msg", "ep=msg op=msg", 8, MIB)
     yield from latency_and_streams("delivery", "delivery=1", 8)
@@ -309,5 +320,5 @@ def socket_experiments() -> Iterator[Workload]:
 
 def all_workloads() -> list[Workload]:
     groups = (tagged, request_response, computing, polling, endpoints, one_sided, modes, veth, other_programs, scale)
-    extras = (encryption, links, applications, rivals, socket_experiments)
+    extras = (collectives, encryption, links, applications, rivals, socket_experiments)
     return [workload for group in (*groups, *extras) for workload in group()]

@@ -134,9 +134,13 @@ const char *pair_address(enum side side)
 	return addresses[side];
 }
 
-static void *run_side(void *argument)
+double pair_seconds(void)
 {
-	enum side side = (long)argument;
+	return seconds;
+}
+
+void pair_pin(enum side side)
+{
 	cpu_set_t set;
 	CPU_ZERO(&set);
 	CPU_SET(cpus[side], &set);
@@ -144,6 +148,12 @@ static void *run_side(void *argument)
 		CPU_SET(cpus[!side], &set);
 	if (sched_setaffinity(0, sizeof(set), &set))
 		fail("cannot run on CPU %d: %m", cpus[side]);
+}
+
+static void *run_side(void *argument)
+{
+	enum side side = (long)argument;
+	pair_pin(side);
 	if (side == FOLLOWER && follower_netns &&
 	    setns(open(follower_netns, O_RDONLY), CLONE_NEWNET))
 		fail("cannot enter %s: %m", follower_netns);

@@ -35,6 +35,10 @@ void shape_init(void);
 void pair_init(void);
 /* Runs `body` on both sides, as processes or as two threads of this one. */
 void pair_run(void (*body)(enum side), bool threads);
+/* How long a measurement should last. */
+double pair_seconds(void);
+/* Moves this thread to the core of `side`. */
+void pair_pin(enum side side);
 /* The IPv4 address that `side` listens on. */
 const char *pair_address(enum side side);
 /* Waits for the other side, calling `idle` (if not null) meanwhile. */

@@ -2,6 +2,7 @@
 
 mod bundle;
 mod codec;
+mod collective;
 mod harness;
 mod matching;
 mod recorded;

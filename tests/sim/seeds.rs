@@ -103,3 +103,13 @@ fn an_engine_survives_a_stranger() {
         &["a resumption in Hostile weather"],
     );
 }
+
+#[test]
+fn collectives_end_with_their_results_or_an_error() {
+    let cases = [
+        "a join has failed for some only",
+        "an operation has failed",
+        "long data has arrived",
+    ];
+    simulate(crate::collective::run, &cases);
+}
