@@ -33,6 +33,7 @@ pub fn plan(call: &Call, operands: &Operands) -> Result<Plan> {
     }
     let share = call.count * call.atomic.size();
     let share = match call.collective {
+        Collective::Barrier => 0,
         Collective::Broadcast | Collective::AllReduce | Collective::Reduce => {
             share / call.place.size
         }

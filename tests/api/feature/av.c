@@ -349,3 +349,24 @@ TEST(a_killed_job_leaves_no_addresses)
 	node_close(&node);
 	CHECK_EQ(shared_files(), 0);
 }
+
+/* Only headers after 2.6 have fi_av_lookup2, whose slot is the twelfth word of the table. */
+TEST(the_second_lookup_reports_a_short_buffer)
+{
+	int (*lookup2)(struct fid_av *, fi_addr_t, void *, size_t *, uint64_t, void *);
+	union address wanted = address_of("127.0.0.1", 9), found;
+	struct node node;
+	size_t len = 4;
+
+	node_open(&node, OPTS());
+	fi_addr_t addr = node_insert(&node, &wanted);
+	CHECK(node.av->ops->size >= 12 * sizeof lookup2);
+	memcpy(&lookup2, (char *)node.av->ops + 11 * sizeof lookup2, sizeof lookup2);
+	CHECK_EQ(lookup2(node.av, addr, &found, &len, 0, NULL), -FI_ETOOSMALL);
+	CHECK_EQ(len, sizeof found.in);
+	OK(lookup2(node.av, addr, &found, &len, 0, NULL));
+	CHECK(!memcmp(&found, &wanted, len));
+	CHECK_EQ(lookup2(node.av, addr + 1, &found, &len, 0, NULL), -FI_EINVAL);
+	CHECK_EQ(lookup2(node.av, addr, &found, &len, 0, &node), -FI_EINVAL);
+	node_close(&node);
+}
