@@ -2,6 +2,16 @@
 
 use super::*;
 
+/// A collective call with an input and a result, which has these arguments between the group and the flags.
+macro_rules! collective {
+    ($($own:ty),*) => {
+        unsafe extern "C" fn(
+            *mut fid_ep, *const c_void, usize, *mut c_void, *mut c_void, *mut c_void, fi_addr_t,
+            $($own,)* u64, *mut c_void,
+        ) -> isize
+    };
+}
+
 layouts! {
     struct fid_ep {
         fid: fid,
@@ -213,5 +223,24 @@ layouts! {
         writevalid: unsafe extern "C" fn(*mut fid_ep, u32, u32, *mut usize) -> c_int,
         readwritevalid: unsafe extern "C" fn(*mut fid_ep, u32, u32, *mut usize) -> c_int,
         compwritevalid: unsafe extern "C" fn(*mut fid_ep, u32, u32, *mut usize) -> c_int,
+    }
+
+    struct fi_ops_collective {
+        size: usize,
+        barrier: unsafe extern "C" fn(*mut fid_ep, fi_addr_t, *mut c_void) -> isize,
+        broadcast: unsafe extern "C" fn(
+            *mut fid_ep, *mut c_void, usize, *mut c_void, fi_addr_t, fi_addr_t, u32, u64, *mut c_void,
+        ) -> isize,
+        alltoall: collective!(u32),
+        allreduce: collective!(u32, u32),
+        allgather: collective!(u32),
+        reduce_scatter: collective!(u32, u32),
+        reduce: collective!(fi_addr_t, u32, u32),
+        scatter: collective!(fi_addr_t, u32),
+        gather: collective!(fi_addr_t, u32),
+        msg: unsafe extern "C" fn(
+            *mut fid_ep, *const fi_msg_collective, *mut fi_ioc, *mut *mut c_void, usize, u64,
+        ) -> isize,
+        barrier2: unsafe extern "C" fn(*mut fid_ep, fi_addr_t, u64, *mut c_void) -> isize,
     }
 }

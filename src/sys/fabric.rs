@@ -192,4 +192,12 @@ layouts! {
         count: usize,
         size: usize,
     }
+
+    struct fi_collective_attr {
+        op: u32,
+        datatype: u32,
+        datatype_attr: fi_atomic_attr,
+        max_members: usize,
+        mode: u64,
+    }
 }

@@ -36,6 +36,7 @@ const LAYERS: &[&str] = &[
 const PROTO_MAY_NAME: &[&str] = &[
     "Completion",
     "Failure",
+    "Part",
     "Report",
     "Style",
     "RegionId",
