@@ -15,6 +15,7 @@ SETS = {
     "quick": (QUICK, "tcp"),
     "rxm": (QUICK, "tcp;ofi_rxm"),
     "standard": (("standard",), "tcp"),
+    "threaded": (("threaded",), "tcp"),
     "multinode": (("multinode",), "tcp"),
     "ubertest": (("complex",), "tcp"),
     "verify": (("complex",), "tcp"),
