@@ -12,6 +12,7 @@ use super::acceptor::Acceptor;
 use super::connection::Connection;
 use super::dialer::Purpose;
 use super::endpoint::{CmEvent, Endpoint, EndpointBindings, Options, Role};
+use super::endpoints::GroupEvent;
 use super::keys::ListenerKey;
 use super::listeners::{Listeners, Owner};
 use super::peer::Close;
@@ -22,7 +23,7 @@ use super::request::ConnRequest;
 use super::resources::{Resources, Task};
 use super::route::{Reach, Route};
 use crate::addr::Addr;
-use crate::error::Result;
+use crate::error::{Errno, Result};
 use crate::net::{Listener, Stream};
 use crate::proto::{AssociationKey, EndpointKey, Identity, ReleaseCause, SharedKey};
 use crate::table::av::AvTable;
@@ -245,6 +246,15 @@ impl ConnectionManager<'_> {
         for table in tables.filter(|table| Arc::ptr_eq(table.av(), av)) {
             table.forget_losses(addr);
             keys.extend(table.active(addr).filter(|_| cleanup));
+        }
+        // Its index may soon lead to another peer, which a collective group must not take for its member.
+        let endpoints = &mut self.res.endpoints;
+        if endpoints.have_collectives() {
+            for key in endpoints.keys() {
+                if (endpoints[key].table()).is_some_and(|table| Arc::ptr_eq(table.av(), av)) {
+                    endpoints.push_group_event(GroupEvent::Lost(key, addr, Errno::ADDRNOTAVAIL));
+                }
+            }
         }
         for key in keys {
             self.peers

@@ -1,5 +1,7 @@
 //! The collective groups of an engine's endpoints, and their way to the peers.
 
+use std::collections::VecDeque;
+
 use foldhash::HashMap;
 
 use super::endpoints::{GroupEvent, GroupId};
@@ -57,20 +59,28 @@ struct Roster {
     has_joined: bool,
 }
 
+/// So many closed groups stay, to discard the messages of members that have yet to close theirs.
+const MAX_RETIRED: usize = 256;
+
 #[derive(Default)]
-pub struct Collectives(HashMap<GroupId, (Group, Roster)>);
+pub struct Collectives {
+    groups: HashMap<GroupId, (Group, Roster)>,
+    /// The oldest is first.
+    retired: VecDeque<GroupId>,
+}
 
 /// The parts of an engine that carry messages.
 type Carrier<'a> = (&'a mut Peers, &'a mut Resources);
 
 impl Collectives {
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.groups.is_empty()
     }
 
     /// Forgets the groups of an endpoint that has closed, or without one all groups.
     pub fn forget(&mut self, endpoint: Option<EndpointKey>) {
-        (self.0).retain(|_, (_, roster)| endpoint.is_some_and(|key| key != roster.endpoint));
+        self.groups
+            .retain(|_, (_, roster)| endpoint.is_some_and(|key| key != roster.endpoint));
     }
 
     fn with<T>(
@@ -79,10 +89,18 @@ impl Collectives {
         (peers, res): Carrier<'_>,
         work: impl FnOnce(&mut Group, &mut Link<'_>) -> T,
     ) -> Option<T> {
-        let (group, roster) = self.0.get_mut(&id)?;
+        let (group, roster) = self.groups.get_mut(&id)?;
         let result = work(group, &mut Link { roster, peers, res });
-        if group.is_over() {
-            self.0.remove(&id);
+        if group.is_retired() && !std::mem::take(&mut roster.membership.members).is_empty() {
+            self.retired.push_back(id);
+        }
+        if self.retired.len() > MAX_RETIRED
+            && let Some((_, roster)) = &mut self
+                .retired
+                .pop_front()
+                .and_then(|id| self.groups.remove(&id))
+        {
+            Link { roster, peers, res }.cancel_receives();
         }
         Some(result)
     }
@@ -104,7 +122,7 @@ impl Collectives {
         };
         let tag = join_tag(members.iter().map(Member::addr), key);
         let group = Group::new(place, tag, u64::from_ne_bytes(random))?;
-        self.0.try_reserve(1)?;
+        self.groups.try_reserve(1)?;
         let roster = Roster {
             id,
             endpoint,
@@ -112,7 +130,7 @@ impl Collectives {
             membership,
             has_joined: false,
         };
-        self.0.insert(id, (group, roster));
+        self.groups.insert(id, (group, roster));
         self.with(id, (peers, res), |group, link| group.advance(link));
         Ok(())
     }
@@ -127,7 +145,7 @@ impl Collectives {
         (endpoint, id): (EndpointKey, GroupId),
         root: Option<u64>,
     ) -> Result<Place> {
-        let own = (self.0.get(&id))
+        let own = (self.groups.get(&id))
             .filter(|(group, roster)| roster.endpoint == endpoint && !group.is_closed());
         let Membership { members, rank, .. } = &own.ok_or(Errno::INVAL)?.1.membership;
         let is_root = |member: &Member| root.is_none_or(|index| member.index == index);
@@ -167,7 +185,11 @@ impl Collectives {
                     });
                 }
                 GroupEvent::Lost(endpoint, addr, error) => {
-                    for (_, roster) in self.0.values_mut().filter(|it| it.1.endpoint == endpoint) {
+                    for (_, roster) in self
+                        .groups
+                        .values_mut()
+                        .filter(|it| it.1.endpoint == endpoint)
+                    {
                         let members = roster.membership.members.iter_mut();
                         for member in members.filter(|member| member.addr == addr) {
                             member.loss = Some(error);

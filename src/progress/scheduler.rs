@@ -270,7 +270,8 @@ impl Scheduler {
         let timeout = match serving {
             Some(_) if has_work => Some(Duration::ZERO),
             None if self.is_auto => Some(((now - self.absent) / 8).clamp(TICK, LONGEST_TICK)),
-            _ => (stands_by && !stands_in).then_some(STANDBY),
+            Some(_) if stands_in => None,
+            _ => stands_by.then_some(STANDBY),
         };
         if self.engine.reactor().is_in_transit() {
             self.transit_at.get_or_insert(now + TRANSIT_TICK);

@@ -122,11 +122,8 @@ enum State {
         agreed: Option<u64>,
     },
     Open,
-    /// It discards what members still send, if it `drains`, so that their sends end.
-    Broken {
-        error: Errno,
-        drains: bool,
-    },
+    /// It discards what members still send, so that their sends end.
+    Broken(Errno),
 }
 
 pub struct Group {
@@ -173,13 +170,10 @@ impl Group {
         self.is_closed
     }
 
-    /// Whether it has been closed, and has nothing left to do for any member.
-    pub fn is_over(&self) -> bool {
-        let is_done = matches!(
-            self.state,
-            State::Open | State::Broken { drains: false, .. }
-        );
-        self.is_closed && is_done
+    /// Whether it has been closed, and sends nothing any more. It can still discard what members send
+    /// once the group has broken, without which their long sends would not end.
+    pub fn is_retired(&self) -> bool {
+        self.is_closed && self.tasks.is_empty()
     }
 
     /// The operations that have not completed.
@@ -200,9 +194,7 @@ impl Group {
     /// Operations that have not completed fail, here and at the other members. A join runs on.
     pub fn close(&mut self, members: &mut impl Members) {
         self.is_closed = true;
-        if self.state == State::Open && self.tasks.is_empty() {
-            members.cancel_receives();
-        } else if self.state == State::Open {
+        if self.state == State::Open && !self.tasks.is_empty() {
             self.fail(Errno::CANCELED, members);
             self.advance(members);
         }
@@ -210,13 +202,13 @@ impl Group {
 
     pub fn on_finished(&mut self, finished: Finished, members: &mut impl Members) {
         match (self.state, finished) {
-            (State::Broken { .. }, Finished::Overheard(result)) => {
+            (State::Broken(_), Finished::Overheard(result)) => {
                 // If the receive could not be posted, another try would never end.
                 if result != Err(Errno::NOMEM) {
                     self.listen(SECOND, members);
                 }
             }
-            (State::Broken { .. }, _) => {}
+            (State::Broken(_), _) => {}
             (_, Finished::Overheard(Ok(error))) => self.break_up(errno(error), members),
             (_, Finished::Overheard(Err(error))) => self.fail(error, members),
             (_, Finished::Sent(result)) => self.count(result.map(|()| 0), members),
@@ -254,10 +246,7 @@ impl Group {
     }
 
     fn break_up(&mut self, error: Errno, members: &mut impl Members) {
-        self.state = State::Broken {
-            error,
-            drains: true,
-        };
+        self.state = State::Broken(error);
         members.cancel_receives();
         self.listen(SECOND, members);
     }
@@ -267,8 +256,8 @@ impl Group {
         while let Some(task) = self.tasks.front() {
             let state = self.state;
             match state {
-                State::Broken { .. } if Arc::strong_count(&task.workspace) > 1 => return,
-                State::Broken { error, .. } => self.complete(Err(error), members),
+                State::Broken(_) if Arc::strong_count(&task.workspace) > 1 => return,
+                State::Broken(error) => self.complete(Err(error), members),
                 _ if self.pending > 0 || !self.run(members) => return,
                 State::Open => self.complete(Ok(()), members),
                 State::Agreeing | State::Confirming { .. } => self.end_pass(members),
@@ -333,14 +322,9 @@ impl Group {
         match (result, agreed) {
             (Ok(_), _) => self.state = State::Open,
             (Err(error), Some(_)) => self.fail(error, members),
-            (Err(error), None) => {
-                self.state = State::Broken {
-                    error,
-                    drains: false,
-                }
-            }
+            (Err(error), None) => self.state = State::Broken(error),
         }
-        if self.state == State::Open && !self.is_closed {
+        if self.state == State::Open {
             self.listen(0, members);
         }
         if !self.is_closed {

@@ -334,7 +334,7 @@ TEST_BOTH(hints_are_echoed_or_refused)
 	ONE_HINT(caps, FI_TAGGED | FI_SEND, !(info->caps & (FI_MSG | FI_RMA | FI_RECV | FI_SOURCE)));
 
 	REFUSED(caps, FI_MSG | FI_HMEM);
-	REFUSED(caps, FI_COLLECTIVE);
+	ONE_HINT(caps, FI_COLLECTIVE, !info == (type == FI_EP_MSG));
 	REFUSED(tx_attr->caps, FI_MULTICAST);
 	REFUSED(tx_attr->inject_size, 129);
 	REFUSED(tx_attr->iov_limit, 5);

@@ -1,5 +1,6 @@
 /* Collective groups whose members die, leave or disagree: each case ends in an error, not a wait. */
 #include "team.h"
+#include "usage.h"
 
 #define LONG_COUNT (4 * MIB)
 
@@ -231,6 +232,54 @@ TEST(closing_a_group_cancels_its_operations_everywhere)
 		CHECK_EQ(failure(group.nodes[rank], &calls[rank], rank), FI_ECANCELED);
 	expect_err(group.nodes[1]->txcq, &queued, FI_ECANCELED);
 	expect_none(group.nodes[3]->txcq);
+	group_close(&group);
+	team_close(&team);
+}
+
+TEST(a_long_send_ends_although_its_receiver_has_closed_the_group)
+{
+	setenv("FI_TCP_UNEXPECTED_BYTES", "64K", 1);
+	struct group group = open_all(2);
+	struct collective call = sum_of(0, LONG_COUNT);
+
+	CLOSE(group.mcs[1]);
+	POST(collective(group.nodes[0], group.mcs[0], &call));
+	expect_none(group.nodes[0]->txcq);
+	CLOSE(group.mcs[0]);
+	CHECK_EQ(failure(group.nodes[0], &call, 0), FI_ECANCELED);
+	expect_none(group.nodes[1]->txcq);
+	team_close(&team);
+}
+
+TEST(closed_groups_take_bounded_memory)
+{
+	size_t before = 0;
+
+	team_open(&team, 1, OPTS());
+	for (int i = 0; i < 5000; i++) {
+		struct group group = group_of(&team, 1, NULL);
+
+		group_join(&group);
+		group_close(&group);
+		if (i == 1000)
+			before = heap_bytes();
+	}
+	CHECK(heap_bytes() <= before + 256 * KIB);
+	team_close(&team);
+}
+
+TEST(one_whose_address_is_removed_is_not_mistaken_for_the_next)
+{
+	struct collective call = sum_of(0, 1);
+
+	team_open(&team, 3, OPTS());
+	struct group group = group_of(&team, 2, NULL);
+	union address other = node_name(&team.nodes[2]);
+	group_join(&group);
+	OK(fi_av_remove(team.nodes[0].av, (fi_addr_t[]){ 1, 2 }, 2, 0));
+	CHECK_EQ(node_insert(&team.nodes[0], &other), 1);
+	POST(collective(group.nodes[0], group.mcs[0], &call));
+	CHECK_EQ(failure(group.nodes[0], &call, 0), FI_EADDRNOTAVAIL);
 	group_close(&group);
 	team_close(&team);
 }
