@@ -5,7 +5,7 @@
 source "$root/tests/mpi/programs.sh"
 
 export I_MPI_DEBUG=1 I_MPI_PERHOST=1 MPI4PY_LIBMPI=$intel/lib/libmpi.so.12
-# Ranks that outnumber the cores must not spin through their time slices.
+# Ranks may outnumber the cores.
 export I_MPI_THREAD_YIELD=2 I_MPI_PIN=0
 
 # activate PREFIX: the environment that Intel's own scripts make in a conda environment.
@@ -33,6 +33,12 @@ intel() { I_MPI_FABRICS=ofi hydra mpiexec "$@"; }
 unlayered() {
     grep -q 'libfabric provider: tcp$' output || fail "not the unlayered tcp provider"
     echo "Intel MPI $(grep -m 1 -oP 'MPI Library, Version \K\S+' output)"
+}
+
+# imb PROGRAM: few sizes and rounds, since on a busy machine each wait for a peer costs a time slice.
+imb() {
+    printf '%s\n' 8 4096 65536 "$mib" >sizes
+    intel 2 "$1" -msglen sizes -iter 4 -time 600
 }
 
 # benchmarks_ran LEAST: IMB checks no data, which is left to the Python programs.
@@ -115,15 +121,15 @@ intel-documented)
 intel-imb-mpi1)
     activate "$intel" && use_provider
     make_hosts 2
-    intel 2 IMB-MPI1 -msglog 0:20 -iter 10 -time 600
+    imb IMB-MPI1
     unlayered
     benchmarks_ran 19
-    carried 2 $((256 * mib))
+    carried 2 $((64 * mib))
     ;;
 intel-imb-rma)
     activate "$intel" && use_provider
     make_hosts 2
-    intel 2 IMB-RMA -msglog 0:20 -iter 10 -time 600
+    imb IMB-RMA
     unlayered
     benchmarks_ran 17
     carried 2 $((64 * mib))
