@@ -253,7 +253,7 @@ TEST(a_long_send_ends_although_its_receiver_has_closed_the_group)
 
 TEST(closed_groups_take_bounded_memory)
 {
-	size_t before = 0;
+	int64_t before = 0;
 
 	team_open(&team, 1, OPTS());
 	for (int i = 0; i < 5000; i++) {
@@ -264,7 +264,7 @@ TEST(closed_groups_take_bounded_memory)
 		if (i == 1000)
 			before = heap_bytes();
 	}
-	CHECK(heap_bytes() <= before + 256 * KIB);
+	CHECK(heap_bytes() - before <= 256 << 10);
 	team_close(&team);
 }
 
