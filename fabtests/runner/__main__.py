@@ -48,16 +48,13 @@ def parse_arguments() -> argparse.Namespace:
     add("--unpatched", action="store_true", help="build fabtests without fabtests/patches/")
     add("--ssh", action="store_true", help="start each server through an sshd on loopback")
     add("-j", "--jobs", type=int, metavar="N", help="tests side by side (default: by set and processor count)")
-    add("--timeout", type=int, metavar="SECONDS", help="for each test (default: 120, or 600 with standard)")
+    add("--timeout", type=int, metavar="SECONDS", default=120, help="for each test (default: 120)")
     add("--logs", type=Path, metavar="DIR", help="a new or empty directory (default: a new one in the cache)")
     add("--junit", type=Path, metavar="FILE", help="the JUnit XML report (default: junit.xml with the logs)")
     add("--list", action="store_true", help="print the tests' names and stop")
     args = parser.parse_intermixed_args()
     if unknown := set(args.sets) - set(SETS):
         parser.error(f"no such set: {', '.join(sorted(unknown))}")
-    if args.timeout is None:
-        # Its longest test of atomics makes about a million round trips.
-        args.timeout = 600 if "standard" in args.sets else 120
     if args.timeout < 1 or (args.jobs is not None and args.jobs < 1):
         parser.error("--jobs and --timeout must be at least 1")
     if args.asan and args.host != "2.1":

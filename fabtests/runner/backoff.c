@@ -8,19 +8,32 @@
 #include <poll.h>
 #include <stddef.h>
 #include <sys/epoll.h>
+#include <sys/socket.h>
 
 enum { SPINS = 32, WAIT_NS = 100 * 1000 };
 
 static __typeof__(epoll_wait) *next;
+static __typeof__(recv) *next_recv;
+static __thread unsigned idle;
 
 __attribute__((constructor)) static void find_next(void)
 {
 	next = dlsym(RTLD_NEXT, "epoll_wait");
+	next_recv = dlsym(RTLD_NEXT, "recv");
+}
+
+/* The provider reads its likeliest socket without a poll, so empty polls alone do not mean idleness. */
+ssize_t recv(int fd, void *buf, size_t len, int flags)
+{
+	ssize_t got = next_recv(fd, buf, len, flags);
+
+	if (got > 0)
+		idle = 0;
+	return got;
 }
 
 int epoll_wait(int fd, struct epoll_event *events, int count, int timeout)
 {
-	static __thread unsigned idle;
 	int ready;
 
 	if (!timeout && idle > SPINS)
