@@ -162,14 +162,18 @@ def one_sided() -> Iterator[Workload]:
 
 
 def collectives() -> Iterator[Workload]:
-    # rxm takes them from another provider, which FI_PROVIDER must not hide.
-    rxm = replace(RXM, variables={"FI_PROVIDER": "^sockets"})
     # With two members, 64 KiB is the most that counts as short. The rows around it show a wrong choice.
-    for members, sizes in ((2, (8, 4 * KIB, 64 * KIB, 72 * KIB, MIB)), (5, (8, 4 * KIB, MIB)), (16, (8, MIB))):
+    for members, sizes in ((2, (8, 4 * KIB, 64 * KIB, 72 * KIB, MIB)), (5, (8, 256 * KIB)), (16, (8, 256 * KIB))):
         for size in (0, *sizes):
+            # rxm takes them from another provider, which FI_PROVIDER must not hide.
+            variables = {"FI_PROVIDER": "^sockets"}
+            # Its sums are wrong if they exceed its buffers.
+            if size > 16 * KIB:
+                variables |= {"FI_OFI_RXM_BUFFER_SIZE": str(size + KIB), "FI_OFI_RXM_MSG_RX_SIZE": "32"}
+            rxm = replace(RXM, variables=variables)
             name = f"allreduce/{members}/{size_name(size)}" if size else f"barrier/{members}"
             ours, theirs = (Client(it, f"members={members} bytes={size}", program="collective") for it in (OURS, rxm))
-            yield Workload(f"collective/{name}", (Row("round"),), ours, theirs, "rxm")
+            yield Workload(f"collective/{name}", (Row("round"),), ours, theirs, "rxm", on_request=True)
 
 
 def modes() -> Iterator[Workload]:
