@@ -2,6 +2,7 @@
 #include "arithmetic.h"
 #include "team.h"
 #include "transfer.h"
+#include "usage.h"
 
 #include <sys/mman.h>
 
@@ -186,6 +187,25 @@ TEST(data_that_exceeds_sockets_and_credit)
 
 	for (int coll = FI_BROADCAST; coll <= FI_GATHER; coll++)
 		run(&group, coll, MIB + 1, false);
+	close_all(&group);
+}
+
+TEST(a_reset_in_the_middle_loses_nothing)
+{
+	struct group group = open_all(5, OPTS());
+	const long resets = count_resets();
+	struct round round;
+
+	for (int coll = FI_BARRIER; coll <= FI_GATHER; coll++) {
+		prepare(&round, &group, coll, coll % 2 ? 100 * KIB : 3, false);
+		for (int rank = 0; rank < group.size; rank++)
+			start(&round, rank);
+		drive();
+		shell("ss -K -t state established >/dev/null");
+		finish(&round);
+	}
+	CHECK(count_resets() > resets + FI_GATHER);
+	run(&group, FI_BARRIER, 0, false);
 	close_all(&group);
 }
 
