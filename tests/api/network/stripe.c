@@ -231,8 +231,10 @@ static void lose_single_streams(void)
 	duet_open(&duet, A, B);
 	for (uint64_t i = 1; i <= 6; i++) {
 		DUET_UNTIL(&duet, TRAFFIC(EVERYTHING, EVERYTHING, LONG), streams(&duet) >= 4 && duet.rounds > 1);
-		/* The packets of one are lost, and then it is reset. */
-		shell("port=$(ss -tnH state established | grep -o '" A ":[0-9]*' | cut -d: -f2 | tail -n 1); "
+		/* The packets of one are lost, and then it is reset. It is the busiest, since one that is
+		 * still joining has nothing to resume. */
+		shell("port=$(ss -tniHO state established | sed -n 's/.*" A ":\\([0-9]*\\) .*bytes_acked:\\([0-9]*\\).*/\\2 \\1/p' | "
+		      "sort -n | tail -n 1 | cut -d ' ' -f 2); "
 		      "ip netns exec b nft \"flush ruleset; table inet t { chain i { type filter hook input priority 0; "
 		      "tcp sport $port %s; }; }\"", i % 3 ? "reject with tcp reset" : "drop");
 		DUET_UNTIL(&duet, TRAFFIC(EVERYTHING, EVERYTHING, LONG), peer_stats(&duet.node).v1.reconnects >= i);
