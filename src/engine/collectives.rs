@@ -13,12 +13,12 @@ use crate::addr::Addr;
 use crate::error::{Errno, Result};
 use crate::mem::{Operands, Sink, Source, heap};
 use crate::proto::{
-    AssociationKey, Body, COLLECTIVE_CONTEXT, Call, ContextId, EndpointKey, Events, Group, Label,
-    Members, Operation, Pattern, Place, Receive, RxQueueKey, Task, Transmit, join_tag, plan,
-    post_receive,
+    AssociationKey, Body, COLLECTIVE_CONTEXT, Call, ContextId, EndpointKey, Events, Finished,
+    Group, Label, Members, Operation, Pattern, Place, Receive, RxQueueKey, Task, Transmit,
+    join_tag, plan, post_receive,
 };
 use crate::queue::{Completion, Failure, Part, Report, Style};
-use crate::sys::{FI_COLLECTIVE, FI_DELIVERY_COMPLETE, FI_SEND};
+use crate::sys::{FI_COLLECTIVE, FI_DELIVERY_COMPLETE};
 
 pub struct Member {
     /// Its index in the address vector.
@@ -70,7 +70,7 @@ pub struct Collectives {
 }
 
 /// The parts of an engine that carry messages.
-type Carrier<'a> = (&'a mut Peers, &'a mut Resources);
+type EngineParts<'a> = (&'a mut Peers, &'a mut Resources);
 
 impl Collectives {
     pub fn is_empty(&self) -> bool {
@@ -86,11 +86,11 @@ impl Collectives {
     fn with<T>(
         &mut self,
         id: GroupId,
-        (peers, res): Carrier<'_>,
-        work: impl FnOnce(&mut Group, &mut Link<'_>) -> T,
+        (peers, res): EngineParts<'_>,
+        work: impl FnOnce(&mut Group, &mut Port<'_>) -> T,
     ) -> Option<T> {
         let (group, roster) = self.groups.get_mut(&id)?;
-        let result = work(group, &mut Link { roster, peers, res });
+        let result = work(group, &mut Port { roster, peers, res });
         if group.is_retired() && !std::mem::take(&mut roster.membership.members).is_empty() {
             self.retired.push_back(id);
         }
@@ -100,7 +100,7 @@ impl Collectives {
                 .pop_front()
                 .and_then(|id| self.groups.remove(&id))
         {
-            Link { roster, peers, res }.cancel_receives();
+            Port { roster, peers, res }.cancel_receives();
         }
         Some(result)
     }
@@ -109,7 +109,7 @@ impl Collectives {
         &mut self,
         (endpoint, id): (EndpointKey, GroupId),
         membership: Membership,
-        (peers, res): Carrier<'_>,
+        (peers, res): EngineParts<'_>,
     ) -> Result<()> {
         let queue = res.endpoints[endpoint].bindings().collective_queue;
         let (queue, mut random) = (queue.ok_or(Errno::NOSYS)?, [0; 8]);
@@ -131,12 +131,12 @@ impl Collectives {
             has_joined: false,
         };
         self.groups.insert(id, (group, roster));
-        self.with(id, (peers, res), |group, link| group.advance(link));
+        self.with(id, (peers, res), |group, port| group.advance(port));
         Ok(())
     }
 
-    pub fn leave(&mut self, id: GroupId, carrier: Carrier<'_>) {
-        self.with(id, carrier, |group, link| group.close(link));
+    pub fn leave(&mut self, id: GroupId, engine: EngineParts<'_>) {
+        self.with(id, engine, |group, port| group.close(port));
     }
 
     /// Where `endpoint` stands in a group, with the `root` at this index of the address vector.
@@ -160,28 +160,28 @@ impl Collectives {
         &mut self,
         id: GroupId,
         (call, operands, context): (&Call, Operands, usize),
-        carrier: Carrier<'_>,
+        engine: EngineParts<'_>,
     ) -> Result<()> {
-        let posted = self.with(id, carrier, |group, link| {
-            let res = &mut *link.res;
-            if group.backlog() >= res.endpoints[link.roster.endpoint].options().tx_size.max(1) {
+        let posted = self.with(id, engine, |group, port| {
+            let res = &mut *port.res;
+            if group.backlog() >= res.endpoints[port.roster.endpoint].options().tx_size.max(1) {
                 return Err(Errno::AGAIN);
             }
             heap::check()?;
             let plan = plan(call, &operands)?;
             let scratch = res.pools.tx.buffers.take(plan.scratch)?;
-            group.post(Task::new(plan, operands, scratch, context), link)
+            group.post(Task::new(plan, operands, scratch, context), port)
         });
         posted.unwrap_or(Err(Errno::INVAL))
     }
 
     /// Passes on what has happened to the groups, and whatever that makes happen at once.
-    pub fn advance(&mut self, (peers, res): Carrier<'_>) {
+    pub fn advance(&mut self, (peers, res): EngineParts<'_>) {
         while let Some(event) = res.endpoints.pop_group_event() {
             match event {
                 GroupEvent::Finished(id, finished) => {
-                    self.with(id, (peers, res), |group, link| {
-                        group.on_finished(finished, link)
+                    self.with(id, (peers, res), |group, port| {
+                        group.on_finished(finished, port)
                     });
                 }
                 GroupEvent::Lost(endpoint, addr, error) => {
@@ -209,25 +209,18 @@ impl Collectives {
 }
 
 /// Joins one group to its engine.
-struct Link<'a> {
+struct Port<'a> {
     roster: &'a mut Roster,
     peers: &'a mut Peers,
     res: &'a mut Resources,
 }
 
-impl Link<'_> {
-    fn report(&self, flags: u64, style: Style) -> Report {
+impl Port<'_> {
+    fn report(&self, flags: u64, part: Part) -> Report {
         Report {
             context: self.roster.id,
             flags,
-            style,
-        }
-    }
-
-    fn tx(&self) -> ContextId {
-        ContextId {
-            endpoint: self.roster.endpoint,
-            index: 0,
+            style: Style::Part(part),
         }
     }
 
@@ -301,19 +294,14 @@ impl Link<'_> {
     }
 }
 
-impl Members for Link<'_> {
+impl Members for Port<'_> {
     fn send(&mut self, to: u32, (tag, source): (u64, Result<Source>), part: Part, confirmed: bool) {
-        let report = self.report(
-            if confirmed { FI_DELIVERY_COMPLETE } else { 0 },
-            Style::Part(part),
-        );
+        let report = self.report(if confirmed { FI_DELIVERY_COMPLETE } else { 0 }, part);
         let sent =
             source.and_then(|source| self.transmit(to as usize, (tag, None), source, report));
         if let Err(error) = sent {
-            let (tx, report) = (self.tx(), self.report(0, Style::Part(Part::default())));
-            self.res
-                .endpoints
-                .complete_transmit(tx, &report, FI_SEND, Err(error));
+            let event = GroupEvent::Finished(self.roster.id, Finished::Sent(Err(error)));
+            self.res.endpoints.push_group_event(event);
         }
     }
 
@@ -326,7 +314,7 @@ impl Members for Link<'_> {
     ) {
         let member = from.map(|rank| &self.roster.membership.members[rank as usize]);
         let (source, loss) = (member.map(Member::addr), member.and_then(|it| it.loss));
-        let report = self.report(0, Style::Part(part));
+        let report = self.report(0, part);
         let posted = sink.and_then(|sink| {
             let label = Label { source, tag };
             let receive = &mut Receive {
@@ -348,10 +336,7 @@ impl Members for Link<'_> {
         let (size, own) = (members.len(), *rank);
         tracing::warn!("a collective group of {size} members has broken: {error}");
         for rank in (0..size).filter(|&rank| rank != own) {
-            let (notice, report) = (
-                (tag, Some(error.0 as u64)),
-                self.report(0, Style::Part(Part::default())),
-            );
+            let (notice, report) = ((tag, Some(error.0 as u64)), self.report(0, Part::default()));
             // A member that cannot be reached finds the same of us.
             let _ = self.transmit(rank, notice, Source::default(), report);
         }
@@ -371,7 +356,8 @@ impl Members for Link<'_> {
 
     /// ROFI waits for the entry on a queue with selective completion, and counts only its own writes.
     fn complete(&mut self, context: usize, result: Result<()>) {
-        if let Some(binding) = self.res.endpoints.tx(self.tx()) {
+        let (endpoint, index) = (self.roster.endpoint, 0);
+        if let Some(binding) = self.res.endpoints.tx(ContextId { endpoint, index }) {
             let failure = result.err().map(Failure::from);
             binding
                 .queue

@@ -133,14 +133,6 @@ static void run(struct group *group, int coll, size_t share, bool in_place)
 	finish(&round);
 }
 
-static struct group open_all(int size, const struct node_opts *opts)
-{
-	team_open(&team, size, opts);
-	struct group group = group_of(&team, size, NULL);
-	group_join(&group);
-	return group;
-}
-
 static void close_all(struct group *group)
 {
 	group_close(group);
@@ -171,7 +163,7 @@ TEST(every_operation_in_groups_of_1_to_16)
 
 TEST(the_result_may_be_the_input)
 {
-	struct group group = open_all(5, OPTS());
+	struct group group = team_join(&team, 5, OPTS());
 
 	for (int coll = FI_BROADCAST; coll <= FI_GATHER; coll++) {
 		run(&group, coll, 3, true);
@@ -183,7 +175,7 @@ TEST(the_result_may_be_the_input)
 TEST(data_that_exceeds_sockets_and_credit)
 {
 	setenv("FI_TCP_UNEXPECTED_BYTES", "1M", 1);
-	struct group group = open_all(3, OPTS());
+	struct group group = team_join(&team, 3, OPTS());
 
 	for (int coll = FI_BROADCAST; coll <= FI_GATHER; coll++)
 		run(&group, coll, MIB + 1, false);
@@ -192,7 +184,7 @@ TEST(data_that_exceeds_sockets_and_credit)
 
 TEST(a_reset_in_the_middle_loses_nothing)
 {
-	struct group group = open_all(5, OPTS());
+	struct group group = team_join(&team, 5, OPTS());
 	const long resets = count_resets();
 	struct round round;
 
@@ -211,7 +203,7 @@ TEST(a_reset_in_the_middle_loses_nothing)
 
 TEST(nobody_completes_before_all_have_called)
 {
-	struct group group = open_all(6, OPTS());
+	struct group group = team_join(&team, 6, OPTS());
 	struct completion entry;
 	struct round round;
 
@@ -267,7 +259,7 @@ TEST(overlapping_groups_join_and_work_at_the_same_time)
 TEST(operations_queue_up_and_complete_in_order)
 {
 	setenv("FI_TCP_TX_SIZE", "18", 1);
-	struct group group = open_all(3, OPTS());
+	struct group group = team_join(&team, 3, OPTS());
 	struct collective extra = { .coll = FI_BARRIER };
 	struct round rounds[18];
 
@@ -285,7 +277,7 @@ TEST(operations_queue_up_and_complete_in_order)
 
 TEST(an_injected_input_is_free_at_once)
 {
-	struct group group = open_all(3, OPTS());
+	struct group group = team_join(&team, 3, OPTS());
 	struct collective barrier = { .coll = FI_BARRIER };
 	struct round round;
 	char saved[36];
@@ -319,7 +311,7 @@ TEST(an_injected_input_is_free_at_once)
 
 TEST(the_root_of_a_broadcast_is_only_read)
 {
-	struct group group = open_all(3, OPTS());
+	struct group group = team_join(&team, 3, OPTS());
 	char *constant = mmap(NULL, MIB, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), *copies = malloc(2 * MIB);
 	struct collective calls[3];
 
@@ -340,7 +332,7 @@ TEST(the_root_of_a_broadcast_is_only_read)
 /* ROFI has these bindings, and waits for the entry. */
 TEST(they_have_an_entry_and_leave_counters_and_receives_alone)
 {
-	struct group group = open_all(2, OPTS(.cq_flags = FI_SELECTIVE_COMPLETION, .counters = true));
+	struct group group = team_join(&team, 2, OPTS(.cq_flags = FI_SELECTIVE_COMPLETION, .counters = true));
 	struct node *a = group.nodes[0], *b = group.nodes[1];
 	char untagged[8], tagged[8];
 
@@ -358,7 +350,7 @@ TEST(they_have_an_entry_and_leave_counters_and_receives_alone)
 
 TEST(automatic_progress_runs_them_and_a_sleeper_wakes)
 {
-	struct group group = open_all(5, OPTS(.auto_progress = true, .wait = FI_WAIT_UNSPEC));
+	struct group group = team_join(&team, 5, OPTS(.auto_progress = true, .wait = FI_WAIT_UNSPEC));
 	struct fi_cq_tagged_entry entry;
 	struct round round;
 
@@ -373,7 +365,7 @@ TEST(automatic_progress_runs_them_and_a_sleeper_wakes)
 
 TEST(a_member_that_computes_holds_nobody_up)
 {
-	struct group group = open_all(5, OPTS());
+	struct group group = team_join(&team, 5, OPTS());
 	struct round round;
 
 	prepare(&round, &group, FI_ALLREDUCE, LONG_SHARE, false);
@@ -456,7 +448,7 @@ static void reduce_all(struct group *group, struct collective call, void *const 
 TEST(two_members_reduce_as_the_compiler_does)
 {
 	static _Alignas(16) char inputs[2][4096], results[2][4096];
-	struct group group = open_all(2, OPTS());
+	struct group group = team_join(&team, 2, OPTS());
 	int pairs = 0;
 
 	for (const struct type *type = types; type < types + COUNT(types); type++) {
@@ -507,7 +499,7 @@ TEST(reductions_give_what_atomics_in_the_order_of_the_ranks_do)
 	enum { BYTES = MEMBERS * 18 * KIB };
 	static _Alignas(16) char inputs[MEMBERS][BYTES], results[MEMBERS][BYTES];
 	static const int colls[] = { FI_ALLREDUCE, FI_REDUCE, FI_REDUCE_SCATTER };
-	struct group group = open_all(MEMBERS, OPTS(.caps = FI_ATOMIC));
+	struct group group = team_join(&team, MEMBERS, OPTS(.caps = FI_ATOMIC));
 	int checked = 0;
 
 	node_mr(&team.nodes[0], folded, sizeof folded, 1);
@@ -549,7 +541,7 @@ TEST(reductions_give_what_atomics_in_the_order_of_the_ranks_do)
 
 TEST(the_msg_form_takes_one_piece)
 {
-	struct group group = open_all(1, OPTS());
+	struct group group = team_join(&team, 1, OPTS());
 	struct fid_ep *ep = group.nodes[0]->ep;
 	uint64_t input[2] = { 3, 4 }, result[2] = { 0 };
 	struct fi_ioc in[2] = { { input, 2 } }, out = { result, 1 };

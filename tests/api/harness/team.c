@@ -90,6 +90,14 @@ void group_join(struct group *group)
 		expect_joined(group->nodes[rank], group->mcs[rank]);
 }
 
+struct group team_join(struct team *team, int size, const struct node_opts *opts)
+{
+	team_open(team, size, opts);
+	struct group group = group_of(team, size, NULL);
+	group_join(&group);
+	return group;
+}
+
 void group_close(struct group *group)
 {
 	for (int rank = 0; rank < group->size; rank++)

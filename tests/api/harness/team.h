@@ -35,6 +35,8 @@ struct group {
 struct group group_of(struct team *team, int size, const int *indexes);
 void group_start_join(struct group *group, int rank);
 void group_join(struct group *group);
+/* Opens a team, and joins all of it. */
+struct group team_join(struct team *team, int size, const struct node_opts *opts);
 void group_close(struct group *group);
 
 /* One member's call. Its context is the structure itself. */

@@ -206,19 +206,11 @@ TEST(one_without_the_capability_fails_the_join) { joins_an_outsider(PROVIDER_SAM
 TEST(one_on_the_c_provider_fails_the_join) { joins_an_outsider(PROVIDER_C); }
 TEST(one_on_the_last_release_fails_the_join) { joins_an_outsider(PROVIDER_RELEASE); }
 
-static struct group open_all(int size)
-{
-	team_open(&team, size, OPTS());
-	struct group group = group_of(&team, size, NULL);
-	group_join(&group);
-	return group;
-}
-
 TEST(closing_a_group_cancels_its_operations_everywhere)
 {
 	/* Long sends then wait for their receives, which one member never posts. */
 	setenv("FI_TCP_UNEXPECTED_BYTES", "64K", 1);
-	struct group group = open_all(4);
+	struct group group = team_join(&team, 4, OPTS());
 	struct collective calls[4], queued = { .coll = FI_BARRIER };
 
 	for (int rank = 0; rank < 3; rank++) {
@@ -239,7 +231,7 @@ TEST(closing_a_group_cancels_its_operations_everywhere)
 TEST(a_long_send_ends_although_its_receiver_has_closed_the_group)
 {
 	setenv("FI_TCP_UNEXPECTED_BYTES", "64K", 1);
-	struct group group = open_all(2);
+	struct group group = team_join(&team, 2, OPTS());
 	struct collective call = sum_of(0, LONG_COUNT);
 
 	CLOSE(group.mcs[1]);
@@ -286,7 +278,7 @@ TEST(one_whose_address_is_removed_is_not_mistaken_for_the_next)
 
 TEST(an_endpoint_may_close_first_and_in_the_middle)
 {
-	struct group group = open_all(4);
+	struct group group = team_join(&team, 4, OPTS());
 	struct collective calls[4];
 
 	for (int rank = 0; rank < 3; rank++) {
@@ -322,7 +314,7 @@ TEST(a_group_that_closes_during_its_join_has_no_event)
 
 TEST(counts_that_differ_are_an_error)
 {
-	struct group group = open_all(3);
+	struct group group = team_join(&team, 3, OPTS());
 	struct collective calls[3];
 
 	for (int rank = 0; rank < 3; rank++) {
@@ -337,7 +329,7 @@ TEST(counts_that_differ_are_an_error)
 TEST(one_that_leaves_when_it_is_done_fails_nobody)
 {
 	for (int turn = 0; turn < 20; turn++) {
-		struct group group = open_all(5);
+		struct group group = team_join(&team, 5, OPTS());
 		struct collective calls[5];
 		struct completion entry;
 
